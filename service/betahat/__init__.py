@@ -1,0 +1,1 @@
+"""Multiple linear regression as a REST microservice."""

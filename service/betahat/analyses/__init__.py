@@ -1,0 +1,1 @@
+"""One function per analysis: a fitted model in, a named result out."""

@@ -1,0 +1,1 @@
+"""Tables and fitted models, kept by content hash."""

@@ -1,0 +1,1 @@
+"""The numerics: arrays in, frozen values out, with no I/O and no state."""

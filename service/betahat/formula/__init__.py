@@ -1,0 +1,1 @@
+"""The language of formulas, filters and constraints, and the designs it describes."""

@@ -1,0 +1,87 @@
+"""The size and time that one request may take, and the two calls that hold work to them."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from time import monotonic
+
+from betahat.errors import TooLarge, TooSlow
+
+# A cautious rate for numpy on one core, used only to tell cheap steps from dear ones.
+_OPERATIONS_PER_SECOND = 1e9
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Each field is set by the variable of its name, such as BETAHAT_MAX_BODY_MB."""
+
+    max_body_mb: float = 256
+    max_unpacked_mb: float = 1024
+    max_json_depth: int = 32
+    max_table_columns: int = 20_000
+    max_table_cells: int = 250_000_000
+    max_design_columns: int = 2_000
+    max_design_cells: int = 500_000_000
+    max_result_cells: int = 50_000_000
+    max_formula_length: int = 50_000
+    max_groups: int = 10_000
+    max_resamples: int = 10_000
+    max_compute_seconds: float = 60
+
+
+class NotCheap(BaseException):
+    """Work tried on the event loop proved too long for it, and must start again on a thread."""
+
+
+@dataclass
+class Budget:
+    limits: Limits = field(default_factory=Limits)
+    deadline: float = math.inf
+    """On the monotonic clock. Moving it into the past stops the work at its next checkpoint."""
+    on_event_loop: bool = False
+
+
+_budget: ContextVar[Budget] = ContextVar("budget")
+_UNTIMED = Budget()
+
+
+@contextmanager
+def within(budget: Budget) -> Iterator[None]:
+    token = _budget.set(budget)
+    try:
+        yield
+    finally:
+        _budget.reset(token)
+
+
+def current_limits() -> Limits:
+    return _budget.get(_UNTIMED).limits
+
+
+def require(limit: str, amount: float, what: str) -> None:
+    """Refuse `amount` of `what` when it is past the named field of Limits."""
+    allowed = getattr(current_limits(), limit)
+    if amount > allowed:
+        raise TooLarge(
+            f"{what}: {_figure(amount)} is over the limit of {_figure(allowed)}. "
+            f"Ask for less, or raise BETAHAT_{limit.upper()}."
+        )
+
+
+def checkpoint(operations: float = 0) -> None:
+    """Call in every loop that can be long, and before a long step with a rough count of its arithmetic."""
+    budget = _budget.get(_UNTIMED)
+    if budget.on_event_loop:
+        if monotonic() + operations / _OPERATIONS_PER_SECOND > budget.deadline:
+            raise NotCheap
+    elif monotonic() > budget.deadline:
+        raise TooSlow(
+            f"The work takes longer than the limit of {_figure(budget.limits.max_compute_seconds)} seconds. "
+            "Ask for less, or raise BETAHAT_MAX_COMPUTE_SECONDS."
+        )
+
+
+def _figure(amount: float) -> str:
+    return "more than 1e15" if amount > 1e15 else f"{round(amount, 3):,}".removesuffix(".0")

@@ -1,0 +1,1 @@
+"""Resolves the model fields of a request into a fitted model."""

@@ -1,0 +1,91 @@
+"""The request fields that say which model to fit."""
+
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from betahat.errors import InvalidRequest
+
+CovarianceKind = Literal["classical", "HC0", "HC1", "HC2", "HC3", "HAC", "CR1", "CR2"]
+
+
+class ModelFields(BaseModel):
+    """Equal fields on an equal table give an equal model, so these are the cache's key."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, strict=True, allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+    formula: str | None = None
+    """The model in R's notation, such as `y ~ a + log(b) + a:g`."""
+    response: str | None = None
+    """In place of `formula`: the column to explain."""
+    predictors: list[str] | None = None
+    """With `response`: plain column names. By default, every other column."""
+    intercept: bool | None = None
+    """With `response`: whether to fit an intercept. By default, true."""
+    levels: dict[str, list[str | bool | int | float]] | None = None
+    """Makes columns categorical and orders their levels. The first is the reference."""
+    where: str | None = None
+    """A row filter, such as `region == "West" & price < 100`."""
+    missing: Literal["drop", "error"] = "drop"
+    """What to do with a row that lacks a value the model uses."""
+    weights: str | None = None
+    """The column of weights. A weight of 0 deletes its row."""
+    weight_kind: Literal["precision", "frequency"] = "precision"
+    """Whether a weight is an inverse variance or a count of identical rows."""
+    covariance: CovarianceKind = "classical"
+    """How the covariance of the estimates is estimated."""
+    cluster: str | None = None
+    """With CR1 or CR2: the column that names each row's cluster."""
+    lags: int | None = Field(default=None, ge=0)
+    """With HAC: the Bartlett lag. Without it the lag is automatic and the scores are prewhitened."""
+    time: str | None = None
+    """The column that orders the rows for HAC, AR(1) and serial tests. By default, the order sent."""
+    errors: Literal["independent", "ar1"] = "independent"
+    """`ar1` fits by iterated Prais–Winsten."""
+
+    @model_validator(mode="after")
+    def _refuse_unsound_combinations(self) -> Self:
+        clustered = self.covariance in ("CR1", "CR2")
+        counted = self.weight_kind == "frequency"
+        by_name = (self.response, self.predictors, self.intercept) != (None, None, None)
+        for unsound, message in (
+            (
+                self.formula is not None and by_name,
+                "Send `formula`, or `response` with `predictors` and `intercept`, not both.",
+            ),
+            (counted and self.weights is None, "`weight_kind` needs `weights`, the column of counts."),
+            (
+                clustered and self.cluster is None,
+                f"`covariance` {self.covariance} needs `cluster`, the column that names each row's cluster.",
+            ),
+            (self.cluster is not None and not clustered, "`cluster` needs `covariance` CR1 or CR2."),
+            (self.lags is not None and self.covariance != "HAC", "`lags` needs `covariance` HAC."),
+            (
+                counted and (self.covariance == "HAC" or self.errors == "ar1" or self.time is not None),
+                "`weight_kind` frequency cannot go with `time`, `covariance` HAC or `errors` ar1: "
+                "repeated rows have no order in time.",
+            ),
+            (
+                clustered and self.errors == "ar1",
+                "`errors` ar1 treats the rows as one series and cannot go with `cluster`. "
+                "CR1 and CR2 already allow for any correlation within a cluster.",
+            ),
+        ):
+            if unsound:
+                raise InvalidRequest(message)
+        return self
+
+    def model_key(self) -> str:
+        """The model fields alone, also when this is a whole request."""
+        return repr([getattr(self, name) for name in _FIELD_NAMES])
+
+    def refuse(self, analysis: str, *names: str) -> None:
+        """Refuse any of the named fields that is not at its default, since `analysis` cannot honour it."""
+        for name in names:
+            if getattr(self, name) != type(self).model_fields[name].default:
+                raise InvalidRequest(f"`{name}` has no sound meaning for {analysis}. Leave it out.")
+
+
+_FIELD_NAMES = tuple(ModelFields.model_fields)

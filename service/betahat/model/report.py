@@ -1,0 +1,73 @@
+"""What every response says about the model behind it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, TypedDict
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import GetPydanticSchema
+
+
+def _described_as(wire_type: object) -> GetPydanticSchema:
+    return GetPydanticSchema(lambda _, handler: handler(wire_type))
+
+
+# In code an undefined figure is NaN; the JSON encoder writes it as null.
+Figure = Annotated[float, _described_as(float | None)]
+Figures = Annotated[NDArray[np.float64], _described_as(list[float | None])]
+FigureMatrix = Annotated[NDArray[np.float64], _described_as(list[list[float | None]])]
+RowNumbers = Annotated[NDArray[np.intp], _described_as(list[int])]
+
+Convention = str | bool | int | float | dict[str, str] | None
+
+
+@dataclass(frozen=True)
+class Notice:
+    code: str
+    message: str
+
+
+@dataclass(frozen=True)
+class RowCounts:
+    total: int
+    used: int
+    missing: int
+    filtered: int
+    zero_weight: int
+    missing_by_column: dict[str, int]
+
+
+class ResultFields(TypedDict):
+    formula: str
+    rows: RowCounts
+    conventions: dict[str, Convention]
+    notices: list[Notice]
+
+
+@dataclass(frozen=True)
+class Report:
+    formula: str
+    rows: RowCounts
+    conventions: Mapping[str, Convention]
+    notices: Sequence[Notice]
+
+    def adding(self, *notices: Notice, **conventions: Convention) -> ResultFields:
+        """The common fields of a result, with what one analysis has to add."""
+        return {
+            "formula": self.formula,
+            "rows": self.rows,
+            "conventions": {**self.conventions, **conventions},
+            "notices": [*self.notices, *notices],
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """The base of every analysis's result. Its fields are the wire's."""
+
+    dataset_id: str | None = None
+    formula: str
+    rows: RowCounts
+    conventions: dict[str, Convention]
+    notices: list[Notice]

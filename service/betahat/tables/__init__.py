@@ -1,0 +1,1 @@
+"""Tables, their hash, and one reader per format."""
