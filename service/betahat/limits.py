@@ -20,6 +20,7 @@ class Limits:
     max_body_mb: float = 256
     max_unpacked_mb: float = 1024
     max_json_depth: int = 32
+    max_field_values: int = 10_000_000
     max_table_columns: int = 20_000
     max_table_cells: int = 250_000_000
     max_design_columns: int = 2_000

@@ -1,0 +1,151 @@
+"""`@analysis`, which makes a route of a function from a request to a result."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from types import UnionType
+from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
+
+from fastapi import APIRouter
+from pydantic import TypeAdapter, ValidationError
+from starlette.responses import Response
+from starlette.routing import compile_path
+
+from betahat.api.admission import SMALL_BODY
+from betahat.api.call import Call
+from betahat.api.decoding import RequestDecoder
+from betahat.api.operation import Contract, Operation, Visit
+from betahat.api.responses import (
+    ARROW,
+    CSV,
+    DATASET_ID_HEADER,
+    JSON,
+    NOTICES_HEADER,
+    json_response,
+    negotiate,
+)
+from betahat.api.uploads import Body
+from betahat.errors import InvalidRequest
+from betahat.limits import NotCheap
+from betahat.model.report import Result
+
+FunctionT = TypeVar("FunctionT", bound=Callable[..., object])
+PerRow = Callable[[Any], Mapping[str, Any]]
+
+
+def analysis(
+    router: APIRouter,
+    path: str,
+    *,
+    example: Mapping[str, object],
+    heavy: bool = False,
+    media_types: Sequence[str] = (),
+    per_row: PerRow | None = None,
+) -> Callable[[FunctionT], FunctionT]:
+    """Serve `function(request: AnAnalysisRequest, call: Call) -> AResult` at POST `path`.
+
+    The function's name is the operation's id, its docstring the summary, and its annotations the schemas.
+    It may run twice for one request, so it must change nothing.
+
+    A `{name}` in the path is a further parameter of the function, annotated with an enum or a Literal,
+    whose value in the example is `example[name]`.
+
+    heavy: never try it on the event loop, as it imports slow modules or is slow without checkpoints.
+    media_types: what it answers besides JSON, by returning a Response for `call.media_type`.
+    per_row: takes columns from the result, to answer CSV and Arrow with.
+    """
+
+    def register(function: FunctionT) -> FunctionT:
+        hints = get_type_hints(function, include_extras=True)
+        path_types = {name: hints.get(name, str) for name in compile_path(path)[2]}
+        decoder = RequestDecoder(next(iter(hints.values())))
+        offered = tuple(dict.fromkeys((JSON, *media_types, *((CSV, ARROW) if per_row else ()))))
+        path_adapters = {name: TypeAdapter(hints[name]) for name in path_types if name in hints}
+        contract = Contract(
+            function=function,
+            replies={200: ("The result.", _json_type(hints["return"]))},
+            decoder=decoder,
+            example={name: value for name, value in example.items() if name not in path_types},
+            path_types=path_types,
+            path_example={name: value for name, value in example.items() if name in path_types},
+            media_types=offered,
+        )
+        endpoint = _Endpoint(function, decoder, path_adapters, offered, per_row, heavy)
+        router.routes.append(Operation(router, "POST", path, endpoint.answer, contract))
+        return function
+
+    return register
+
+
+@dataclass(frozen=True)
+class _Endpoint:
+    function: Callable[..., object]
+    decoder: RequestDecoder[Any]
+    path_adapters: Mapping[str, TypeAdapter[Any]]
+    media_types: tuple[str, ...]
+    per_row: PerRow | None
+    heavy: bool
+
+    async def answer(self, visit: Visit) -> Response:
+        body = await visit.body()
+        media_type = negotiate(visit.headers.get(b"accept", b""), self.media_types)
+        compute = partial(self._compute, visit, body, media_type)
+        workers = visit.service.workers
+        # A form may hold a packed file of any size, and reading or writing one imports pyarrow.
+        if not self.heavy and media_type == JSON and isinstance(body, memoryview) and len(body) <= SMALL_BODY:
+            try:
+                call, result = workers.inline(compute)
+            except NotCheap:
+                pass
+            else:
+                if visit.service.cache.shared:
+                    # Not on the workers' threads, where it would wait behind heavy requests.
+                    return await asyncio.to_thread(self._respond, call, result)
+                return self._respond(call, result)
+        return await workers.on_thread(lambda: self._respond(*compute()), visit.receive)
+
+    def _compute(self, visit: Visit, body: Body, media_type: str) -> tuple[Call, object]:
+        arguments = {name: self._path_value(name, visit.path_params[name]) for name in self.path_adapters}
+        request, readings = self.decoder.decode(body, visit.query)
+        call = Call(visit, request, readings.get("data"), media_type)
+        return call, self.function(request, call, **arguments)
+
+    def _path_value(self, name: str, text: str) -> object:
+        try:
+            return self.path_adapters[name].validate_python(text)
+        except ValidationError as error:
+            expectation = error.errors()[0]["msg"].removeprefix("Input ")
+            raise InvalidRequest(f"The path's `{name}` {expectation}.") from None
+
+    def _respond(self, call: Call, result: object) -> Response:
+        dataset_id = call.keep()
+        if isinstance(result, Response):
+            response = result
+        elif self.per_row and call.media_type in (CSV, ARROW):
+            response = _table_response(self.per_row(result), call.media_type)
+        elif hasattr(result, "dataset_id"):
+            response = json_response(replace(result, dataset_id=dataset_id))  # type: ignore[type-var]
+        else:
+            response = json_response(result)
+        if len(self.media_types) > 1:
+            # These formats have no place for the id or the notices.
+            response.headers["Vary"] = "Accept"
+            if dataset_id:
+                response.headers[DATASET_ID_HEADER] = dataset_id
+            if isinstance(result, Result) and result.notices:
+                response.headers[NOTICES_HEADER] = ", ".join(dict.fromkeys(n.code for n in result.notices))
+        return response
+
+
+def _table_response(columns: Mapping[str, Any], media_type: str) -> Response:
+    from betahat.tables.writers import write_arrow, write_csv
+
+    return Response((write_csv if media_type == CSV else write_arrow)(columns), media_type=media_type)
+
+
+def _json_type(returned: Any) -> Any:
+    """A function's return type, less the Responses that it makes for other media types."""
+    members = get_args(returned) if get_origin(returned) in (Union, UnionType) else (returned,)
+    described = tuple(member for member in members if member is not Response)
+    return Union[described] if described else dict[str, Any]  # noqa: UP007

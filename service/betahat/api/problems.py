@@ -1,0 +1,84 @@
+"""Errors as RFC 9457 problems: the one table from a code to its status."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import orjson
+from starlette.responses import Response
+
+from betahat.errors import BetahatError
+
+PROBLEM_JSON = "application/problem+json"
+
+
+class NotFound(BetahatError):
+    code = "not_found"
+
+
+class MethodNotAllowed(BetahatError):
+    code = "method_not_allowed"
+
+    def __init__(self, allowed: str) -> None:
+        super().__init__(f"This path takes only {allowed}.")
+        self.allowed = allowed
+
+
+class UploadStalled(BetahatError):
+    code = "upload_stalled"
+
+
+class InternalError(BetahatError):
+    code = "internal_error"
+
+
+STATUS_OF = {
+    "malformed_body": 400,
+    "unauthorized": 401,
+    "dataset_not_cached": 404,
+    "not_found": 404,
+    "method_not_allowed": 405,
+    "upload_stalled": 408,
+    "too_large": 413,
+    "invalid_request": 422,
+    "invalid_formula": 422,
+    "unknown_column": 422,
+    "unknown_term": 422,
+    "invalid_value": 422,
+    "unreadable_file": 422,
+    "too_few_rows": 422,
+    "not_estimable": 422,
+    "needs_rows": 422,
+    "not_converged": 422,
+    "too_slow": 422,
+    "internal_error": 500,
+    "busy": 503,
+}
+_HEADERS = {"unauthorized": {"WWW-Authenticate": "Bearer"}, "busy": {"Retry-After": "1"}}
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Why a request was refused, as RFC 9457 lays it out."""
+
+    type: str
+    title: str
+    status: int
+    code: Literal[tuple(STATUS_OF)]  # type: ignore[valid-type]
+    """Stable, for programs to act on."""
+    detail: str
+    """The cause and the way out, for people."""
+    request_id: str
+    """As in the `X-Request-ID` header and the log."""
+
+
+def problem_response(error: BetahatError, request_id: str) -> Response:
+    problem = Problem(
+        type=f"urn:betahat:problem:{error.code}",
+        title=error.code.replace("_", " ").capitalize(),
+        status=STATUS_OF[error.code],
+        code=error.code,
+        detail=str(error),
+        request_id=request_id,
+    )
+    headers = {"Allow": error.allowed} if isinstance(error, MethodNotAllowed) else _HEADERS.get(error.code)
+    return Response(orjson.dumps(problem), problem.status, headers, PROBLEM_JSON)

@@ -1,0 +1,57 @@
+"""The state that one worker process keeps between requests."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from threadpoolctl import threadpool_limits
+
+from betahat.api.admission import Admission
+from betahat.api.auth import Keys
+from betahat.api.metrics import Metrics
+from betahat.api.workers import Workers
+from betahat.cache.memory import MemoryCache
+from betahat.settings import MEGABYTE, Settings
+
+_SWEEP_SECONDS = 1
+
+
+class Service:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.keys = Keys(settings.api_keys)
+        self.admission = Admission(int(settings.max_in_flight_mb * MEGABYTE))
+        self.workers = Workers(settings)
+        self.cache = _cache_for(settings)
+        self.metrics = Metrics()
+
+    @asynccontextmanager
+    async def lifespan(self, _: object) -> AsyncIterator[None]:
+        # numpy's and scipy's BLAS pools fight each other, and the requests, for the cores.
+        threadpool_limits(1, user_api="blas")
+        sweeper = asyncio.create_task(self._keep_sweeping())
+        try:
+            yield
+        finally:
+            sweeper.cancel()
+            self.workers.close()
+            self.cache.close()
+
+    def sweep(self) -> None:
+        """Free expired tables, which an idle service would otherwise keep, and bring the gauges up to date."""
+        self.metrics.cache_bytes.set(self.cache.sweep())
+        self.metrics.in_flight_bytes.set(self.admission.in_flight)
+
+    async def _keep_sweeping(self) -> None:
+        while True:
+            await asyncio.sleep(_SWEEP_SECONDS)
+            self.sweep()
+
+
+def _cache_for(settings: Settings) -> MemoryCache:
+    max_bytes = int(settings.cache_mb * MEGABYTE)
+    if not (settings.redis_url and max_bytes):
+        return MemoryCache(max_bytes, settings.cache_ttl_seconds)
+    from betahat.cache.shared import SharedCache
+
+    return SharedCache(max_bytes, settings.cache_ttl_seconds, settings.redis_url.get_secret_value())

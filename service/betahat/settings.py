@@ -1,0 +1,59 @@
+"""What an operator can set, each by a BETAHAT_* variable."""
+
+from dataclasses import fields
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, SecretStr, field_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from betahat.limits import Limits
+
+MEGABYTE = 2**20
+PREFIX = "BETAHAT_"
+
+
+def _split_at_commas(value: Any) -> Any:
+    return [item.strip() for item in value.split(",") if item.strip()] if isinstance(value, str) else value
+
+
+_COMMA_SEPARATED = BeforeValidator(_split_at_commas)
+
+
+class Settings(BaseSettings, Limits):  # type: ignore[misc]  # Both bases are frozen, each in its own way.
+    """The limits on one request, and the settings of the process that serves it."""
+
+    model_config = SettingsConfigDict(
+        env_prefix=PREFIX, env_ignore_empty=True, frozen=True, allow_inf_nan=False, hide_input_in_errors=True
+    )
+
+    cache_mb: float = Field(default=512, ge=0)
+    cache_ttl_seconds: float = Field(default=3600, gt=0)
+    redis_url: SecretStr | None = None
+    api_keys: Annotated[tuple[SecretStr, ...], NoDecode, _COMMA_SEPARATED] = ()
+    cors_origins: Annotated[tuple[str, ...], NoDecode, _COMMA_SEPARATED] = ()
+    threads: int = Field(default=4, gt=0)
+    max_waiting: int = Field(default=128, ge=0)
+    max_in_flight_mb: float = Field(default=320, gt=0)
+    stall_seconds: float = Field(default=30, gt=0)
+    access_log: bool = True
+
+    @field_validator(*(limit.name for limit in fields(Limits)))
+    @classmethod
+    def _positive(cls, limit: float) -> float:
+        if limit <= 0:
+            raise ValueError("a limit must be above 0")
+        return limit
+
+    @field_validator("cors_origins")
+    @classmethod
+    def _named_origins(cls, origins: tuple[str, ...]) -> tuple[str, ...]:
+        if any("*" in origin or "://" not in origin for origin in origins):
+            raise ValueError("name each origin in full, such as https://app.example.com")
+        return tuple(origin.rstrip("/") for origin in origins)
+
+    @field_validator("redis_url")
+    @classmethod
+    def _redis_scheme(cls, url: SecretStr | None) -> SecretStr | None:
+        if url and not url.get_secret_value().startswith(("redis://", "rediss://", "unix://")):
+            raise ValueError("the URL must start with redis://, rediss:// or unix://")
+        return url
