@@ -1,0 +1,65 @@
+"""Groups texts by how they are written, so that a pattern is matched once per shape and not per cell."""
+
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import count
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from betahat import limits
+from betahat.tables.cells import SEPARATOR
+
+_Item = TypeVar("_Item", bound=Hashable)
+
+# Not NFKC, which would turn 10² into 102.
+_LOOKALIKES = {
+    **dict(zip("０１２３４５６７８９．，－＋％／：", "0123456789.,-+%/:", strict=True)),
+    **dict.fromkeys("−–‐‑", "-"),
+    **dict.fromkeys("\u00a0\u202f\u2009", " "),
+    "’": "'",
+}
+_LEADING_ZERO = re.compile(rb"0(?<![0-9]0)")
+_PLACEHOLDER = b"\xff"  # Never part of UTF-8.
+_TO_NINES = bytes.maketrans(b"012345678" + _PLACEHOLDER, b"9999999990")
+_LONGEST_VALUE = 400
+_SHAPES_PER_CHECKPOINT = 4096
+
+
+@dataclass(frozen=True)
+class Shaped:
+    texts: list[str]
+    """With full-width digits, typographic minus signs and the like in their plain form."""
+    shapes: list[str]
+    """Each digit is 9, except that a 0 which begins a run of digits stays."""
+    shape_of: NDArray[np.int32]
+
+    def with_digits(self) -> Iterator[tuple[int, str]]:
+        """The shapes that could be a number or a date, with their indices."""
+        for index, shape in enumerate(self.shapes):
+            if index % _SHAPES_PER_CHECKPOINT == 0:
+                limits.checkpoint()
+            if ("9" in shape or "0" in shape) and len(shape) <= _LONGEST_VALUE:
+                yield index, shape
+
+
+def shape_texts(texts: Sequence[str]) -> Shaped:
+    if not texts:
+        return Shaped([], [], np.empty(0, np.int32))
+    joined = SEPARATOR.join(texts)
+    if not joined.isascii():
+        for lookalike, plain in _LOOKALIKES.items():
+            joined = joined.replace(lookalike, plain)
+        texts = joined.split(SEPARATOR)
+    outline = _LEADING_ZERO.sub(_PLACEHOLDER, joined.encode()).translate(_TO_NINES)
+    return Shaped(list(texts), *factorize(outline.decode().split(SEPARATOR)))
+
+
+def factorize(items: Sequence[_Item]) -> tuple[list[_Item], NDArray[np.int32]]:
+    """The distinct items in order of appearance, and each item's place among them."""
+    index: dict[_Item, int] = defaultdict(count().__next__)
+    codes = np.fromiter(map(index.__getitem__, items), np.int32, len(items))
+    return list(index), codes
