@@ -1,0 +1,100 @@
+"""Small dense linear algebra, straight on LAPACK: scipy's wrappers cost more than a small fit's arithmetic."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import lapack
+
+from betahat.limits import checkpoint
+
+Array = NDArray[np.float64]
+Indices = NDArray[np.intp]
+
+
+def lengths(vectors: Array) -> Array:
+    """The length of each column, even where its squares would overflow or underflow."""
+    found: Array = np.sqrt(np.einsum("ij,ij->j", vectors, vectors))
+    if found.size and not 1e-140 < found.min() <= found.max() < 1e140:
+        doubtful = ~((found > 1e-140) & (found < 1e140))
+        found[doubtful] = np.hypot.reduce(vectors[:, doubtful], axis=0, initial=0)
+    return found
+
+
+def length(vector: Array) -> np.float64:
+    """As a numpy scalar, so that dividing by 0 or overflowing gives an undefined figure and no exception."""
+    return np.float64(np.hypot.reduce(vector, initial=0))
+
+
+def power_of_two(sizes: Array) -> Array:
+    """The power of two just above each size, or 1 for 0. Scaling by it is exact."""
+    return np.ldexp(1.0, np.minimum(np.frexp(sizes)[1], 1023))
+
+
+def cholesky(gram: Array) -> Array | None:
+    """The upper triangular root, or None when rounding has left the matrix without one."""
+    checkpoint(len(gram) ** 3 / 30)
+    root, failed = lapack.dpotrf(gram)
+    return None if failed else root
+
+
+def semidefinite_root(gram: Array) -> Array:
+    """An upper triangular root of a matrix that may be singular."""
+    scale = power_of_two(np.sqrt(np.abs(gram.diagonal())))
+    pivoted, order, rank, _ = lapack.dpstrf(gram / scale / scale[:, None])
+    root = np.zeros_like(gram)
+    root[:rank, order - 1] = np.triu(pivoted)[:rank]
+    return triangle([root.T]) * scale
+
+
+def qr(matrix: Array) -> tuple[Array, Array]:
+    """With no negative entry on R's diagonal, so that each direction points along its column."""
+    checkpoint(matrix.size * matrix.shape[1] / 3)
+    size = min(matrix.shape)
+    if size == 0:
+        return np.zeros((len(matrix), 0)), np.zeros((0, matrix.shape[1]))
+    work = 64 * matrix.shape[1]
+    packed, reflectors, _, _ = lapack.dgeqrf(matrix, lwork=work)
+    orthogonal, _, _ = lapack.dorgqr(packed[:, :size], reflectors, lwork=work)
+    signs = np.copysign(1, packed.diagonal())
+    return orthogonal * signs, np.triu(packed[:size]) * signs[:, None]
+
+
+def triangle(blocks: Iterable[Array]) -> Array:
+    """The square R of a QR of all rows. A block has one row per column of the problem."""
+    root: Array | None = None
+    for block in blocks:
+        width = len(block)
+        checkpoint(block.size * width / 5)
+        if root is None:
+            root = np.zeros((width, width), order="F")
+        root = lapack.dtpqrt(0, min(width, 32), root, block.T, overwrite_a=True)[0]
+    assert root is not None
+    return np.multiply(root, np.copysign(1, root.diagonal())[:, None])
+
+
+def gram_of(blocks: Iterable[Array]) -> Array:
+    """The sum of each block times its transpose, with an error that does not grow with their number."""
+    products = (block @ block.T for block in blocks)
+    total: Array = next(products)
+    lost: Array | float = 0.0
+    for product in products:
+        product -= lost
+        updated = total + product
+        lost = (updated - total) - product
+        total = updated
+    return total
+
+
+def divide(upper: Array, right: Array, *, transposed: bool = False) -> Array:
+    """Solve a triangular system."""
+    if not right.size:
+        return right
+    checkpoint(upper.size * right.size / len(upper) / 10)
+    solved: Array = lapack.dtrtrs(upper, right, trans=int(transposed))[0]
+    return solved
+
+
+def invert(upper: Array) -> Array:
+    # By columns, unlike dtrtri, so that upper @ inverse stays near the identity however bad the condition.
+    return divide(upper, np.eye(len(upper), order="F"))
