@@ -1,0 +1,213 @@
+"""A formula's columns: how each term is coded and named, and the rows that this gives."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations, product
+from math import prod
+
+import numpy as np
+
+from betahat.engine.dense import Array
+from betahat.engine.rows import Component, Indicators, Part, Rows
+from betahat.engine.wide import Wide
+from betahat.errors import InvalidFormula, InvalidValue, quote
+from betahat.formula.evaluation import Evaluator, Learned
+from betahat.formula.frame import Frame, without_unused_levels
+from betahat.formula.functions import polynomial_of
+from betahat.formula.syntax import Call, Name, Node, plain, show
+from betahat.formula.terms import Formula
+from betahat.limits import checkpoint, require
+from betahat.tables.values import Categories
+
+INTERCEPT = "(Intercept)"
+
+Effect = frozenset[int]
+"""Variables whose product, with every factor coded by contrasts, is one irreducible piece of a model."""
+
+
+@dataclass(frozen=True)
+class Variable:
+    node: Node
+    levels: tuple[str, ...] | None = None
+    """None for a numeric variable."""
+
+    @property
+    def has_contrasts(self) -> bool:
+        """A factor with one level has none: it is a column of ones."""
+        return self.levels is not None and len(self.levels) > 1
+
+    def suffixes(self, all_levels: bool) -> Sequence[str]:
+        """What follows the variable's name in each of its columns."""
+        if self.levels is not None:
+            return [f"[{level}]" for level in self.levels[self.has_contrasts and not all_levels :]]
+        if isinstance(self.node, Call) and self.node.function == "poly":
+            return [f"[{power + 1}]" for power in range(polynomial_of(self.node).degree)]
+        return ("",)
+
+
+@dataclass(frozen=True)
+class Term:
+    name: str
+    variables: tuple[int, ...]
+    factors: frozenset[int]
+    """The variables that have contrasts."""
+    full: frozenset[int]
+    """The factors coded with all their levels, because the model lacks their margin."""
+    columns: range
+    """In the numbering of the rows and the factor, where 0 is the constant."""
+
+    def contains(self, other: Term) -> bool:
+        return len(self.variables) > len(other.variables) and set(other.variables) <= set(self.variables)
+
+    def effects(self, within: frozenset[int] | None = None) -> Iterator[Effect]:
+        """What the term spans in any formula, lowest order first; or within `full`, what its own columns span."""
+        droppable = sorted(self.factors if within is None else within)
+        for count in range(len(droppable), -1, -1):
+            for dropped in combinations(droppable, count):
+                yield frozenset(self.variables).difference(dropped)
+
+
+@dataclass(frozen=True)
+class Design:
+    formula: Formula
+    variables: tuple[Variable, ...]
+    terms: tuple[Term, ...]
+    names: tuple[str, ...]
+    """Of the constant and each column, whether or not the model has an intercept."""
+    learned: Learned
+
+    @property
+    def intercept(self) -> bool:
+        return self.formula.intercept
+
+    @property
+    def columns(self) -> list[int]:
+        """The columns that have a coefficient."""
+        return list(range(0 if self.intercept else 1, len(self.names)))
+
+    @property
+    def coefficient_names(self) -> tuple[str, ...]:
+        return self.names[0 if self.intercept else 1 :]
+
+    @cached_property
+    def term_names(self) -> list[str]:
+        """The term of the constant and of each column."""
+        return [INTERCEPT, *(term.name for term in self.terms for _ in term.columns)]
+
+    @cached_property
+    def containers(self) -> dict[str, list[Term]]:
+        """For each term's name, the terms that contain it."""
+        crossed: dict[int, list[Term]] = {}
+        for term in self.terms:
+            for variable in term.variables if len(term.variables) > 1 else ():
+                crossed.setdefault(variable, []).append(term)
+        return {
+            term.name: [other for other in crossed.get(term.variables[0], ()) if other.contains(term)]
+            for term in self.terms
+        }
+
+    @property
+    def reference_levels(self) -> dict[str, str]:
+        contrasted = {index for term in self.terms for index in term.factors - term.full}
+        return {
+            plain(variable.node): variable.levels[0]
+            for index, variable in enumerate(self.variables)
+            if index in contrasted and variable.levels
+        }
+
+    def rows(self, values: Sequence[Wide | Categories], response: Wide, weights: Array | None = None) -> Rows:
+        """`values` has one entry for each variable, with a factor's codes counting this design's levels."""
+        parts = (*(self._part(term, values) for term in self.terms), (response[None],))
+        return Rows(len(response.hi), parts, weights)
+
+    def _part(self, term: Term, values: Sequence[Wide | Categories]) -> Part:
+        part: list[Component] = []
+        for index in term.variables:
+            value = values[index]
+            if isinstance(value, Wide):
+                part.append(value)
+                continue
+            skipped = index in term.factors and index not in term.full
+            codes, width = value.codes - 1 if skipped else value.codes, len(value.levels) - skipped
+            if part and isinstance(faster := part[-1], Indicators):
+                # Crossed factors are one factor of their cells.
+                cells = np.where((codes < 0) | (faster.codes < 0), -1, codes * faster.width + faster.codes)
+                part[-1] = Indicators(cells, width * faster.width)
+            else:
+                part.append(Indicators(codes, width))
+        return tuple(part)
+
+
+def lay_out(formula: Formula, levels: Sequence[tuple[str, ...] | None], learned: Learned) -> Design:
+    """Code each term, given each variable's levels."""
+    if not formula.terms and not formula.intercept:
+        raise InvalidFormula("The model has no terms and no intercept, so there is nothing to fit.")
+    variables = tuple(map(Variable, formula.variables, levels))
+    design = _lay_out(formula, variables, [plain(node) for node in formula.variables], learned)
+    if not _names_are_distinct(design):
+        # A column may itself be called "a:b" or "log(x)".
+        design = _lay_out(formula, variables, [show(node) for node in formula.variables], learned)
+        if not _names_are_distinct(design):
+            raise InvalidValue("Two coefficients would have the same name. Rename the levels that hold ']:'.")
+    return design
+
+
+def build(
+    formula: Formula, frame: Frame, weights: Array | None = None, counts: Array | None = None
+) -> tuple[Design, Rows]:
+    """The design that a formula has on a frame with no missing values. `counts` are as for Evaluator."""
+    require_room(formula, frame.n)
+    evaluator = Evaluator(frame, counts=counts)
+    response = evaluator.numbers(formula.response)
+    for offset in formula.offsets:
+        response -= evaluator.numbers(offset)
+    values = [evaluator.variable(node) for node in formula.variables]
+    values = [without_unused_levels(value) if isinstance(value, Categories) else value for value in values]
+    levels = [value.levels if isinstance(value, Categories) else None for value in values]
+    design = lay_out(formula, levels, evaluator.learned)
+    require("max_design_cells", frame.n * len(design.columns), "Rows × design columns")
+    return design, design.rows(values, response, weights)
+
+
+def require_room(formula: Formula, n: int) -> None:
+    """Transformed variables are held whole, in double-double."""
+    computed = [Variable(node) for node in formula.expressions if not isinstance(node, Name)]
+    if computed:
+        width = sum(len(variable.suffixes(all_levels=False)) for variable in computed)
+        require("max_unpacked_mb", n * width * 16 / 2**20, "The size of the transformed columns in MB")
+
+
+def _lay_out(formula: Formula, variables: Sequence[Variable], labels: Sequence[str], learned: Learned) -> Design:
+    spanned: set[Effect] = {frozenset()} if formula.intercept else set()
+    terms, names = [], [INTERCEPT]
+    for members in formula.terms:
+        checkpoint()
+        factors = frozenset(index for index in members if variables[index].has_contrasts)
+        full = frozenset(index for index in factors if frozenset(members) - {index} not in spanned)
+        # Counted before anything is named, since crossed identifiers have billions of cells.
+        width = prod(
+            len(variables[index].levels or ()) - (index not in full)
+            if index in factors
+            else len(variables[index].suffixes(True))
+            for index in members
+        )
+        name = ":".join(labels[index] for index in members)
+        require(
+            "max_design_columns",
+            len(names) - 1 + width,
+            f"The number of design columns, up to the term {quote(name)}",
+        )
+        term = Term(name, members, factors, full, range(len(names), len(names) + width))
+        pieces = [[labels[index] + suffix for suffix in variables[index].suffixes(index in full)] for index in members]
+        names += [":".join(reversed(cell)) for cell in product(*reversed(pieces))]
+        spanned.update(term.effects(full))
+        terms.append(term)
+    return Design(formula, tuple(variables), tuple(terms), tuple(names), learned)
+
+
+def _names_are_distinct(design: Design) -> bool:
+    distinct_terms = len({term.name for term in design.terms})
+    return len(set(design.names)) == len(design.names) and distinct_terms == len(design.terms)

@@ -1,0 +1,90 @@
+"""Some rows of a table, read as the expressions of a model need them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import ClassVar
+
+import numpy as np
+
+from betahat.engine.dense import Indices
+from betahat.errors import InvalidValue, quote
+from betahat.tables.table import Table
+from betahat.tables.values import Categories, Numbers
+
+
+@dataclass(frozen=True)
+class Frame:
+    table: Table
+    levels: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """Columns that are categorical whatever they hold, each with its order of levels if it has one."""
+    chosen: Indices | None = None
+    """The rows in use and their order, or None for all as sent."""
+    is_new: ClassVar[bool] = False
+    """Whether these are rows to predict, from which nothing may be learned."""
+
+    @property
+    def n(self) -> int:
+        return self.table.n_rows if self.chosen is None else len(self.chosen)
+
+    @property
+    def names(self) -> Collection[str]:
+        return self.table.columns
+
+    @property
+    def row_numbers(self) -> Indices:
+        return np.arange(self.n) if self.chosen is None else self.chosen
+
+    def take(self, which: Indices) -> Frame:
+        return replace(self, chosen=which if self.chosen is None else self.chosen[which])
+
+    def read(self, name: str, as_categories: bool = False) -> Numbers | Categories:
+        column = self.table.column(name)
+        if as_categories or name in self.levels:
+            return self._chosen(column.categories(self.levels.get(name, ())))
+        return self._chosen(column.read())
+
+    def ordered(self, name: str, found: Categories) -> Categories:
+        """A column's categories in the order of its `levels`, which must name every value in use."""
+        if not (order := self.levels.get(name)):
+            return found
+        codes = relabel(found, order)
+        if (unnamed := (codes < 0) & (found.codes >= 0)).any():
+            row = int(unnamed.argmax())
+            raise InvalidValue(
+                f"Column {quote(name)} holds {quote(found.levels[found.codes[row]])} in row "
+                f"{self.row_numbers[row]}, which its `levels` do not name. Add it, or leave such rows out with `where`."
+            )
+        return Categories(codes, tuple(order))
+
+    def _chosen(self, values: Numbers | Categories) -> Numbers | Categories:
+        if self.chosen is None:
+            return values
+        if isinstance(values, Numbers):
+            return replace(values, values=values.values.take(self.chosen))
+        return replace(values, codes=values.codes.take(self.chosen))
+
+
+def relabel(found: Categories, levels: Sequence[str]) -> np.typing.NDArray[np.int32]:
+    """Each row's position among `levels`, or -1 if its value is missing or not among them."""
+    position = {label: index for index, label in enumerate(levels)}
+    return np.array([*(position.get(label, -1) for label in found.levels), -1], dtype=np.int32)[found.codes]
+
+
+def without_unused_levels(found: Categories) -> Categories:
+    """For categories with no missing value."""
+    used = np.bincount(found.codes, minlength=len(found.levels)) > 0
+    if used.all():
+        return found
+    codes = (np.cumsum(used, dtype=np.int32) - 1)[found.codes]
+    return replace(found, codes=codes, levels=tuple(found.levels[index] for index in np.flatnonzero(used)))
+
+
+def missing_in(values: Numbers | Categories) -> np.typing.NDArray[np.bool_] | None:
+    """Which rows lack a value, or None if none does."""
+    if isinstance(values, Numbers):
+        gaps = np.isnan(values.values) if values.has_missing else None
+    else:
+        gaps = values.codes < 0
+    return gaps if gaps is not None and gaps.any() else None

@@ -1,0 +1,131 @@
+"""The columns of a sub-model, or of another coding, in terms of the whole model's columns.
+
+Dropping columns is not always enough: in `0 + g + h`, the model `0 + h` needs the level of h that g stood in for.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from betahat.engine.dense import Array
+from betahat.engine.solution import Columns
+from betahat.errors import InvalidRequest, quote
+from betahat.formula.design import Design, Effect, Term
+from betahat.limits import checkpoint
+
+_CONSTANT: Effect = frozenset()
+
+
+@dataclass(frozen=True)
+class Span:
+    columns: Columns
+    ends: list[int]
+    """Where the intercept ends, at 0 or 1, and then where each group's columns do."""
+
+    def positions(self, group: int) -> range:
+        return range(self.ends[group], self.ends[group + 1])
+
+
+def span(design: Design, groups: Sequence[Sequence[Term]]) -> Span:
+    """Columns such that each leading run of groups spans what its own formula would."""
+    columns = [0] if design.intercept else []
+    ends, owned, needed = [len(columns)], {_CONSTANT} if design.intercept else set(), set[Effect]()
+    for group in groups:
+        for term in group:
+            columns += term.columns
+            if term.factors:
+                needed.update(term.effects())
+            owned.update(term.effects(term.full))
+        if not needed <= owned:
+            return recode(design, groups, design.intercept)
+        needed.clear()
+        ends.append(len(columns))
+    return Span(columns, ends)
+
+
+def recode(design: Design, groups: Sequence[Sequence[Term]], intercept: bool, sum_to_zero: bool = False) -> Span:
+    """The same effect by effect, so that no term repeats what an earlier one spans."""
+    owners = {effect: term for term in reversed(design.terms) for effect in term.effects(term.full)}
+    seen = {_CONSTANT} if intercept else set()
+    blocks = [np.eye(len(design.names) + 1, int(intercept))]
+    ends = [int(intercept)]
+    for group in groups:
+        for term in group:
+            checkpoint(len(design.names) * len(term.columns))
+            for effect in term.effects():
+                if effect not in seen:
+                    seen.add(effect)
+                    coding = _sum_coded if sum_to_zero else _treatment_coded
+                    blocks.append(coding(design, owners, effect))
+        ends.append(sum(block.shape[1] for block in blocks))
+    return Span(np.hstack(blocks), ends)
+
+
+def missing_margin(design: Design, terms: Sequence[Term]) -> tuple[Term, Term] | None:
+    """An interaction among `terms` and the margin of one of its factors that the model has but they lack."""
+    whole = {frozenset(term.variables): term for term in design.terms}
+    kept = {term.name for term in terms}
+    for term in terms:
+        for factor in term.factors:
+            margin = whole.get(frozenset(term.variables) - {factor})
+            if margin is not None and margin.name not in kept:
+                return term, margin
+    return None
+
+
+def require_margins(design: Design, terms: Sequence[Term]) -> None:
+    if found := missing_margin(design, terms):
+        raise InvalidRequest(
+            f"A sub-model would keep {quote(found[0].name)} without its margin {quote(found[1].name)}, so what it "
+            "tests would depend on the reference level. Keep the margin, use `anova` with `type` 3, "
+            "or state the constraints in `hypothesis`."
+        )
+
+
+def _width(design: Design, variable: int) -> int:
+    return len(design.variables[variable].suffixes(all_levels=False))
+
+
+def _across(factors: Sequence[Array]) -> Array:
+    """The Kronecker product in which the first variable varies fastest."""
+    return reduce(lambda faster, slower: np.asarray(np.kron(slower, faster)), factors, np.ones((1, 1)))
+
+
+def _treatment_coded(design: Design, owners: dict[Effect, Term], effect: Effect) -> Array:
+    if effect == _CONSTANT:
+        return np.eye(len(design.names) + 1, 1)
+    term = owners[effect]
+
+    def pick(variable: int) -> Array:
+        width = _width(design, variable)
+        if variable not in term.full:
+            return np.eye(width)
+        return np.eye(width + 1, width, -1) if variable in effect else np.ones((width + 1, 1))
+
+    weights = _across([pick(variable) for variable in term.variables])
+    block = np.zeros((len(design.names) + 1, weights.shape[1]))
+    block[term.columns] = weights
+    return block
+
+
+def _sum_coded(design: Design, owners: dict[Effect, Term], effect: Effect) -> Array:
+    """Each level's dummy less the reference's, which is 1 less the sum of the dummies."""
+    variables = sorted(effect)
+    factors = frozenset(index for index in effect if design.variables[index].has_contrasts)
+
+    def expand(variable: int, present: Effect) -> Array:
+        width = _width(design, variable)
+        if variable not in present:
+            return -np.ones((1, width))
+        return np.eye(width) + (variable in factors)
+
+    pieces = Term("", tuple(variables), factors, factors, range(0)).effects()
+    return reduce(
+        np.add,
+        (
+            _treatment_coded(design, owners, piece) @ _across([expand(variable, piece) for variable in variables])
+            for piece in pieces
+        ),
+    )

@@ -1,0 +1,117 @@
+"""The syntax tree that formulas, filters and constraints share, and its canonical spelling."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from betahat.tables.values import label_of
+
+# The added ranges hold the accents and vowel signs that \w leaves out.
+PLAIN_NAME = r"(?:[^\W\d]|\.(?!\d))[\w.\u0300-\u036f\u0900-\u0eff]*"
+_IS_PLAIN = re.compile(PLAIN_NAME).fullmatch
+_TIGHT_OPERATORS = frozenset(":^/")
+
+
+@dataclass(frozen=True, slots=True)
+class Name:
+    value: str
+
+
+@dataclass(frozen=True, slots=True)
+class Dot:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Number:
+    value: float
+
+
+@dataclass(frozen=True, slots=True)
+class Text:
+    value: str
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    function: str
+    arguments: tuple[Node, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    inner: Node
+
+
+@dataclass(frozen=True, slots=True)
+class Unary:
+    operator: str
+    operand: Node
+
+
+@dataclass(frozen=True, slots=True)
+class Level:
+    """A variable with a level or column in brackets, as in `rank[Prof]`."""
+
+    variable: Node
+    label: str
+
+
+@dataclass(frozen=True, slots=True)
+class Chain:
+    """Operands joined by operators of one precedence. Flat, so that a long sum makes no deep tree."""
+
+    operands: tuple[Node, ...]
+    operators: tuple[str, ...]
+
+    def rest(self) -> Iterator[tuple[str, Node]]:
+        return zip(self.operators, self.operands[1:], strict=True)
+
+
+Node = Name | Dot | Number | Text | Call | Group | Unary | Level | Chain
+
+
+def children(node: Node) -> tuple[Node, ...]:
+    match node:
+        case Call(_, nodes) | Chain(nodes, _):
+            return nodes
+        case Group(child) | Unary(_, child) | Level(child, _):
+            return (child,)
+    return ()
+
+
+def show(node: Node) -> str:
+    """Text that parses back to the node."""
+    match node:
+        case Name(value):
+            return value if value != "." and _IS_PLAIN(value) else _quoted(value, "`")
+        case Dot():
+            return "."
+        case Number(number):
+            return label_of(number)
+        case Text(value):
+            return _quoted(value, '"')
+        case Call(function, arguments):
+            return f"{function}({', '.join(map(show, arguments))})"
+        case Group(inner):
+            return f"({show(inner)})"
+        case Unary(operator, operand):
+            return operator + show(operand)
+        case Level(variable, label):
+            return f"{show(variable)}[{label}]"
+        case Chain(operands, _):
+            return show(operands[0]) + "".join(
+                (operator if operator in _TIGHT_OPERATORS else f" {operator} ") + show(operand)
+                for operator, operand in node.rest()
+            )
+
+
+def plain(node: Node) -> str:
+    """As `show`, but a bare column goes by its own name, with no quotes."""
+    return node.value if isinstance(node, Name) else show(node)
+
+
+def _quoted(value: str, mark: str) -> str:
+    return mark + value.replace("\\", "\\\\").replace(mark, "\\" + mark) + mark

@@ -1,0 +1,209 @@
+"""Expands a formula into its terms, by R's rules."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from betahat.errors import InvalidFormula, InvalidRequest, UnknownColumn, quote
+from betahat.formula.functions import FACTOR_FUNCTIONS, operands_of
+from betahat.formula.grammar import parse
+from betahat.formula.syntax import Call, Chain, Dot, Group, Name, Node, Number, Unary, children, show
+from betahat.limits import checkpoint, require
+
+CONSTANTS = {"TRUE": True, "FALSE": False, "true": True, "false": False}
+
+# An ordered set of terms, each a bit mask of its variables.
+_Terms = dict[int, None]
+
+
+@dataclass(frozen=True)
+class Formula:
+    response: Node
+    variables: tuple[Node, ...]
+    terms: tuple[tuple[int, ...], ...]
+    """Each term's variables, in the order of their first mention."""
+    offsets: tuple[Node, ...] = ()
+    intercept: bool = True
+
+    @property
+    def expressions(self) -> tuple[Node, ...]:
+        return (self.response, *self.variables, *self.offsets)
+
+    @property
+    def text(self) -> str:
+        names = [show(variable) for variable in self.variables]
+        parts = [":".join(names[index] for index in term) for term in self.terms]
+        parts += [f"offset({show(offset)})" for offset in self.offsets]
+        if not self.intercept:
+            parts.insert(0, "0")
+        return f"{show(self.response)} ~ {' + '.join(parts) or 1}"
+
+    def keeping(self, terms: Iterable[int]) -> "Formula":
+        """The formula with only these terms, given by position."""
+        kept = [self.terms[index] for index in sorted(terms)]
+        used = {old: new for new, old in enumerate(sorted({index for term in kept for index in term}))}
+        return Formula(
+            self.response,
+            tuple(self.variables[old] for old in used),
+            tuple(tuple(used[old] for old in term) for term in kept),
+            self.offsets,
+            self.intercept,
+        )
+
+
+def column_uses(node: Node, columns: Collection[str]) -> Iterator[tuple[str, bool]]:
+    """Each column that an expression reads, and whether it is read as categories whatever it holds."""
+    match node:
+        case Name(name) if name in columns or name not in CONSTANTS:
+            yield name, False
+        case Call(function, (Name(name),)) if function in FACTOR_FUNCTIONS:
+            yield name, True
+        case _:
+            for child in operands_of(node) if isinstance(node, Call) else children(node):
+                yield from column_uses(child, columns)
+
+
+def sides(text: str, field: str = "formula") -> tuple[Node, Node]:
+    match parse(text, field):
+        case Chain((left, right), ("~",)):
+            return left, right
+    raise InvalidFormula(f"`{field}` needs a response, then ~, then the terms, as in y ~ a + b.")
+
+
+def expand(text: str, columns: Collection[str], reserved: Collection[str] = ()) -> Formula:
+    """`reserved` are the columns that `.` leaves out, besides those of the response."""
+    response, right = sides(text)
+    excluded = {*reserved, *(name for name, _ in column_uses(response, columns))}
+    expansion = _Expansion(columns, excluded)
+    masks = sorted(expansion.terms(right, adding=True), key=int.bit_count)
+    variables = tuple(expansion.variables)
+    if expansion.variables.get(response) in masks:
+        raise InvalidFormula(f"The response {quote(show(response))} is also a term. Take it off the right side.")
+    whole = Formula(response, variables, tuple(map(_bits, masks)), tuple(expansion.offsets), expansion.intercept)
+    return whole.keeping(range(len(masks)))
+
+
+def from_names(
+    response: str,
+    predictors: Sequence[str] | None,
+    intercept: bool,
+    columns: Collection[str],
+    reserved: Collection[str] = (),
+) -> Formula:
+    if predictors is None:
+        predictors = [name for name in columns if name != response and name not in reserved]
+    elif response in predictors:
+        raise InvalidRequest(f"The response {quote(response)} is also in `predictors`. Take it out.")
+    require("max_design_columns", len(predictors), "The number of predictors")
+    for name in (response, *predictors):
+        if name not in columns:
+            raise UnknownColumn(name, columns)
+    variables = tuple(map(Name, dict.fromkeys(predictors)))
+    return Formula(Name(response), variables, tuple((index,) for index in range(len(variables))), (), intercept)
+
+
+@dataclass
+class _Expansion:
+    columns: Collection[str]
+    excluded: set[str]
+    variables: dict[Node, int] = field(default_factory=dict)
+    offsets: dict[Node, None] = field(default_factory=dict)
+    intercept: bool = True
+    products: int = 0
+
+    def terms(self, node: Node, adding: bool | None) -> _Terms:
+        """`adding` is false under a minus, and None inside a product, where 0, 1 and offsets have no meaning."""
+        match node:
+            case Group(inner) | Unary("+", inner):
+                return self.terms(inner, adding)
+            case Unary("-", operand) if adding is not None:
+                self.terms(operand, not adding)
+                return {}
+            case Number(0 | 1 as value) if adding is not None:
+                self.intercept = bool(value) == adding
+                return {}
+            case Call("offset", (argument,)) if adding:
+                self.offsets[argument] = None
+                return {}
+            case Call("offset", _):
+                raise InvalidFormula("offset() takes one expression, and can only be added to the model.")
+            case Dot():
+                names = [name for name in self.columns if name not in self.excluded]
+                self._spend(50 * len(names))
+                return dict.fromkeys(self._variable(Name(name)) for name in names)
+            case Name() | Call():
+                return {self._variable(node): None}
+            case Chain(_, ("+" | "-", *_)):
+                return self._sum(node, adding)
+            case Chain((base, Number(power)), ("^",)) if power >= 1 and power.is_integer():
+                return self._power(node, base, power)
+            case Chain(operands, operators) if set(operators) <= {"*", ":"}:
+                return self._product(operands, keep_margins=operators[0] == "*")
+        nesting = " To nest b in a, write a + a:b." if isinstance(node, Chain) and "/" in node.operators else ""
+        raise InvalidFormula(
+            f"{quote(show(node))} is not a term. For arithmetic or a comparison, wrap it in I(), "
+            f"as in I(a/b) or I(2*x).{nesting}"
+        )
+
+    def _variable(self, node: Node) -> int:
+        if node not in self.variables:
+            for name, _ in column_uses(node, self.columns):
+                if name not in self.columns:
+                    raise UnknownColumn(name, self.columns)
+            self.variables[node] = 1 << len(self.variables)
+        return self.variables[node]
+
+    def _sum(self, node: Chain, adding: bool | None) -> _Terms:
+        terms = self.terms(node.operands[0], adding)
+        for operator, operand in node.rest():
+            if operator == "+":
+                terms |= self.terms(operand, adding)
+            else:
+                for term in self.terms(operand, None if adding is None else not adding):
+                    terms.pop(term, None)
+        return _capped(terms)
+
+    def _product(self, operands: Sequence[Node], keep_margins: bool) -> _Terms:
+        terms = self.terms(operands[0], None)
+        for operand in operands[1:]:
+            right = self.terms(operand, None)
+            crossed = self._cross(terms, right)
+            terms = _capped(terms | right | crossed) if keep_margins else crossed
+        return terms
+
+    def _power(self, node: Node, base: Node, power: float) -> _Terms:
+        terms = single = self.terms(base, None)
+        if len(single) == 1 and not isinstance(base, Dot):
+            raise InvalidFormula(
+                f"In a formula ^ crosses terms, so {quote(show(node))} would fit no power. "
+                f"Write {quote(f'I({show(node)})')}."
+            )
+        while power > 1 and len(crossed := self._cross(single, terms)) > len(terms):
+            terms, power = crossed, power - 1
+        return terms
+
+    def _cross(self, left: _Terms, right: _Terms) -> _Terms:
+        crossed: _Terms = {}
+        for first in left:
+            self._spend(len(right))
+            crossed |= dict.fromkeys(first | second for second in right)
+            _capped(crossed)
+        return crossed
+
+    def _spend(self, products: int) -> None:
+        # Terms that repeat never reach the cap on their number, so the work has one of its own.
+        self.products += products
+        checkpoint()
+        require("max_design_columns", self.products // 2000, "The formula's expansion, in 2,000s of products")
+
+
+def _capped(terms: _Terms) -> _Terms:
+    require("max_design_columns", len(terms), "The number of terms")
+    return terms
+
+
+def _bits(mask: int) -> tuple[int, ...]:
+    found = []
+    while mask:
+        found.append((mask & -mask).bit_length() - 1)
+        mask &= mask - 1
+    return tuple(found)
