@@ -1,0 +1,69 @@
+"""Says in words where a design or a fit is degenerate."""
+
+import numpy as np
+
+from betahat.engine.dense import Array
+from betahat.engine.factor import Factor
+from betahat.engine.solution import Solution
+from betahat.errors import listing
+from betahat.formula.design import Design
+from betahat.model.report import Notice
+
+_MOST_SPELLED_OUT = 10
+_MOST_ADDENDS = 12
+
+
+def dependencies(design: Design, factor: Factor, solution: Solution) -> list[str]:
+    """An equation for each aliased column, such as `x2 = 5 + 0.5*x1`."""
+    if not len(solution.aliased):
+        return []
+    columns = np.array(design.columns)
+    basis = solution.estimator.dependencies
+    weights = np.where(solution.involvement, basis.matrix.hi[:, columns] / factor.scale[columns], 0)
+    if design.intercept:
+        # The constant that goes with the weights that are left: it makes the equation hold at the means.
+        constants = -weights[:, 1:] @ factor.means[columns[1:]]
+        slack = solution.estimator.allowances * np.linalg.norm(solution.coefficients([0]).coordinates)
+        weights[:, 0] = np.where(np.abs(constants) > slack, constants, 0)
+    names, equations = design.coefficient_names, []
+    for own, row in zip(solution.aliased, weights, strict=True):
+        equations.append(f"{names[own]} = {linear_combination(-row[:own] / row[own], names, design.intercept)}")
+    return equations
+
+
+def degeneracy_notices(design: Design, factor: Factor, solution: Solution, n: int) -> list[Notice]:
+    notices = []
+    if equations := dependencies(design, factor, solution):
+        rest = len(equations) - _MOST_SPELLED_OUT
+        involved = solution.involvement.any(axis=0)
+        message = (
+            f"Aliased columns have no estimate: {'; '.join(equations[:_MOST_SPELLED_OUT])}"
+            f"{f'; and {rest} more' if rest > 0 else ''}. The coefficients involved "
+            f"({listing(design.coefficient_names[index] for index in np.flatnonzero(involved))}) "
+            "are not separately identified: those shown hold the aliased ones at 0."
+        )
+        notices.append(Notice("aliased", message))
+    if n <= solution.rank:
+        message = "There are as many coefficients as rows, so nothing is left to estimate standard errors from."
+        notices.append(Notice("no_residual_df", message))
+    if solution.is_exact_fit:
+        message = "The model fits every row to within rounding, so t, F, p-values and intervals are undefined."
+        notices.append(Notice("exact_fit", message))
+    if not factor.spreads[-1]:
+        notices.append(Notice("constant_response", "The response does not vary, so there is nothing to explain."))
+    if not 1e-150 < solution.estimator.unit < 1e150:
+        message = "Sums of squares in these units may be out of a double's range. Those too large are null."
+        notices.append(Notice("extreme_units", message))
+    return notices
+
+
+def linear_combination(weights: Array, names: tuple[str, ...], first_is_one: bool = False) -> str:
+    """Such as `5 + 0.5*x1`."""
+    present = np.flatnonzero(weights)
+    text = ""
+    for index in present[:_MOST_ADDENDS]:
+        size = f"{abs(weights[index]):.6g}"
+        addend = size if first_is_one and index == 0 else f"{size}*{names[index]}".removeprefix("1*")
+        text += f" {'-' if weights[index] < 0 else '+'} {addend}"
+    text += " + …" * (len(present) > _MOST_ADDENDS)
+    return text[3:] if text.startswith(" +") else f"-{text[3:]}" if text else "0"

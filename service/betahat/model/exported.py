@@ -1,0 +1,222 @@
+"""The portable form of a predictor. Saved ones must open in every later release."""
+
+from dataclasses import asdict
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from betahat.engine.basis import Basis
+from betahat.engine.dense import Array
+from betahat.engine.inference import Covariance
+from betahat.engine.solution import Estimator
+from betahat.engine.wide import Wide
+from betahat.errors import InvalidRequest, InvalidValue
+from betahat.formula.design import Design, lay_out
+from betahat.formula.grammar import parse
+from betahat.formula.syntax import show
+from betahat.formula.terms import Formula
+from betahat.limits import require
+from betahat.model.predictor import ColumnType, InputColumn, Method, Predictor, SeriesEnd
+from betahat.model.report import Convention, Notice, Report, RowCounts
+
+FORMAT_VERSION: Literal[1] = 1
+
+_Count = Annotated[int, Field(ge=0, le=2**53)]
+_Size = Annotated[float, Field(ge=0)]
+_Matrix = list[list[float]]
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", strict=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
+    )
+
+
+class ExportedVariable(_Strict):
+    expression: str
+    levels: Annotated[list[str], Field(min_length=1)] | None
+
+
+class ExportedColumn(_Strict):
+    name: str
+    type: ColumnType
+    low: float | None
+    high: float | None
+
+
+class ExportedMatrix(_Strict):
+    """Each entry is hi + lo."""
+
+    hi: _Matrix
+    lo: _Matrix | None
+
+
+class ExportedSeriesEnd(_Strict):
+    rho: float = Field(gt=-1, lt=1)
+    residual: float
+    time: ExportedColumn | None
+    step: float = Field(gt=0)
+
+    def series_end(self) -> SeriesEnd:
+        return SeriesEnd(self.rho, self.residual, InputColumn(**vars(self.time)) if self.time else None, self.step)
+
+
+class ExportedRows(_Strict):
+    total: _Count
+    used: _Count
+    missing: _Count
+    filtered: _Count
+    zero_weight: _Count
+    missing_by_column: dict[str, _Count]
+
+
+class ExportedNotice(_Strict):
+    code: str = Field(pattern=r"^[a-z_]{1,64}$")
+    message: str
+
+
+class ExportedModel(_Strict):
+    """A fitted model that predicts on any instance. Store it whole, with every digit, and send it back as it is."""
+
+    format_version: Literal[1]
+    method: Method
+    response: str
+    variables: list[ExportedVariable]
+    terms: list[list[_Count]]
+    """Each term's variables, by position."""
+    offsets: list[str]
+    intercept: bool
+    learned: dict[str, list[float]]
+    """What poly(), scale() and center() took from the fitted rows."""
+    columns: list[ExportedColumn]
+    shift: list[float]
+    """For the constant, each design column and the response."""
+    scale: list[Annotated[float, Field(gt=0)]]
+    basis: ExportedMatrix
+    """Maps a shifted and scaled row to its orthonormal coordinates, then its residual."""
+    dependencies: ExportedMatrix
+    """Maps it to each aliased column's departure from the others."""
+    allowances: list[_Size]
+    sigma: _Size | None
+    df: _Size
+    covariance_root: _Matrix | None
+    unsupported: _Matrix | None
+    weights: str | None
+    max_leverage: _Size | None
+    smearing: _Size | None
+    series_end: ExportedSeriesEnd | None
+    rows: ExportedRows
+    conventions: dict[str, str | bool | Annotated[int, Field(ge=-(2**53), le=2**53)] | float | dict[str, str] | None]
+    notices: list[ExportedNotice]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_later_formats(cls, sent: Any) -> Any:
+        if isinstance(sent, dict) and type(version := sent.get("format_version")) is int and version > FORMAT_VERSION:
+            raise InvalidRequest(
+                f"`model` has a later `format_version` than {FORMAT_VERSION}, the last that this release reads. "
+                "Upgrade the service, or fit the model again here."
+            )
+        return sent
+
+    @classmethod
+    def of(cls, predictor: Predictor) -> Self:
+        design, estimator, covariance = predictor.design, predictor.estimator, predictor.covariance
+        if not np.isfinite(estimator.basis.matrix.hi).all() or np.isinf(covariance.sigma):
+            raise InvalidValue("The fit is out of a double's range, so it cannot be exported. Use smaller units.")
+        end = predictor.series_end
+        return cls(
+            format_version=FORMAT_VERSION,
+            method=predictor.method,
+            response=show(design.formula.response),
+            variables=[
+                ExportedVariable(expression=show(each.node), levels=None if each.levels is None else [*each.levels])
+                for each in design.variables
+            ],
+            terms=[list(term) for term in design.formula.terms],
+            offsets=[show(offset) for offset in design.formula.offsets],
+            intercept=design.intercept,
+            learned={text: list(values) for text, values in design.learned.items()},
+            columns=[ExportedColumn(**vars(column)) for column in predictor.columns],
+            shift=estimator.basis.shift.tolist(),
+            scale=estimator.basis.scale.tolist(),
+            basis=_written(estimator.basis),
+            dependencies=_written(estimator.dependencies),
+            allowances=estimator.allowances.tolist(),
+            sigma=None if np.isnan(covariance.sigma) else float(covariance.sigma),
+            df=float(max(covariance.df, 0)),
+            covariance_root=None if covariance.root is None else covariance.root.tolist(),
+            unsupported=None if covariance.unsupported is None else covariance.unsupported.tolist(),
+            weights=predictor.weights,
+            max_leverage=predictor.max_leverage,
+            smearing=predictor.smearing,
+            series_end=ExportedSeriesEnd(**asdict(end)) if end else None,
+            rows=ExportedRows(**vars(predictor.report.rows)),
+            conventions=dict[str, Convention](predictor.report.conventions),
+            notices=[ExportedNotice(**vars(notice)) for notice in predictor.report.notices],
+        )
+
+    def predictor(self) -> Predictor:
+        design = self._design()
+        width, rank = len(design.names) + 1, len(self.basis.hi) - 1
+        shift, scale = np.array(self.shift), np.array(self.scale)
+        _check(len(shift) == len(scale) == width, "`shift` and `scale` do not match its terms")
+        _check(0 <= rank < width and len(self.allowances) < width, "`basis` does not match its terms")
+
+        def basis(matrix: ExportedMatrix, height: int) -> Basis:
+            lo = None if matrix.lo is None else _array(matrix.lo, height, width)
+            return Basis(shift, scale, Wide(_array(matrix.hi, height, width), lo), exact=lo is not None)
+
+        estimator = Estimator(
+            basis(self.basis, rank + 1),
+            basis(self.dependencies, len(self.allowances)),
+            np.array(self.allowances),
+        )
+        covariance = Covariance(
+            np.nan if self.sigma is None else self.sigma,
+            self.df,
+            None if self.covariance_root is None else _array(self.covariance_root, rank, rank),
+            None if self.unsupported is None else _array(self.unsupported, min(len(self.unsupported), rank), rank),
+        )
+        notices = [Notice(**vars(notice)) for notice in self.notices]
+        return Predictor(
+            self.method,
+            design,
+            estimator,
+            covariance,
+            Report(design.formula.text, RowCounts(**vars(self.rows)), self.conventions, notices),
+            tuple(InputColumn(**vars(column)) for column in self.columns),
+            self.weights,
+            self.max_leverage,
+            self.smearing,
+            self.series_end.series_end() if self.series_end else None,
+        )
+
+    def _design(self) -> Design:
+        texts = [self.response, *(each.expression for each in self.variables), *self.offsets]
+        require("max_design_columns", max(len(self.terms), len(self.variables)), "The number of terms in `model`")
+        require("max_formula_length", sum(map(len, self.offsets)), "The length of the offsets in `model`")
+        response, *nodes = (parse(text, "model") for text in texts)
+        terms, count = tuple(map(tuple, self.terms)), len(self.variables)
+        in_order = all(term and list(term) == sorted(set(term)) and term[-1] < count for term in terms)
+        _check(in_order and len(set(terms)) == len(terms), "`terms` do not match its variables")
+        levels = [None if each.levels is None else tuple(each.levels) for each in self.variables]
+        _check(all(len(set(each)) == len(each) for each in levels if each), "levels repeat")
+        formula = Formula(response, tuple(nodes[:count]), terms, tuple(nodes[count:]), self.intercept)
+        return lay_out(formula, levels, {text: tuple(values) for text, values in self.learned.items()})
+
+
+def _written(basis: Basis) -> ExportedMatrix:
+    lo = np.zeros_like(basis.matrix.hi) if basis.matrix.lo is None else basis.matrix.lo
+    return ExportedMatrix(hi=basis.matrix.hi.tolist(), lo=lo.tolist() if basis.exact else None)
+
+
+def _array(matrix: _Matrix, height: int, width: int) -> Array:
+    _check(len(matrix) == height and all(len(row) == width for row in matrix), "matrices do not match its terms")
+    return np.array(matrix, dtype=float).reshape(height, width)
+
+
+def _check(holds: bool, fault: str) -> None:
+    if not holds:
+        raise InvalidRequest(f"`model` is damaged: its {fault}. Send it as it was exported.")

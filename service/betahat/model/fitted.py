@@ -1,0 +1,184 @@
+"""A fitted model: what every analysis starts from, and what the cache keeps."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, fields, is_dataclass
+from functools import cached_property
+
+import numpy as np
+
+from betahat.engine.dense import Array, length
+from betahat.engine.factor import Factor
+from betahat.engine.inference import Covariance
+from betahat.engine.rows import Rows
+from betahat.engine.solution import Estimates, Extra, Solution, solve
+from betahat.errors import NeedsRows
+from betahat.formula.design import Design
+from betahat.formula.evaluation import Evaluator
+from betahat.formula.submodels import Span, recode
+from betahat.model.covariance import classical, estimate_covariance
+from betahat.model.fields import ModelFields
+from betahat.model.report import Report
+from betahat.model.sample import Sample
+
+_BYTES_PER_COLUMN = 1500
+_FIXED_BYTES = 12_000
+
+
+@dataclass(frozen=True)
+class Data:
+    """The rows behind a model, which a summary lacks."""
+
+    sample: Sample
+    rows: Rows
+
+
+@dataclass(frozen=True)
+class Recoded:
+    """A solution on other columns than the design's own, with one group of them for each term."""
+
+    span: Span
+    solution: Solution
+
+
+@dataclass(frozen=True)
+class FittedModel:
+    fields: ModelFields
+    design: Design
+    factor: Factor
+    """Of the weighted and, under AR(1), differenced columns."""
+    moments: Factor
+    """Of the weighted columns, for their means and standard deviations."""
+    solution: Solution
+    covariance: Covariance
+    n: int
+    report: Report
+    data: Data | None
+    about_mean: Recoded
+    """The same terms with an intercept, whether or not the model has one."""
+
+    def rows_for(self, purpose: str) -> Data:
+        if self.data is None:
+            raise NeedsRows(f"{purpose} needs the rows, which a `summary` lacks. Send `data` or `dataset_id`.")
+        return self.data
+
+    @property
+    def df_residual(self) -> int:
+        return self.n - self.solution.rank
+
+    @property
+    def rho(self) -> float:
+        return self.data.rows.rho if self.data else 0.0
+
+    @property
+    def spans_constant(self) -> bool:
+        return self.about_mean.solution.rank == self.solution.rank
+
+    @cached_property
+    def coefficients(self) -> Estimates:
+        """One for each of the design's columns, with NaN for an aliased one."""
+        estimates = self.solution.coefficients(self.design.columns)
+        if self.design.intercept and self.has_constant_response:
+            estimates.values[:] = 0
+            estimates.values[0] = self.moments.means[-1]
+        estimates.values[self.solution.aliased] = estimates.coordinates[:, self.solution.aliased] = np.nan
+        return estimates
+
+    @property
+    def has_constant_response(self) -> bool:
+        return not self.moments.spreads[-1]
+
+    @property
+    def standardized(self) -> Array:
+        """b·s_x/s_y for each coefficient, with NaN for a column that does not vary."""
+        spreads = self.moments.spreads[self.design.columns]
+        return np.where(spreads > 0, self.coefficients.values * spreads / self.moments.spreads[-1], np.nan)
+
+    @property
+    def std_devs(self) -> Array:
+        """Of every column of the factor. Precision weights are taken to average 1."""
+        root_total_weight = abs(self.moments.root.hi[0, 0]) * self.moments.scale[0]
+        return np.asarray(self.moments.spreads / root_total_weight * np.sqrt(np.divide(self.n, self.n - 1)))
+
+    @cached_property
+    def regression(self) -> Extra:
+        """What the model explains: about the mean if its columns span a constant, and else about 0."""
+        if not self.spans_constant:
+            return self.solution.sequential(0, len(self.design.columns))
+        centred = self.about_mean.solution
+        extra = centred.sequential(1, self.about_mean.span.ends[-1])
+        return extra if centred is self.solution else self.solution.rebased(extra, centred)
+
+    @property
+    def total_size(self) -> np.float64:
+        """The root of the total sum of squares."""
+        return length(np.array([self.regression.size, self.solution.residual_size]))
+
+    def log_likelihood(self, residual_size: float) -> float:
+        """Of a model on these rows with that root of SSE; NaN for an exact fit, where it has no maximum."""
+        if not residual_size > 0:
+            return np.nan
+        log_variance = 2 * math.log(residual_size) - math.log(self.n)
+        return (self._log_precision - self.n * (math.log(2 * math.pi) + 1 + log_variance)) / 2
+
+    def information_criteria(self, residual_size: float, rank: int) -> tuple[float, float]:
+        """AIC and BIC as R's, where sigma and any rho count as parameters."""
+        deviance, parameters = (
+            -2 * self.log_likelihood(residual_size),
+            rank + 1 + (self.fields.errors == "ar1"),
+        )
+        return deviance + 2 * parameters, deviance + math.log(self.n) * parameters
+
+    @cached_property
+    def _log_precision(self) -> float:
+        if self.data is None:
+            return 0
+        sample = self.data.sample
+        weighting = 0 if sample.weights is None or sample.counted else np.log(sample.weights).sum()
+        return float(weighting) + math.log1p(-(self.rho**2))
+
+    def covariance_of(self, solution: Solution) -> Covariance:
+        """The request's kind of covariance for a sub-model, from that model's own residuals."""
+        if self.data is None:
+            return classical(solution, self.n)
+        return estimate_covariance(self.fields, self.data.sample, self.data.rows, self.factor, solution).covariance
+
+    def observed(self) -> Array:
+        """The response of each row in use, before any offset is taken from it."""
+        frame = self.rows_for("The response").sample.frame
+        return Evaluator(frame, learned=self.design.learned).numbers(self.design.formula.response).hi
+
+    @property
+    def nbytes(self) -> int:
+        """What keeping the model costs beyond its table, with room for what it computes on first use."""
+        shared = set()
+        if self.data is not None:
+            columns = self.data.sample.frame.table.columns.values()
+            shared = {id(_owner(column.cells.values)) for column in columns if column.cells.values is not None}
+        width = self.factor.width
+        return _FIXED_BYTES + width * (_BYTES_PER_COLUMN + 16 * width) + _array_bytes(self, shared)
+
+
+def with_intercept(design: Design, factor: Factor, solution: Solution) -> Recoded:
+    if design.intercept:
+        return Recoded(Span(design.columns, [1, *(term.columns.stop for term in design.terms)]), solution)
+    columns = recode(design, [[term] for term in design.terms], intercept=True)
+    return Recoded(columns, solve(factor, columns.columns))
+
+
+def _owner(array: np.ndarray) -> np.ndarray:
+    return array.base if isinstance(array.base, np.ndarray) else array
+
+
+def _array_bytes(value: object, seen: set[int]) -> int:
+    if isinstance(value, np.ndarray):
+        owner = _owner(value)
+        size = 0 if id(owner) in seen else owner.nbytes
+        seen.add(id(owner))
+        return size
+    if isinstance(value, tuple | list):
+        return sum(_array_bytes(item, seen) for item in value)
+    if is_dataclass(value) and not isinstance(value, Design | Report):
+        return sum(_array_bytes(getattr(value, field.name), seen) for field in fields(value))
+    return 0

@@ -1,0 +1,120 @@
+"""The one place where the model fields become a fitted model, so that every analysis gets them alike."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from betahat.engine.autoregression import estimate_rho
+from betahat.engine.least_squares import LeastSquares, least_squares
+from betahat.engine.solution import solve
+from betahat.errors import NeedsRows, TooFewRows, quote
+from betahat.formula.design import Design, build, lay_out
+from betahat.formula.syntax import Name, show
+from betahat.formula.terms import Formula
+from betahat.model.covariance import Estimated, classical, estimate_covariance
+from betahat.model.degeneracy import degeneracy_notices
+from betahat.model.fields import ModelFields
+from betahat.model.fitted import Data, FittedModel, with_intercept
+from betahat.model.report import Convention, Notice, Report, RowCounts
+from betahat.model.sample import Sample, account_for, formula_of, sample_of
+from betahat.model.summary import Summary, pool
+from betahat.tables.table import Table
+
+_FIELDS_THAT_NEED_ROWS = ("levels", "where", "weights", "covariance", "cluster", "time", "errors")
+
+
+def fit_model(source: Table | Sequence[Summary], fields: ModelFields, *, allow_wide: bool = False) -> FittedModel:
+    """With `allow_wide`, more columns than rows is no error: the surplus ones are aliased."""
+    if not isinstance(source, Table):
+        return _fit_summary(source, fields, allow_wide)
+    formula = formula_of(fields, source.columns)
+    return fit_sample(sample_of(source, fields, formula.expressions), formula, fields, allow_wide=allow_wide)
+
+
+def fit_sample(sample: Sample, formula: Formula, fields: ModelFields, *, allow_wide: bool = False) -> FittedModel:
+    design, rows = build(formula, sample.frame, sample.weights, sample.multiplicities)
+    if not allow_wide:
+        _require_rows(design, sample.n, sample.counts)
+    fit = independent = least_squares(rows, design.intercept)
+    conventions: dict[str, Convention] = {} if fields.weights is None else {"weights": fields.weight_kind}
+    if fields.errors == "ar1":
+        conventions |= {"errors": "ar1", "ar1_method": "iterated Prais-Winsten"}
+        if not fit.solution.is_exact_fit:
+            rho, conventions["iterations"] = estimate_rho(rows, fit.solution)
+            rows = replace(rows, rho=rho)
+            fit = least_squares(rows, design.intercept)
+    estimated = estimate_covariance(fields, sample, rows, fit.factor, fit.solution)
+    report = Report(formula.text, sample.counts, conventions, sample.notices)
+    return _assemble(fields, design, fit, independent, estimated, sample.n, report, Data(sample, rows))
+
+
+def _fit_summary(partitions: Sequence[Summary], fields: ModelFields, allow_wide: bool) -> FittedModel:
+    for name in _FIELDS_THAT_NEED_ROWS:
+        if (value := getattr(fields, name)) != ModelFields.model_fields[name].default:
+            setting = f" {value}" if name in ("covariance", "errors") else ""
+            raise NeedsRows(f"`{name}`{setting} needs the rows, which a `summary` lacks. Send `data` or leave it out.")
+    pooled = pool(partitions)
+    formula = formula_of(fields, pooled.columns)
+    for text, is_plain in (
+        *((show(node), isinstance(node, Name)) for node in (formula.response, *formula.variables)),
+        *((":".join(show(formula.variables[index]) for index in term), len(term) == 1) for term in formula.terms),
+        ("offset()", not formula.offsets),
+    ):
+        if not is_plain:
+            raise NeedsRows(
+                f"{quote(text)} needs the rows, which a `summary` lacks. "
+                "Compute it as a column of its own before summarizing, or send `data`."
+            )
+    design = lay_out(formula, [None] * len(formula.variables), {})
+    counts = RowCounts(pooled.n, pooled.n, 0, 0, 0, {})
+    if not allow_wide:
+        _require_rows(design, pooled.n, counts)
+    names = [node.value for node in (*formula.variables, formula.response) if isinstance(node, Name)]
+    factor, notices = pooled.factor([*(names[term[0]] for term in formula.terms), names[-1]])
+    fit = LeastSquares(factor, solve(factor, design.columns))
+    estimated = Estimated(classical(fit.solution, pooled.n), {"covariance": "classical"})
+    return _assemble(fields, design, fit, fit, estimated, pooled.n, Report(formula.text, counts, {}, notices), None)
+
+
+def _require_rows(design: Design, n: int, counts: RowCounts) -> None:
+    if n < len(design.columns):
+        raise TooFewRows(
+            f"The model has {len(design.columns):,} columns but only {n:,} row(s){account_for(counts)}. "
+            "Send more rows, drop terms, or use `ridge` or `lasso`."
+        )
+
+
+def _assemble(
+    fields: ModelFields,
+    design: Design,
+    fit: LeastSquares,
+    independent: LeastSquares,
+    estimated: Estimated,
+    n: int,
+    report: Report,
+    data: Data | None,
+) -> FittedModel:
+    about_mean = with_intercept(design, fit.factor, fit.solution)
+    conventions: dict[str, Convention] = {
+        "r_squared": "centered" if about_mean.solution.rank == fit.solution.rank else "uncentered",
+        **estimated.conventions,
+        **report.conventions,
+    }
+    if references := design.reference_levels:
+        conventions |= {"coding": "treatment", "reference_levels": references}
+    notices: tuple[Notice, ...] = (
+        *report.notices,
+        *degeneracy_notices(design, fit.factor, fit.solution, n),
+        *estimated.notices,
+    )
+    return FittedModel(
+        fields=fields,
+        design=design,
+        factor=fit.factor,
+        moments=independent.factor,
+        solution=fit.solution,
+        covariance=estimated.covariance,
+        n=n,
+        report=Report(report.formula, report.rows, conventions, notices),
+        data=data,
+        about_mean=about_mean,
+    )

@@ -1,0 +1,131 @@
+"""All that predicting takes from a fitted model, with none of its rows."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from betahat.engine.inference import Covariance
+from betahat.engine.solution import Estimator
+from betahat.formula.design import Design
+from betahat.formula.syntax import Call, Group, Node
+from betahat.formula.terms import column_uses
+from betahat.model.fitted import Data, FittedModel
+from betahat.model.report import Report
+from betahat.model.sample import times_of
+from betahat.tables.values import Numbers
+
+Method = Literal["least_squares", "ridge", "lasso", "huber", "bisquare"]
+ColumnType = Literal["number", "date", "boolean", "category"]
+
+# For each logarithm, what turns it into a natural one and what was added before taking it.
+_LOGARITHMS = {"log": (1.0, 0.0), "log2": (np.log(2), 0.0), "log10": (np.log(10), 0.0), "log1p": (1.0, 1.0)}
+
+
+@dataclass(frozen=True)
+class InputColumn:
+    name: str
+    type: ColumnType
+    low: float | None = None
+    high: float | None = None
+
+
+@dataclass(frozen=True)
+class SeriesEnd:
+    """Where an AR(1) series stopped, for forecasts to go on from."""
+
+    rho: float
+    residual: float
+    """The last one, times the root of its weight."""
+    time: InputColumn | None
+    """The `time` column, if it holds numbers or dates."""
+    step: float
+    """The usual distance between neighbouring times."""
+
+
+@dataclass(frozen=True)
+class Predictor:
+    method: Method
+    design: Design
+    estimator: Estimator
+    covariance: Covariance
+    report: Report
+    columns: tuple[InputColumn, ...]
+    """The columns that new rows need, apart from those read only through C()."""
+    weights: str | None = None
+    """The column of precision weights."""
+    max_leverage: float | None = None
+    """The largest x'(X'WX)⁻¹x among the fitted rows; None for a summary."""
+    smearing: float | None = None
+    """For a log response: the mean of the residuals on the original scale."""
+    series_end: SeriesEnd | None = None
+
+
+def logarithm_of(response: Node) -> tuple[float, float] | None:
+    while isinstance(response, Group) or (isinstance(response, Call) and response.function == "I"):
+        response = response.inner if isinstance(response, Group) else response.arguments[0]
+    return _LOGARITHMS.get(response.function) if isinstance(response, Call) else None
+
+
+def predictor_of(model: FittedModel, method: Method = "least_squares") -> Predictor:
+    """For another method, give a model whose solution and covariance are that method's."""
+    if "predictor" not in (memo := vars(model)) or memo["predictor"].method != method:
+        # Kept with the model, so that a cached one reads its rows for this only once.
+        memo["predictor"] = _predictor(model, method)
+    predictor: Predictor = memo["predictor"]
+    return predictor
+
+
+def _predictor(model: FittedModel, method: Method) -> Predictor:
+    design, estimator = model.design, model.solution.estimator
+    # Satterthwaite's df would need every cluster's rows, so intervals take G - 1.
+    covariance, report = replace(model.covariance, clusters=None), model.report
+    if model.covariance.clusters is not None:
+        report = replace(report, conventions={**report.conventions, "df": "G - 1"})
+    expressions = (*design.formula.variables, *design.formula.offsets)
+    if model.data is None:
+        columns = tuple(InputColumn(name, "number") for node in expressions for name, _ in column_uses(node, ()))
+        return Predictor(method, design, estimator, covariance, report, columns)
+
+    sample, rows = model.data.sample, model.data.rows
+    uses = (use for node in expressions for use in column_uses(node, sample.frame.names))
+    names = dict.fromkeys(name for name, as_categories in uses if not as_categories)
+    logarithm, leverage, smeared, residuals = logarithm_of(design.formula.response), 0.0, 0.0, np.zeros(1)
+    for span in rows.spans():
+        mapped = estimator.basis.of_rows(rows, span)
+        leverage = max(leverage, np.einsum("ij,ij->j", mapped[:-1], mapped[:-1]).max())
+        residuals = mapped[-1] * estimator.unit
+        if logarithm:
+            copies = sample.weights[span] if sample.counted and sample.weights is not None else 1
+            smeared += (np.exp(residuals * logarithm[0]) * copies).sum()
+    return Predictor(
+        method,
+        design,
+        estimator,
+        covariance,
+        report,
+        tuple(_input_column(model.data, name) for name in names),
+        weights=None if sample.counted else model.fields.weights,
+        max_leverage=float(leverage),
+        smearing=float(smeared / model.n) if logarithm and np.isfinite(smeared) else None,
+        series_end=_series_end(model.data, model.fields.time, residuals[-1]) if rows.rho else None,
+    )
+
+
+def _input_column(data: Data, name: str) -> InputColumn:
+    read = data.sample.frame.read(name)
+    if isinstance(read, Numbers):
+        low, high = float(read.values.min()), float(read.values.max())
+        return InputColumn(name, "date" if read.is_date else "number", low, high)
+    return InputColumn(name, "boolean" if read.is_boolean else "category")
+
+
+def _series_end(data: Data, time: str | None, residual: float) -> SeriesEnd:
+    rows = data.rows
+    residual = float(residual * (1 if rows.weights is None else np.sqrt(rows.weights[-1])))
+    if time is None or (column := _input_column(data, time)).high is None:
+        return SeriesEnd(rows.rho, residual, None, 1)
+    steps = np.diff(times_of(data.sample.frame, time))
+    # The mean of the usual steps, so that months of 28 to 31 days count alike.
+    usual = steps[steps <= 1.5 * np.median(steps)]
+    return SeriesEnd(rows.rho, residual, column, float(usual.mean()))

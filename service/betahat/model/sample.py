@@ -1,0 +1,224 @@
+"""Which rows a model uses, in what order and with what weights."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from betahat.engine.dense import Array, Indices
+from betahat.errors import InvalidRequest, InvalidValue, TooFewRows, listing, quote
+from betahat.formula.evaluation import Evaluator
+from betahat.formula.frame import Frame, missing_in, without_unused_levels
+from betahat.formula.grammar import parse
+from betahat.formula.syntax import Name, Node
+from betahat.formula.terms import Formula, column_uses, expand, from_names
+from betahat.limits import checkpoint
+from betahat.model.fields import ModelFields
+from betahat.model.report import Notice, RowCounts
+from betahat.tables.table import Table
+from betahat.tables.values import Categories, Numbers, label_of
+
+Mask = NDArray[np.bool_]
+
+_FEWEST_IDENTIFIERS = 8
+_DISTINCT_SHARE = 0.8
+_MOST_COPIES = 2.0**53
+
+
+@dataclass(frozen=True)
+class Sample:
+    frame: Frame
+    """The rows in use, in the order of `time` if there is one."""
+    weights: Array | None
+    counted: bool
+    """Whether the weights are counts of identical rows."""
+    counts: RowCounts
+    notices: tuple[Notice, ...] = ()
+    scales_by_weight: bool = False
+    """Whether precision weights count in scale() and the like, as they do not in R."""
+
+    @property
+    def n(self) -> int:
+        """The number of observations, which under frequency weights is their sum."""
+        return int(self.weights.sum()) if self.counted and self.weights is not None else self.frame.n
+
+    @property
+    def multiplicities(self) -> Array | None:
+        """How many times each row counts in what poly(), scale() and center() learn."""
+        if self.weights is None or self.counted:
+            return self.weights
+        return self.weights / self.weights.mean() if self.scales_by_weight else None
+
+    def take(self, which: Indices) -> Sample:
+        """Some of the rows, by position. The counts stay those of the whole."""
+        weights = None if self.weights is None else self.weights[which]
+        return replace(self, frame=self.frame.take(which), weights=weights)
+
+    def categories(self, column: str) -> Categories:
+        """A column with no missing value in these rows, as the levels that occur."""
+        found = self.frame.read(column, as_categories=True)
+        assert isinstance(found, Categories)
+        return without_unused_levels(self.frame.ordered(column, found))
+
+
+def formula_of(fields: ModelFields, columns: Collection[str], reserved: Iterable[str] = ()) -> Formula:
+    """`reserved` are further columns that `.` leaves out."""
+    left_out = {*reserved, *filter(None, (fields.weights, fields.cluster, fields.time))}
+    if fields.formula is not None:
+        return expand(fields.formula, columns, left_out)
+    if fields.response is None:
+        raise InvalidRequest("Say which model to fit: send `formula`, such as y ~ a + b, or `response`.")
+    return from_names(fields.response, fields.predictors, fields.intercept is not False, columns, left_out)
+
+
+def sample_of(table: Table, fields: ModelFields, expressions: Sequence[Node]) -> Sample:
+    """The rows that pass `where`, have every value that the expressions and fields use, and weigh something."""
+    frame = Frame(table, _level_orders(table, fields))
+    if fields.where is not None:
+        frame = _kept(frame, Evaluator(frame, strict=False).truth(parse(fields.where, "where")) == 1)
+    filtered = table.n_rows - frame.n
+
+    # Before the missing values: a row of weight 0 is as good as deleted, whatever else it holds.
+    if fields.weights is not None:
+        frame = _kept(frame, _weights(frame, fields) != 0)
+    zero_weight = table.n_rows - filtered - frame.n
+
+    uses = dict.fromkeys(use for node in expressions for use in column_uses(node, table.columns))
+    for name, as_categories in ((fields.weights, False), (fields.cluster, True), (fields.time, False)):
+        if name is not None:
+            uses[name, as_categories] = None
+    complete, missing_by_column = _complete_rows(frame, uses, refuse=fields.missing == "error")
+    missing = frame.n - complete.n
+    counts = RowCounts(table.n_rows, complete.n, missing, filtered, zero_weight, missing_by_column)
+    if not complete.n:
+        raise TooFewRows(f"No row is left to fit{account_for(counts)}.")
+
+    notices = [Notice(*notice) for notice in table.notices]
+    if missing:
+        message = f"{missing:,} of {frame.n:,} rows were dropped for missing values in {listing(missing_by_column)}."
+        notices.append(Notice("rows_dropped", message))
+    frame = _in_time_order(complete, fields.time) if fields.time is not None else complete
+    if fields.time is not None or fields.covariance == "HAC" or fields.errors == "ar1":
+        notices += _gap_notices(frame, fields.time)
+    _refuse_identifiers(frame, expressions)
+    weights = None if fields.weights is None else _weights(frame, fields)
+    return Sample(frame, weights, fields.weight_kind == "frequency", counts, tuple(notices))
+
+
+def account_for(counts: RowCounts) -> str:
+    """Where the other rows went, as a clause for a message."""
+    reasons = (
+        (counts.filtered, "did not pass `where`"),
+        (counts.missing, f"lack a value in {listing(counts.missing_by_column)}"),
+        (counts.zero_weight, "have weight 0"),
+    )
+    lost = " and ".join(f"{count:,} {reason}" for count, reason in reasons if count)
+    return f": of {counts.total:,} rows, {lost}" if lost else ""
+
+
+def times_of(frame: Frame, column: str) -> Array:
+    read = frame.read(column)
+    if isinstance(read, Numbers):
+        return read.values
+    if not frame.levels.get(column):
+        raise InvalidValue(
+            f"`time` needs numbers or dates, but column {quote(column)} holds text. Give its order in `levels`."
+        )
+    return frame.ordered(column, read).codes.astype(float)
+
+
+def _level_orders(table: Table, fields: ModelFields) -> dict[str, tuple[str, ...]]:
+    orders = {}
+    for name, levels in (fields.levels or {}).items():
+        table.column(name)
+        orders[name] = tuple(map(label_of, levels))
+        if len(set(orders[name])) < len(levels):
+            raise InvalidRequest(f"`levels` names a level of {quote(name)} twice.")
+    return orders
+
+
+def _kept(frame: Frame, keep: Mask) -> Frame:
+    return frame if keep.all() else frame.take(np.flatnonzero(keep))
+
+
+def _weights(frame: Frame, fields: ModelFields) -> Array:
+    assert fields.weights is not None
+    weights = Evaluator(frame).numbers(Name(fields.weights)).hi
+    faults = [(weights < 0, "A weight cannot be negative.")]
+    if fields.weight_kind == "frequency":
+        faults += [
+            (weights % 1 > 0, "A frequency weight is a whole number; for inverse variances use `precision`."),
+            (weights > _MOST_COPIES / frame.n, "That is too many rows to count exactly."),
+        ]
+    for fault, reason in faults:
+        if fault.any():
+            row = fault.argmax()
+            raise InvalidValue(
+                f"Column {quote(fields.weights)} holds {weights[row]:g} in row {frame.row_numbers[row]}. {reason}"
+            )
+    return weights
+
+
+def _complete_rows(frame: Frame, uses: Iterable[tuple[str, bool]], refuse: bool) -> tuple[Frame, dict[str, int]]:
+    whole, incomplete, by_column = replace(frame, chosen=None), None, {}
+    for name, as_categories in uses:
+        checkpoint(frame.n)
+        if (gaps := missing_in(whole.read(name, as_categories))) is None:
+            continue
+        gaps = gaps if frame.chosen is None else gaps[frame.chosen]
+        if not (count := int(np.count_nonzero(gaps))):
+            continue
+        if refuse:
+            raise InvalidValue(
+                f"Column {quote(name)} has no value in row {frame.row_numbers[gaps.argmax()]}. "
+                "Fill it in, or set `missing` to drop."
+            )
+        by_column[name] = count
+        incomplete = gaps if incomplete is None else incomplete | gaps
+    return frame if incomplete is None else _kept(frame, ~incomplete), by_column
+
+
+def _in_time_order(frame: Frame, column: str) -> Frame:
+    times = times_of(frame, column)
+    if (times[1:] > times[:-1]).all():
+        return frame
+    checkpoint(100 * frame.n)
+    order = np.argsort(times, kind="stable")
+    frame = frame.take(order)
+    if (repeats := np.diff(times[order]) == 0).any():
+        first, second = frame.row_numbers[repeats.argmax() :][:2]
+        raise InvalidValue(
+            f"`time` must put the rows in one order, but rows {first} and {second} of column {quote(column)} are "
+            "equal. Keep one row for each time, or for panel data use `cluster`."
+        )
+    return frame
+
+
+def _gap_notices(frame: Frame, column: str | None) -> list[Notice]:
+    steps = np.diff(frame.row_numbers if column is None else times_of(frame, column))
+    # Months and years differ a little in length, which is no gap.
+    gaps = steps > 1.5 * (np.quantile(steps, 0.25, method="lower") if len(steps) else 0)
+    if not gaps.any():
+        return []
+    message = (
+        f"The series has {np.count_nonzero(gaps):,} gap(s), the first after row {frame.row_numbers[gaps.argmax()]}. "
+        "Rows on either side of a gap are treated as neighbours."
+    )
+    return [Notice("time_gaps", message)]
+
+
+def _refuse_identifiers(frame: Frame, expressions: Sequence[Node]) -> None:
+    for node in expressions[1:]:
+        if not isinstance(node, Name) or node.value in frame.levels or node.value not in frame.names:
+            continue
+        read = frame.table.column(node.value).read()
+        if isinstance(read, Categories) and len(read.levels) >= _FEWEST_IDENTIFIERS:
+            distinct = np.count_nonzero(np.bincount(read.codes[frame.row_numbers]))
+            if distinct >= max(_FEWEST_IDENTIFIERS, _DISTINCT_SHARE * frame.n):
+                raise InvalidValue(
+                    f"Column {quote(node.value)} has {distinct:,} different values in {frame.n:,} rows, like an "
+                    "identifier. Leave it out of the model, or if it is meant as a factor, use C() or `levels`."
+                )
