@@ -1,0 +1,114 @@
+"""The fit: coefficients, a test of each term, and the figures of the whole model."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from betahat.analyses.coefficients import Coefficient, coefficient_table
+from betahat.analyses.collinearity import inflation_notices, variance_inflation
+from betahat.analyses.term_tests import marginal, origin_notices, undefined_test_notices
+from betahat.engine.inference import share
+from betahat.model.exported import ExportedModel
+from betahat.model.fitted import FittedModel
+from betahat.model.predictor import predictor_of
+from betahat.model.report import Figure, Result
+
+
+@dataclass
+class TermTest:
+    """A Type II test: the term given all others that do not contain it."""
+
+    term: str
+    df: int
+    ss: Figure
+    f: Figure
+    p_value: Figure
+    partial_r_squared: Figure
+    vif: Figure
+    """Generalized, for a term of several columns."""
+
+
+@dataclass
+class FitFigures:
+    n: int
+    rank: int
+    df_model: int
+    df_residual: int
+    ss_regression: Figure
+    ss_error: Figure
+    ss_total: Figure
+    mse: Figure
+    sigma: Figure
+    r_squared: Figure
+    adj_r_squared: Figure
+    f: Figure
+    p_value: Figure
+    log_likelihood: Figure
+    aic: Figure
+    bic: Figure
+    rho: Figure
+    """The lag-1 correlation of the errors, under `errors` ar1."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fit(Result):
+    coefficients: list[Coefficient]
+    terms: list[TermTest]
+    fit: FitFigures
+    model: ExportedModel | None
+    """With `export`: what `predict` takes in place of the data and the model fields."""
+
+
+def fit(model: FittedModel, confidence_level: float, export: bool = False) -> Fit:
+    coefficients, figures = coefficient_table(model, confidence_level), fit_figures(model)
+    inflation = variance_inflation(model)
+    terms = _term_tests(model, inflation)
+    tests = [(term.df, term.f) for term in terms] + [(1, each.t) for each in coefficients if not each.aliased]
+    notices = [
+        *inflation_notices(model, inflation),
+        *origin_notices(model.design, model.design.terms, "the coefficients of its margins are effects"),
+        *undefined_test_notices(model, [*tests, (figures.df_model, figures.f)] if figures.df_model else tests),
+    ]
+    return Fit(
+        **model.report.adding(*notices, ss_type=2),
+        coefficients=coefficients,
+        terms=terms,
+        fit=figures,
+        model=ExportedModel.of(predictor_of(model)) if export else None,
+    )
+
+
+def fit_figures(model: FittedModel) -> FitFigures:
+    regression, residual_size, sigma = model.regression, model.solution.residual_size, model.covariance.sigma
+    explained, total_size = regression.size, model.total_size
+    test = model.covariance.f_test(regression)
+    aic, bic = model.information_criteria(residual_size, model.solution.rank)
+    return FitFigures(
+        n=model.n,
+        rank=model.solution.rank,
+        df_model=regression.df,
+        df_residual=model.df_residual,
+        ss_regression=explained**2,
+        ss_error=residual_size**2,
+        ss_total=total_size**2,
+        mse=sigma**2,
+        sigma=sigma,
+        r_squared=share(explained, residual_size),
+        adj_r_squared=1 - (sigma / total_size) ** 2 * (regression.df + model.df_residual),
+        f=test.f,
+        p_value=test.p_value,
+        log_likelihood=model.log_likelihood(residual_size),
+        aic=aic,
+        bic=bic,
+        rho=model.rho or np.nan,
+    )
+
+
+def _term_tests(model: FittedModel, inflation: list[float]) -> list[TermTest]:
+    tests = []
+    for term, addition, vif in zip(model.design.terms, marginal(model), inflation, strict=True):
+        extra = addition.within(model)
+        test, size = model.covariance.f_test(extra), extra.size
+        partial = share(size, model.solution.residual_size)
+        tests.append(TermTest(term.name, extra.df, size**2, test.f, test.p_value, partial, vif))
+    return tests

@@ -1,0 +1,183 @@
+"""Predictions for new rows, with confidence and prediction intervals."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+import numpy as np
+from scipy import special
+
+from betahat.engine.dense import Array, lengths
+from betahat.engine.inference import t_multiplier
+from betahat.errors import InvalidRequest, quote
+from betahat.limits import require
+from betahat.model.new_rows import NewRows, read_numbers, replay
+from betahat.model.predictor import InputColumn, Predictor, SeriesEnd, logarithm_of
+from betahat.model.report import Convention, Figures, Notice, Result
+from betahat.tables.table import Table
+
+Simultaneous = Literal["none", "bonferroni", "scheffe"]
+Status = Literal["missing", "unknown_level", "out_of_domain", "not_estimable", "extrapolation", "ok"]
+
+# A fitted row sent back must not pass the largest leverage by rounding.
+_LEVERAGE_SLACK = 1 + 1e-9
+
+
+@dataclass
+class Predictions:
+    estimate: Figures
+    std_error: Figures
+    """Of the estimated mean."""
+    ci_low: Figures
+    ci_high: Figures
+    pi_low: Figures
+    pi_high: Figures
+    status: list[Status]
+
+
+@dataclass
+class OriginalScale:
+    median: Figures
+    mean: Figures
+    """By Duan's smearing."""
+    pi_low: Figures
+    pi_high: Figures
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prediction(Result):
+    predictions: Predictions
+    original_scale: OriginalScale | None
+    """For a log response."""
+
+    def per_row(self) -> dict[str, Array | list[Status]]:
+        original = vars(self.original_scale) if self.original_scale else {}
+        return vars(self.predictions) | {f"original_{name}": column for name, column in original.items()}
+
+
+def predict(predictor: Predictor, table: Table, confidence_level: float, simultaneous: Simultaneous) -> Prediction:
+    require("max_result_cells", 11 * table.n_rows, "The number of predicted figures")
+    covariance, is_least_squares = predictor.covariance, predictor.method == "least_squares"
+    if simultaneous != "none" and predictor.method in ("ridge", "lasso"):
+        raise InvalidRequest(f"A {predictor.method} model has no intervals, so `simultaneous` has no meaning for it.")
+    estimate, std_error, status = _evaluate(predictor, replay(predictor, table))
+    notices = _status_notices(status)
+    conventions: dict[str, Convention] = {"simultaneous": simultaneous, "method": predictor.method}
+
+    error_scale = np.ones(table.n_rows)
+    if predictor.weights is not None:
+        error_scale, lacking = _error_scales(table, predictor.weights, np.isnan(estimate))
+        notices += lacking
+    # The share of an error's variance that the last residual says nothing about.
+    unknown_share: Array | float = 1.0
+    spread = error_scale * covariance.sigma if is_least_squares else np.nan
+    if end := predictor.series_end:
+        horizons, conventions["horizon"] = _horizons(end, table)
+        carried = np.where(np.isnan(error_scale), 0, end.rho**horizons)
+        estimate += carried * end.residual * np.nan_to_num(error_scale)
+        unknown_share = 1 - carried**2
+        spread *= np.sqrt(unknown_share / (1 - end.rho**2))
+
+    count = max(int(np.count_nonzero(~np.isnan(estimate))), 1)
+    rank = len(predictor.estimator.basis.matrix.hi) - 1
+    usable = 1 if covariance.sigma > 0 else np.nan
+    to_mean = usable * std_error * _multiplier(covariance.df, confidence_level, simultaneous, count, rank)
+    to_case = (
+        usable * np.hypot(std_error, spread) * _multiplier(covariance.df, confidence_level, simultaneous, count, count)
+    )
+    names = np.array(get_args(Status), dtype=object)
+    predictions = Predictions(
+        estimate,
+        std_error,
+        estimate - to_mean,
+        estimate + to_mean,
+        estimate - to_case,
+        estimate + to_case,
+        names[status].tolist(),
+    )
+    return Prediction(
+        **predictor.report.adding(*notices, *_method_notices(predictor), **conventions),
+        predictions=predictions,
+        original_scale=_original_scale(predictor, predictions, unknown_share),
+    )
+
+
+def _evaluate(predictor: Predictor, new: NewRows) -> tuple[Array, Array, np.typing.NDArray[np.intp]]:
+    """Each row's estimate, standard error and position in Status."""
+    estimator, rows = predictor.estimator, new.rows
+    estimate, std_error, size = np.empty((3, rows.n))
+    estimable = np.ones(rows.n, dtype=bool)
+    for span in rows.spans():
+        found = estimator.estimates(estimator.basis.of_rows(rows, span))
+        estimate[span], size[span] = found.values, lengths(found.coordinates)
+        std_error[span] = predictor.covariance.std_errors(found.coordinates)
+        if len(estimator.allowances):
+            vectors = rows.block(span, np.zeros(rows.width), estimator.basis.exact)
+            estimable[span] = estimator.is_estimable(vectors, found.coordinates)
+    limit = np.inf if predictor.max_leverage is None else predictor.max_leverage * _LEVERAGE_SLACK
+    faults = (new.missing, new.unknown_level, new.out_of_domain | ~np.isfinite(estimate + size), ~estimable)
+    status = np.argmax([*faults, new.out_of_range | (size**2 > limit), np.ones(rows.n, dtype=bool)], axis=0)
+    estimate[status < len(faults)] = std_error[status < len(faults)] = np.nan
+    return estimate, std_error, status
+
+
+def _multiplier(df: float, level: float, simultaneous: Simultaneous, count: int, dimension: int) -> float:
+    if simultaneous == "scheffe":
+        return float(np.sqrt(dimension * special.fdtri(dimension, df, level)))
+    return float(t_multiplier(df, 1 - (1 - level) / count if simultaneous == "bonferroni" else level))
+
+
+def _error_scales(table: Table, column: str, skipped: np.typing.NDArray[np.bool_]) -> tuple[Array, list[Notice]]:
+    weights = np.full(table.n_rows, np.nan)
+    if column in table.columns:
+        weights = read_numbers(table, InputColumn(column, "number"))[0].values
+    scales = np.where(weights > 0, weights, np.nan) ** -0.5
+    if not (lacking := np.count_nonzero(np.isnan(scales) & ~skipped)):
+        return scales, []
+    message = (
+        f"{lacking:,} row(s) have no prediction interval, because a new case's variance depends on its weight. "
+        f"Give a positive one in column {quote(column)} of `new_data`."
+    )
+    return scales, [Notice("weights_missing", message)]
+
+
+def _horizons(end: SeriesEnd, table: Table) -> tuple[Array, str]:
+    """How many steps past the series each row is; infinitely many for one that is not past it."""
+    if end.time is None or end.time.high is None or end.time.name not in table.columns:
+        return np.arange(1.0, table.n_rows + 1), "1, 2, 3, … in the order sent"
+    ahead = (read_numbers(table, end.time)[0].values - end.time.high) / end.step
+    return np.where(ahead > 0, np.maximum(np.rint(ahead), 1), np.inf), "steps of `time` past the last row"
+
+
+def _original_scale(predictor: Predictor, logs: Predictions, unknown_share: Array | float) -> OriginalScale | None:
+    if not (logarithm := logarithm_of(predictor.design.formula.response)):
+        return None
+    to_natural, added = logarithm
+    median, low, high = (np.exp(each * to_natural) for each in (logs.estimate, logs.pi_low, logs.pi_high))
+    mean = median * np.power(predictor.smearing or np.nan, unknown_share)
+    return OriginalScale(median - added, mean - added, low - added, high - added)
+
+
+def _status_notices(status: np.typing.NDArray[np.intp]) -> list[Notice]:
+    *faults, extrapolated, _ = np.bincount(status, minlength=len(get_args(Status))).tolist()
+    notices = []
+    if sum(faults):
+        notices.append(Notice("rows_not_predicted", f"{sum(faults):,} row(s) have no prediction; `status` says why."))
+    if extrapolated:
+        message = f"{extrapolated:,} row(s) lie outside the fitted data, where the model may not hold."
+        notices.append(Notice("extrapolation", message))
+    return notices
+
+
+def _method_notices(predictor: Predictor) -> list[Notice]:
+    notices = []
+    if predictor.method in ("ridge", "lasso"):
+        notices.append(Notice("no_intervals", "A penalized fit is biased on purpose, so it has no valid intervals."))
+    elif predictor.method != "least_squares":
+        message = "A robust fit assumes no distribution for the errors, so it has no prediction intervals."
+        notices.append(Notice("no_intervals", message))
+    elif predictor.covariance.root is not None:
+        message = "The covariance corrects intervals for the mean. Prediction intervals still assume one variance."
+        notices.append(Notice("common_variance", message))
+    if predictor.max_leverage is None:
+        notices.append(Notice("range_unknown", "A summary holds no ranges, so extrapolation is not detected."))
+    return notices
