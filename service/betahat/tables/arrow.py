@@ -11,7 +11,7 @@ from betahat.errors import UnreadableFile
 from betahat.tables.cells import Cells, Style, require_shape
 from betahat.tables.names import named_columns
 from betahat.tables.table import Column, Notice, Table
-from betahat.tables.threads import map_columns
+from betahat.tables.threads import ROWS_WORTH_THREADS, map_columns
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -30,7 +30,7 @@ class _Stored(msgspec.Struct):
 
 
 def table_from_arrow(source: "pa.Table | pa.RecordBatch", keep_index: bool = False) -> Table:
-    """Columns of doubles in one piece are not copied. pandas' unnamed index is left out unless it is dates."""
+    """Doubles in one piece are not copied. pandas' unnamed index is left out unless it is dates."""
     import pyarrow as pa
 
     from betahat.tables.arrow_cells import cells_from_arrow
@@ -48,7 +48,7 @@ def table_from_arrow(source: "pa.Table | pa.RecordBatch", keep_index: bool = Fal
     notices = [("row_names", "The unnamed pandas index was left out. `row_names=keep` keeps it.")]
     notices *= len(kept) < arrow.num_columns
     arrow = arrow.select(kept)
-    columns = map_columns(cells_from_arrow, arrow.columns, arrow.num_rows)
+    columns = map_columns(cells_from_arrow, arrow.columns, arrow.num_rows >= ROWS_WORTH_THREADS)
     borrowed = _borrowed_bytes(arrow.columns, columns)
     return Table(named_columns(arrow.column_names, columns), arrow.num_rows, notices, borrowed)
 

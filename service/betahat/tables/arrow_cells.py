@@ -20,7 +20,7 @@ _TEXT_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
 def cells_from_arrow(column: Chunks) -> Cells:
     kind = column.type
-    if isinstance(kind, pa.BaseExtensionType):
+    if hasattr(kind, "storage_type"):
         return cells_from_arrow(
             pa.chunked_array([chunk.storage for chunk in column.chunks], kind.storage_type)
         )
@@ -80,6 +80,12 @@ def _doubles(chunk: Any) -> NDArray[np.float64]:
     return np.where(valid.view(np.bool_), values, np.nan)
 
 
+def flags(booleans: Chunks) -> NDArray[np.bool_]:
+    """False for null."""
+    is_true: NDArray[np.bool_] = doubles(booleans) == 1
+    return is_true
+
+
 def text_cells(column: Chunks) -> Cells:
     encoded = column.cast(pa.large_binary()).dictionary_encode().combine_chunks()
     return _coded_cells(encoded.indices, encoded.dictionary)
@@ -90,8 +96,10 @@ def with_texts(values: NDArray[np.float64], column: Chunks, are_texts: NDArray[n
     if not are_texts.any():
         return Cells(values)
     marked = text_cells(column.filter(pa.array(are_texts)).cast(pa.large_string()))
+    if marked.codes is None:
+        return Cells(values)
     codes = np.full(len(values), NO_TEXT, np.int32)
-    codes[are_texts] = NO_TEXT if marked.codes is None else marked.codes
+    codes[are_texts] = marked.codes
     values = np.where(are_texts, np.nan, values)
     return Cells(None if np.isnan(values).all() else values, codes, marked.texts)
 
@@ -108,7 +116,8 @@ def _coded_cells(indices: Any, texts: Any) -> Cells:
         texts = pc.replace_substring(texts, SEPARATOR, " ")
     whole: Any = pa.LargeListArray.from_arrays(pa.array([0, len(texts)]), texts)
     separator: Any = pa.scalar(SEPARATOR.encode(), pa.large_binary())
-    return Cells(codes=codes, texts=pc.binary_join(whole, separator)[0].as_py())
+    joined: Any = pc.binary_join(whole, separator)
+    return Cells(codes=codes, texts=joined[0].as_py())
 
 
 def _dictionary_cells(column: Chunks) -> Cells:

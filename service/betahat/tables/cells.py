@@ -137,7 +137,7 @@ class CellsBuilder:
         return Cells(
             _joined(self._values, n_rows, np.float64(np.nan)) if has_numbers else None,
             _joined(self._codes, n_rows, np.int32(NO_TEXT)),
-            SEPARATOR.join(texts).encode(errors="backslashreplace"),
+            SEPARATOR.join(texts).encode(),
         )
 
 

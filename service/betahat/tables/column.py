@@ -53,7 +53,7 @@ class Column:
         return _spelt_as(found, named) if named else found
 
     def numbers_where_possible(self) -> tuple[Numbers, NDArray[np.bool_]]:
-        """NaN for each cell that is not a finite number or a date, and a mask of those that were not blank."""
+        """NaN for each cell that is not a finite number or a date, and a mask of those not missing."""
         cells = self.cells
         if cells.codes is not None:
             return TypedCells(self.name, cells).numbers()

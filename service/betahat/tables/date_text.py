@@ -23,7 +23,8 @@ _DAY = r"(?P<d>99?)(?:st|nd|rd|th)?"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
 _TIME = (
     r"(?:(?:t|,? +)(?P<hour>99?):(?P<minute>99)(?::(?P<second>99)(?:[.,](?P<fraction>9{1,9}))?)?"
-    r"(?: ?(?P<half>[ap])m)?(?: ?(?:z|utc|gmt))?(?: ?(?P<zone>[-+])(?P<zone_hour>99)(?::?(?P<zone_minute>99))?)?)?"
+    r"(?: ?(?P<half>[ap])m)?(?: ?(?:z|utc|gmt))?"
+    r"(?: ?(?P<zone>[-+])(?P<zone_hour>99)(?::?(?P<zone_minute>99))?)?)?"
 )
 _SPELLINGS = [
     re.compile(_WEEKDAY + date + _TIME, re.IGNORECASE | re.ASCII)
@@ -99,6 +100,14 @@ def parse_dates(shaped: Shaped, order: DateOrder | None) -> WrittenDates | None:
     ambiguous = is_date & (days != days[0]).any(axis=0)
     lacks_century = is_date & ~ambiguous & disputed[0]
     return WrittenDates(np.where(ambiguous | lacks_century, np.nan, days[0]), ambiguous, lacks_century)
+
+
+def are_dates(shaped: Shaped) -> NDArray[np.bool_]:
+    """Whether each text is written like a date."""
+    found = np.zeros(len(shaped.texts), np.bool_)
+    for group in _groups(shaped):
+        found[group.places] = True
+    return found
 
 
 def date_labels(days: NDArray[np.float64]) -> list[str]:

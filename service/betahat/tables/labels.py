@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Sequence
 from decimal import Decimal
+from functools import partial
 from itertools import repeat
 
 import numpy as np
@@ -18,7 +19,7 @@ _DECIMAL = re.compile(r"-?[0-9]+(?:\.[0-9]+)?(?:[eE][-+]?[0-9]{1,3})?")
 
 def tidy(texts: Sequence[str]) -> list[str]:
     """Without padding, and with each accented letter in its one composed form."""
-    return list(map(unicodedata.normalize, repeat("NFC"), map(str.strip, texts, repeat(_PADDING))))
+    return list(map(partial(unicodedata.normalize, "NFC"), map(str.strip, texts, repeat(_PADDING))))
 
 
 def likeness(label: str) -> str:

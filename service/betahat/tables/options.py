@@ -39,9 +39,11 @@ class ReadOptions(BaseModel):
     date_order: DateOrder | None = None
     """The order of day, month and year in dates such as 03/04/2020."""
     total_row: Literal["drop", "keep"] | None = None
-    """What to do with a first or last row that looks like a total."""
+    """What to do with a row that looks like a total."""
     label_case: LabelCase | None = None
     """Whether labels that differ only in case are kept apart, or merged under the commonest spelling."""
+    short_rows: Literal["pad"] | None = None
+    """`pad` takes a line with too few cells to lack its last ones. By default it is refused."""
     row_names: Literal["drop", "keep"] | None = None
     """What to do with an unnamed first column of row names, as R and pandas write. By default, drop."""
 

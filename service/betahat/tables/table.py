@@ -16,7 +16,7 @@ _ROWS_WORTH_THREADS = 50_000
 
 
 class Table:
-    __slots__ = ("_borrowed_bytes", "_digest", "columns", "n_rows", "notices")
+    __slots__ = ("_digest", "borrowed_bytes", "columns", "n_rows", "notices")
 
     def __init__(
         self, columns: Iterable[Column], n_rows: int, notices: Iterable[Notice] = (), borrowed_bytes: int = 0
@@ -26,7 +26,7 @@ class Table:
         self.n_rows = n_rows
         self.notices = tuple(notices)
         """Codes and messages about how a file was read, which the reader of a fit must know."""
-        self._borrowed_bytes = borrowed_bytes
+        self.borrowed_bytes = borrowed_bytes
         self._digest = ""
 
     def column(self, name: str) -> Column:
@@ -37,7 +37,7 @@ class Table:
 
     @property
     def nbytes(self) -> int:
-        return self._borrowed_bytes + sum(column.nbytes for column in self.columns.values())
+        return self.borrowed_bytes + sum(column.nbytes for column in self.columns.values())
 
     @property
     def digest(self) -> str:

@@ -12,15 +12,15 @@ _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 _MOST_THREADS = 8
-_ROWS_WORTH_THREADS = 20_000
+ROWS_WORTH_THREADS = 20_000
 
 
-def map_columns(work: Callable[[_Item], _Result], columns: Sequence[_Item], n_rows: int) -> list[_Result]:
+def map_columns(work: Callable[[_Item], _Result], columns: Sequence[_Item], is_large: bool) -> list[_Result]:
     def checked(column: _Item) -> _Result:
         limits.checkpoint()
         return work(column)
 
-    if n_rows < _ROWS_WORTH_THREADS:
+    if not is_large:
         return list(map(checked, columns))
     context = copy_context()
     with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:

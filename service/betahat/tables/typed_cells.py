@@ -143,7 +143,7 @@ class TypedCells:
         is_percent = units == "%"
         n_others = self._n_rows(counted & ~is_percent) + np.count_nonzero(self._native)
         if self._n_rows(counted & is_percent) > n_others and not self._native.any():
-            return counted & ~is_percent
+            return np.asarray(counted & ~is_percent)
         currencies = Counter(units[counted & ~is_percent & (units != "")].tolist())
         usual = max(currencies, key=currencies.__getitem__, default="")
         odd: NDArray[np.bool_] = counted & (units != "") & (units != usual)
@@ -213,9 +213,9 @@ class TypedCells:
                 rows = [int((categories.codes == code).argmax()) for code in (other, index)]
                 return (
                     f"Column {quote(self._name)} has {quote(categories.levels[other])} in row {rows[0]} and "
-                    f"{quote(level)} in row {rows[1]}, which differ only in case, letter width or a final stop. "
-                    "Spell them alike, or send a file with the option `label_case` set to merge or keep. "
-                    "C() or `levels` also keeps them apart."
+                    f"{quote(level)} in row {rows[1]}, which differ only in case, letter width or a final "
+                    "stop. Spell them alike, or send a file with the option `label_case` set to merge or "
+                    "keep. C() or `levels` also keeps them apart."
                 )
         return None
 

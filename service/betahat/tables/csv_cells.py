@@ -1,0 +1,119 @@
+"""Turns columns of delimited text into cells. Plain numbers are converted by Arrow; the rest stays text."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from betahat.tables.arrow_cells import Chunks, doubles, flags, text_cells, with_texts
+from betahat.tables.assembly import file_style, text_evidence
+from betahat.tables.cells import EXACT_INTEGERS, Cells, Mark, Style
+from betahat.tables.number_text import decimal_evidence
+from betahat.tables.options import ReadOptions
+from betahat.tables.threads import ROWS_WORTH_THREADS, map_columns
+from betahat.tables.typed_cells import MISSING_MARKERS
+
+_PLAIN = re.compile(r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?", re.ASCII)
+_HEAD_CELLS = 24
+_CELLS_FOR_EVIDENCE = 300
+
+
+def cells_from_text(
+    texts: Sequence[Chunks], delimiter: str, options: ReadOptions
+) -> tuple[list[Cells], Style]:
+    converted = map_columns(
+        lambda column: _convert(column, options.decimal), texts, len(texts[0]) >= ROWS_WORTH_THREADS
+    )
+    columns = [cells for cells, _ in converted]
+    if options.decimal:
+        return columns, options.style()
+    marks, is_open = text_evidence([cells for cells, mark in converted if not mark])
+    marks |= {mark for _, mark in converted if mark == ","}
+    if "," not in marks and not is_open and delimiter != ";":
+        return columns, options.style()
+
+    # Something hints at decimal commas, so a column of 1.234 may be thousands after all.
+    unproven = []
+    for index, (_, mark) in enumerate(converted):
+        if mark == ".":
+            if "." in decimal_evidence(_spread_sample(texts[index]))[0]:
+                marks.add(".")
+            else:
+                unproven.append(index)
+    style = file_style(options, marks)
+    if (delimiter == ";" and not marks) or (delimiter == "," and marks == {","}):
+        style = style._replace(file_decimal="unsure")
+    if style.file_decimal in (",", "unsure"):
+        for index in unproven:
+            if _has_point(texts[index]):
+                columns[index] = text_cells(_trimmed(texts[index]))
+    return columns, style
+
+
+def _convert(column: Chunks, decimal: Mark | None) -> tuple[Cells, Mark | None]:
+    """The cells, and the mark under which they were converted to numbers, if they were."""
+    head = [cell for cell in column.slice(0, _HEAD_CELLS).to_pylist() if cell]
+    numbers = [cell.strip() for cell in head if cell.strip().lower() not in MISSING_MARKERS]
+    if all(map(_PLAIN.fullmatch, numbers)):
+        mark = decimal or "."
+        if not decimal and any("," in cell for cell in numbers) and decimal_evidence(numbers)[0] == {","}:
+            mark = ","
+        cells = _numbers(column, None) if mark == "." and numbers == head else None
+        if cells := cells or _padded_numbers(_trimmed(column), mark):
+            return cells, mark
+    return text_cells(_trimmed(column)), None
+
+
+def _padded_numbers(column: Chunks, mark: Mark) -> Cells | None:
+    """Plain numbers but for missing markers or a decimal comma."""
+    markers: Any = pa.array(sorted(MISSING_MARKERS), column.type)
+    is_marker = pc.is_in(pc.ascii_lower(column), value_set=markers)
+    plain = pc.if_else(is_marker, pa.scalar(None, column.type), column)
+    if mark == ",":
+        if _has_point(plain):
+            return None
+        plain = pc.replace_substring(plain, ",", ".")
+    return _numbers(plain, (column, flags(is_marker)))
+
+
+def _numbers(plain: Chunks, markers: tuple[Chunks, NDArray[np.bool_]] | None) -> Cells | None:
+    try:
+        values = doubles(plain)
+    except pa.ArrowInvalid:
+        return None
+    column, keep_text = markers or (plain, np.zeros(len(values), np.bool_))
+    if _may_be_codes(values) and _has_leading_zero(plain):
+        return None
+    if not max(np.fmax.reduce(values, initial=0), -np.fmin.reduce(values, initial=0)) < EXACT_INTEGERS:
+        keep_text = keep_text | (
+            flags(pc.match_substring_regex(plain, r"^-?\d+$")) & (np.abs(values) >= EXACT_INTEGERS)
+        )
+    return with_texts(values, column, keep_text)
+
+
+def _may_be_codes(values: NDArray[np.float64]) -> bool:
+    head = values[:_CELLS_FOR_EVIDENCE]
+    return not (head > np.floor(head)).any()
+
+
+def _has_leading_zero(column: Chunks) -> bool:
+    # The cheap test first: a regular expression costs ten times as much per cell.
+    suspects = column.filter(pc.starts_with(column, "0"))
+    return bool(pc.any(pc.match_substring_regex(pc.unique(suspects), r"^0\d+$")).as_py())
+
+
+def _has_point(column: Chunks) -> bool:
+    return bool(pc.any(pc.match_substring(column, ".")).as_py())
+
+
+def _trimmed(column: Chunks) -> Chunks:
+    return pc.ascii_trim_whitespace(column)
+
+
+def _spread_sample(column: Chunks) -> list[str]:
+    rows = np.arange(0, len(column), len(column) // _CELLS_FOR_EVIDENCE + 1)
+    return [cell.strip() for cell in column.take(rows).to_pylist() if cell]

@@ -1,0 +1,143 @@
+"""Reads one sheet of an Excel workbook."""
+
+import io
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+from itertools import islice
+from typing import Any
+
+from python_calamine import (
+    CalamineError,
+    CalamineSheet,
+    CalamineWorkbook,
+    CellError,
+    SheetTypeEnum,
+    SheetVisibleEnum,
+)
+
+from betahat import limits
+from betahat.errors import UnreadableFile, listing, quote, suggest
+from betahat.tables.assembly import assemble, file_style, text_evidence
+from betahat.tables.cells import Cells, CellsBuilder
+from betahat.tables.layout import HEAD_ROWS, TAIL_ROWS, Row, find_footer, find_header, has_values
+from betahat.tables.options import Reading, ReadOptions
+from betahat.tables.table import Notice, Table
+from betahat.tables.values import label_of
+from betahat.tables.xlsx_bounds import require_workbook_within_limits
+
+_Grid = list[list[Any]]
+
+
+def read_xlsx(content: bytes, options: ReadOptions) -> tuple[Table, Reading]:
+    require_workbook_within_limits(content)
+    try:
+        with CalamineWorkbook.from_filelike(io.BytesIO(content)) as workbook:
+            sheet, notices = _choose_sheet(workbook, options.sheet)
+            grid = _grid(sheet)
+    except BaseException as error:
+        # A Rust panic arrives as a BaseException whose class cannot be imported.
+        if isinstance(error, CalamineError | ValueError | OverflowError) or "Panic" in type(error).__name__:
+            raise UnreadableFile("The workbook is damaged. Save it again as xlsx, or as CSV.") from None
+        raise
+    start, end = options.skip or 0, len(grid)
+    if options.skip_footer:
+        last = next(_rows(grid, range(end - 1, -1, -1)), Row(0, []))
+        end = max(last.line - options.skip_footer, 0)
+    head = list(islice(_rows(grid, range(start, end)), HEAD_ROWS))
+    header = find_header(head, options)
+    start = header.line - (header.names is None)
+    notices += header.notices
+    if options.skip_footer is None:
+        tail = list(islice(_rows(grid, range(end - 1, start - 1, -1)), TAIL_ROWS))[::-1]
+        footer, footer_notices = find_footer(tail, header)
+        end = tail[footer].line - 1 if footer < len(tail) else end
+        notices += footer_notices
+    body = grid[start:end]
+    columns = [_cells([row[index] for row in body]) for index in range(len(grid[0]))]
+    style = file_style(options, text_evidence(columns)[0])
+
+    def line_of(row: int) -> int:
+        return next(islice(_rows(grid, range(start, end)), row, None), head[-1]).line
+
+    table, has_row_names = assemble(header.names, columns, style, options, notices, line_of)
+    has_header = header.names is not None
+    return table, Reading(
+        "xlsx", sheet=sheet.name, header=has_header, skip=header.line - 1, row_names=has_row_names
+    )
+
+
+def _choose_sheet(workbook: CalamineWorkbook, wanted: str | None) -> tuple[CalamineSheet, list[Notice]]:
+    """By default, the first visible sheet with numbers in it."""
+    sheets = [sheet for sheet in workbook.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+    names = [sheet.name for sheet in sheets]
+    if wanted is not None:
+        name = wanted if wanted in names else {str(n): name for n, name in enumerate(names, 1)}.get(wanted)
+        if name is None:
+            raise UnreadableFile(f"The workbook has no `sheet` {quote(wanted)}. {suggest(wanted, names)}")
+        return workbook.get_sheet_by_name(name, load_merged_cells=True), []
+    ranked = []
+    for name in (sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible):
+        limits.checkpoint()
+        sheet = workbook.get_sheet_by_name(name, load_merged_cells=True)
+        if sheet.height:
+            top = sheet.to_python(nrows=HEAD_ROWS)
+            rows = list(_rows(top, range(len(top))))
+            is_table = sheet.width > 1 and sum(has_values([row]) for row in rows[-3:]) > 1
+            ranked.append(
+                (is_table or (sheet.width > 1 and sheet.height > HEAD_ROWS), has_values(rows), sheet)
+            )
+    if not ranked:
+        raise UnreadableFile(
+            "The workbook has no visible sheet with anything in it. `sheet` opens a hidden one."
+        )
+    best = max(ranked, key=lambda entry: entry[:2])
+    others = [
+        entry[2].name for entry in ranked if entry is not best and entry[2].width > 1 and entry[2].height > 1
+    ]
+    message = f"Sheet {quote(best[2].name)} was read. To read {listing(others)} instead, set `sheet`."
+    return best[2], [("other_sheets", message)] if others else []
+
+
+def _grid(sheet: CalamineSheet) -> _Grid:
+    """Every row from the first, without the empty columns on the left."""
+    grid: _Grid = sheet.to_python(preserve_errors=True, empty_as_none=True)
+    top, left = sheet.start or (0, 0)
+    # A cell merged down several rows is stored in the first, but is seen to hold for all.
+    for (first, column), (last, _) in sheet.merged_cell_ranges or ():
+        limits.checkpoint()
+        if 0 <= first - top < len(grid) and 0 <= column - left < len(grid[0]):
+            for row in grid[first - top + 1 : last - top + 1]:
+                row[column - left] = grid[first - top][column - left]
+    return [[None] * sheet.width] * top + grid
+
+
+def _rows(grid: _Grid, indices: range) -> Iterator[Row]:
+    """Those that are not empty, as text."""
+    for index in indices:
+        limits.checkpoint()
+        if grid[index].count(None) < len(grid[index]):
+            cells = [_text(cell) for cell in grid[index]]
+            if any(cells):
+                yield Row(index + 1, cells)
+
+
+def _text(cell: Any) -> str:
+    if isinstance(cell, CellError):
+        return cell.value
+    return "" if cell is None else label_of(cell).strip()
+
+
+def _cells(column: Sequence[Any]) -> Cells:
+    limits.checkpoint()
+    if set(map(type, column)) - {float, int, bool, type(None)}:
+        column = [_plain(cell) for cell in column]
+    builder = CellsBuilder()
+    builder.add(0, column)
+    return builder.finish(len(column))
+
+
+def _plain(cell: Any) -> Any:
+    """Dates become ISO text, which is typed like any other."""
+    if isinstance(cell, timedelta):
+        return cell / timedelta(days=1)
+    return cell if isinstance(cell, float | int) else _text(cell) or None
