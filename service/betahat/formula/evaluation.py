@@ -255,7 +255,7 @@ class Evaluator:
         row = self.frame.row_numbers[np.atleast_2d(finite).all(axis=0).argmin()]
         columns = listing(dict.fromkeys(name for name, _ in column_uses(node, self.frame.names)))
         raise InvalidValue(
-            f"{quote(show(node))} is not a finite real number in row {row}{f' of column {columns}' if columns else ''}. "
+            f"{quote(show(node))} is not a finite real number in row {row}{columns and f' of column {columns}'}. "
             "Use another transform, or leave such rows out with `where`."
         )
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from betahat.engine import sandwich
+from betahat.engine.dense import Array
 from betahat.engine.factor import Factor
 from betahat.engine.inference import Covariance
 from betahat.engine.rows import Rows
@@ -61,11 +62,11 @@ def estimate_covariance(
     return Estimated(sandwich.newey_west(rows, solution, plain, fields.lags), conventions)
 
 
-def _summed_slopes(factor: Factor, solution: Solution) -> np.typing.NDArray[np.float64]:
+def _summed_slopes(factor: Factor, solution: Solution) -> Array:
     """The coordinates of the sum of the model's columns but the constant, by which R's sandwich picks the lag."""
     in_use = np.count_nonzero(solution.estimator.basis.matrix.hi[:-1], axis=0) > 0
     in_use[0] = not in_use[1:].any()
-    return solution.q.T @ (factor.unshifted @ (in_use * factor.scale))
+    return np.asarray(solution.q.T @ (factor.unshifted @ (in_use * factor.scale)))
 
 
 def _clustered(
