@@ -1,0 +1,1 @@
+"""Plots, as Vega-Lite specs. `spec` has the shared pieces, and `betahat.api.plotting` serves the result."""

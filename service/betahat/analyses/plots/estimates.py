@@ -1,0 +1,98 @@
+"""Plots that need no rows: the coefficients with their intervals, and the correlations of the columns."""
+
+import numpy as np
+
+from betahat.analyses.collinearity import correlations
+from betahat.analyses.plots.spec import BLUE, INK, RED, Spec, category, chart, layer, quantity, records, rule
+from betahat.errors import InvalidRequest
+from betahat.formula.design import Term
+from betahat.formula.lookup import find_terms
+from betahat.formula.syntax import plain
+from betahat.model.fitted import FittedModel
+from betahat.model.report import Notice
+
+_MOST_COEFFICIENTS = 100
+_MOST_CORRELATED = 50
+_MOST_LABELLED = 14
+
+
+def coefficients(model: FittedModel, confidence_level: float, term: str | None, standardized: bool) -> Spec:
+    design = model.design
+    terms: tuple[Term, ...] = design.terms if term is None else tuple(find_terms(design, [term], "term"))
+    # The intercept is on another scale than the slopes, and would flatten them.
+    positions = np.array([column - design.columns[0] for each in terms for column in each.columns] or [0])
+    inference = model.covariance.infer(model.coefficients, confidence_level)
+    notes = [f"{100 * confidence_level:.6g}% confidence intervals, {model.fields.covariance} covariance"]
+    notices = []
+    if len(positions) > _MOST_COEFFICIENTS:
+        notes.append(f"The {_MOST_COEFFICIENTS} of {len(positions):,} coefficients with the largest |t| are shown.")
+        notices.append(Notice("thinned", notes[-1]))
+        positions = np.sort(positions[np.argsort(-np.abs(inference.t[positions]), kind="stable")[:_MOST_COEFFICIENTS]])
+    scale = np.ones(len(positions))
+    if standardized:
+        spreads = model.moments.spreads
+        own = spreads[design.columns][positions]
+        scale = np.where(own > 0, own / spreads[-1], np.nan)
+    if np.isnan(inference.ci_low[positions] * scale).any():
+        notes.append("An estimate or interval that is undefined is not drawn.")
+    values = records(
+        name=[design.coefficient_names[position] for position in positions],
+        estimate=inference.estimate[positions] * scale,
+        std_error=inference.std_error[positions] * scale,
+        ci_low=inference.ci_low[positions] * scale,
+        ci_high=inference.ci_high[positions] * scale,
+        p_value=inference.p_value[positions],
+    )
+    response = plain(design.formula.response)
+    title = f"Standard deviations of {response} per standard deviation" if standardized else f"Effect on {response}"
+    names = category("name", "Coefficient")
+    return chart(
+        model.report.adding(*notices),
+        "Standardized coefficients" if standardized else "Coefficients",
+        values,
+        # Unseen, and first: it gives a place on the axis to a name that has no figure.
+        layer("point", {"y": names}, opacity=0),
+        rule(x=0),
+        layer("rule", {"y": names, "x": quantity("ci_low", title), "x2": {"field": "ci_high"}}, strokeWidth=2),
+        layer("circle", {"y": names, "x": quantity("estimate", title)}, tooltip=list(values[0]), size=70, opacity=1),
+        notes=notes,
+        height=max(80, len(values) * (28 if len(values) <= 20 else 14)),
+    )
+
+
+def correlation(model: FittedModel) -> Spec:
+    design = model.design
+    if not design.terms:
+        raise InvalidRequest("The model has no terms, so there is nothing to correlate. Add a predictor.")
+    response = plain(design.formula.response) + (" less the offset" if design.formula.offsets else "")
+    names = [*design.names[1:], response]
+    matrix = correlations(model.factor.standardized)[1:, 1:]
+    notes, notices = [], []
+    if len(names) > _MOST_CORRELATED:
+        notes.append(f"The {_MOST_CORRELATED} of {len(names):,} columns with the strongest correlations are shown.")
+        notices.append(Notice("thinned", notes[-1]))
+        strongest = np.nan_to_num(np.abs(matrix - np.eye(len(names)))).max(axis=0)[:-1]
+        shown = [*np.sort(np.argsort(-strongest, kind="stable")[: _MOST_CORRELATED - 1]), len(names) - 1]
+        names, matrix = [names[index] for index in shown], matrix[np.ix_(shown, shown)]
+    if np.isnan(matrix).any():
+        notes.append("A column that does not vary has no correlation.")
+    values = records(first=[name for name in names for _ in names], second=names * len(names), r=matrix.ravel())
+    cells = {"x": category("second", "Column", labelAngle=-45), "y": category("first", "Column")}
+    colour = {
+        "field": "r",
+        "type": "quantitative",
+        "scale": {"domain": [-1, 0, 1], "range": [RED, "#f7f7f7", BLUE], "interpolate": "lab"},
+        "legend": {"title": "Correlation"},
+    }
+    layers = [
+        layer("rect", cells, fill="white", stroke="#eceef0"),
+        layer("rect", cells | {"color": colour}, tooltip=["first", "second", "r"], stroke="white"),
+    ]
+    if len(names) <= _MOST_LABELLED:
+        label: Spec = {
+            "text": {"field": "r", "type": "quantitative", "format": ".2f"},
+            "color": {"condition": {"test": "abs(datum.r) > 0.65", "value": "white"}, "value": INK},
+        }
+        layers.append(layer("text", cells | label, fontSize=11) | {"transform": [{"filter": "isValid(datum.r)"}]})
+    side = min(max(52 * len(names), 240), 640)
+    return chart(model.report.adding(*notices), "Correlations", values, *layers, notes=notes, width=side, height=side)

@@ -1,0 +1,150 @@
+"""The pieces of a themed Vega-Lite spec.
+
+    def ridge_trace(result: Ridge) -> Spec:
+        axes = {"x": quantity("penalty", "Penalty", log=True), "y": quantity("estimate", f"Effect on {name}")}
+        return chart(
+            model.report.adding(*notices),
+            "Ridge trace",
+            records(penalty=penalties, estimate=estimates, name=names),
+            layer("line", axes | {"color": series("name", "Coefficient")}, tooltip=["name", "penalty", "estimate"]),
+            rule(x=result.penalty),
+        )
+
+A user's names may be titles, subtitles and values in `records`, all of which stay plain text. Keep them out of field
+keys, `sort` lists, an encoding's own `title`, filters and conditions: Vega-Lite compiles those into expressions.
+"""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from betahat.model.report import ResultFields
+
+Spec = dict[str, Any]
+Records = list[dict[str, Any]]
+
+VEGA_LITE_VERSION = "5.21"
+BLUE, RED, GREY, INK = "#2b6a9e", "#c8452d", "#8a929b", "#22282e"
+
+_LONGEST_TITLE = 90
+# Characters that XML, and so SVG, cannot hold.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f\ud800-\udfff\ufffe\uffff]")
+_THEME: Spec = {
+    "background": "white",
+    "font": "Helvetica, Arial, Liberation Sans, sans-serif",
+    "padding": 12,
+    "view": {"stroke": None},
+    "mark": {"color": BLUE},
+    "rule": {"color": BLUE},
+    "title": {"anchor": "start", "color": INK, "fontSize": 15, "offset": 12, "subtitleColor": "#59626b"},
+    "axis": {
+        "domainColor": GREY,
+        "gridColor": "#eceef0",
+        "labelColor": INK,
+        "labelFontSize": 11,
+        "labelLimit": 220,
+        "tickColor": GREY,
+        "titleColor": INK,
+        "titleFontSize": 12,
+        "titleFontWeight": "normal",
+        "titlePadding": 8,
+    },
+    "legend": {"labelFontSize": 11, "labelLimit": 220, "titleFontSize": 12, "titleFontWeight": "normal"},
+}
+
+
+def chart(
+    report: ResultFields,
+    title: str,
+    values: Records,
+    *layers: Spec,
+    notes: Sequence[str] = (),
+    width: int = 560,
+    height: int = 360,
+) -> Spec:
+    """A whole spec. The formula and then the `notes` are the subtitle's lines: an image shows no notices."""
+    return {
+        "$schema": f"https://vega.github.io/schema/vega-lite/v{VEGA_LITE_VERSION.partition('.')[0]}.json",
+        "title": {"text": _caption(title), "subtitle": [_caption(report["formula"]), *map(_caption, notes)]},
+        "width": width,
+        "height": height,
+        "data": {"values": values},
+        "layer": [_with_rounded_tips(each, values) for each in layers],
+        "config": _THEME,
+        "usermeta": {
+            "formula": report["formula"],
+            "rows": asdict(report["rows"]),
+            "conventions": report["conventions"],
+            "notices": [asdict(notice) for notice in report["notices"]],
+        },
+    }
+
+
+def records(**columns: NDArray[Any] | Sequence[Any]) -> Records:
+    """Equally long columns as Vega-Lite's rows, with None for what is not finite."""
+    cells = [map(_cell, column.tolist() if isinstance(column, np.ndarray) else column) for column in columns.values()]
+    return [dict(zip(columns, row, strict=True)) for row in zip(*cells, strict=True)]
+
+
+def layer(
+    mark: str, encoding: Mapping[str, Spec], *, tooltip: Sequence[str] = (), values: Records | None = None, **style: Any
+) -> Spec:
+    """Marks for the chart's records, or for `values`. `tooltip` names fields; `style` is the mark's properties."""
+    tips = [{"field": field, "title": field.replace("_", " ").capitalize()} for field in tooltip]
+    return {
+        **({} if values is None else {"data": {"values": values}}),
+        "mark": {"type": mark, **style},
+        "encoding": {**encoding, **({"tooltip": tips} if tips else {})},
+    }
+
+
+def quantity(field: str, title: str, *, log: bool = False, **scale: Any) -> Spec:
+    """A numeric x or y. Give every layer that shares the axis the same title. `scale` is such as `zero=True`."""
+    return {
+        "field": field,
+        "type": "quantitative",
+        "scale": ({"type": "log"} if log else {"zero": False}) | scale,
+        # The default format would write out every digit of 1e150.
+        "axis": {"title": _caption(title), "format": ",.14~g", "labelSeparation": 8, "tickCount": 8},
+    }
+
+
+def category(field: str, title: str | None = None, **axis: Any) -> Spec:
+    """An x or y of names, in the order of the records."""
+    return {"field": field, "type": "nominal", "sort": None, "axis": {"title": title and _caption(title), **axis}}
+
+
+def series(field: str, title: str) -> Spec:
+    """A colour for each name, in the order of the records, with a legend."""
+    return {"field": field, "type": "nominal", "sort": None, "legend": {"title": _caption(title)}}
+
+
+def rule(*, x: float | None = None, y: float | None = None, color: str = GREY) -> Spec:
+    """A dashed line across the plot, at one value of x or of y."""
+    channel, value = ("y", y) if x is None else ("x", x)
+    encoding = {channel: {"field": "at", "type": "quantitative"}}
+    return layer("rule", encoding, values=records(at=[value]), color=color, strokeDash=[5, 4])
+
+
+def _with_rounded_tips(marks: Spec, shared: Records) -> Spec:
+    values = marks["data"]["values"] if "data" in marks else shared
+    for tip in marks.get("encoding", {}).get("tooltip", ()):
+        if any(isinstance(row.get(tip["field"]), float) for row in values):
+            tip.update(type="quantitative", format=",.6~g")
+    return marks
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else None
+    return _UNPRINTABLE.sub("\ufffd", value) if isinstance(value, str) else value
+
+
+def _caption(text: str) -> str:
+    shown = text if len(text) <= _LONGEST_TITLE else f"{text[: _LONGEST_TITLE - 1]}…"
+    return _UNPRINTABLE.sub("\ufffd", shown)
