@@ -15,26 +15,23 @@ Chunks = Any
 
 _TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _FARTHEST_DAY = 100_000_000  # Its microseconds fit in 64 bits.
+_VIEW_TYPES = (pa.string_view(), pa.binary_view())
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
 
 def cells_from_arrow(column: Chunks) -> Cells:
     kind = column.type
+    if is_nested(kind):
+        return _nested_cells(len(column))
     if hasattr(kind, "storage_type"):
-        return cells_from_arrow(
-            pa.chunked_array([chunk.storage for chunk in column.chunks], kind.storage_type)
-        )
+        return cells_from_arrow(pa.chunked_array([chunk.storage for chunk in column.chunks], kind.storage_type))
     if column.null_count == len(column):
         return Cells(np.full(len(column), np.nan))
     if pa.types.is_floating(kind):
         return Cells(doubles(column))
     if pa.types.is_integer(kind):
         values = doubles(column)
-        return (
-            with_texts(values, column, np.abs(values) >= EXACT_INTEGERS)
-            if kind.bit_width == 64
-            else Cells(values)
-        )
+        return with_texts(values, column, np.abs(values) >= EXACT_INTEGERS) if kind.bit_width == 64 else Cells(values)
     if pa.types.is_decimal(kind):
         # Through text, which rounds correctly; the direct cast can be off in the last digit.
         return _decimal_cells(column.cast(pa.large_string()), kind.scale)
@@ -42,32 +39,40 @@ def cells_from_arrow(column: Chunks) -> Cells:
         return _temporal_cells(column)
     if pa.types.is_dictionary(kind):
         return _dictionary_cells(column)
-    if pa.types.is_string_view(kind) or pa.types.is_binary_view(kind):
-        # Many views may share the same bytes.
-        lengths = (np.frombuffer(c.buffers()[1], np.uint32)[::4] for c in column.chunks if len(c))
-        require_unpacked(sum(int(length.sum()) for length in lengths), "A column's text")
+    if kind in _VIEW_TYPES:
+        require_unpacked(sum(map(viewed_bytes, column.chunks)), "A column's text")
         return text_cells(column.cast(pa.large_binary()))
     if pa.types.is_fixed_size_binary(kind):
-        return text_cells(
-            pa.chunked_array([[cell and cell.hex() for cell in column.to_pylist()]], pa.string())
-        )
+        return text_cells(pa.chunked_array([[cell and cell.hex() for cell in column.to_pylist()]], pa.string()))
     if pa.types.is_boolean(kind):
         return text_cells(column.cast(pa.string()))
-    return text_cells(column) if kind in _TEXT_TYPES else nested_cells(len(column))
+    return text_cells(column) if kind in _TEXT_TYPES else _nested_cells(len(column))
 
 
-def nested_cells(n_rows: int) -> Cells:
-    return faulty_cells(
-        n_rows, "holds lists, structs or another type that is not one plain value. Flatten it."
-    )
+def is_nested(kind: Any) -> bool:
+    if pa.types.is_dictionary(kind):
+        return is_nested(kind.value_type)
+    return is_nested(kind.storage_type) if hasattr(kind, "storage_type") else pa.types.is_nested(kind)
+
+
+def viewed_bytes(array: Any) -> int:
+    """The length of an array's string views, many of which may share the same bytes."""
+    while hasattr(array, "storage") or hasattr(array, "dictionary"):
+        array = array.storage if hasattr(array, "storage") else array.dictionary
+    if not len(array) or array.type not in _VIEW_TYPES:
+        return 0
+    views = np.frombuffer(array.buffers()[1], np.uint32, 4 * (array.offset + len(array)))
+    return int(views[4 * array.offset :: 4].sum())
+
+
+def _nested_cells(n_rows: int) -> Cells:
+    return faulty_cells(n_rows, "holds lists, structs or another type that is not one plain value. Flatten it.")
 
 
 def doubles(column: Chunks) -> NDArray[np.float64]:
     chunks = column.cast(pa.float64(), safe=False).chunks
     parts = [_doubles(chunk) for chunk in chunks if len(chunk)]
-    return (
-        np.require(parts[0], requirements="A") if len(parts) == 1 else np.concatenate([np.empty(0), *parts])
-    )
+    return np.require(parts[0], requirements="A") if len(parts) == 1 else np.concatenate([np.empty(0), *parts])
 
 
 def _doubles(chunk: Any) -> NDArray[np.float64]:

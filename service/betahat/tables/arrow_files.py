@@ -1,7 +1,8 @@
 """Reads Parquet and Arrow IPC files from strangers: measured before they are unpacked, and validated."""
 
 import struct
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,55 +10,90 @@ import pyarrow as pa
 
 from betahat import limits
 from betahat.errors import UnreadableFile
+from betahat.tables.arrow_cells import is_nested, viewed_bytes
 from betahat.tables.cells import require_shape, require_unpacked
+from betahat.tables.parquet_pages import ColumnSize, measure_columns
 
-ARROW_FILE_MAGIC = b"ARROW1"
+_ARROW_FILE_MAGIC = b"ARROW1"
 _NESTED_PLACEHOLDER = pa.struct([])
 
 
 def read_ipc(content: bytes | bytearray | memoryview) -> pa.Table:
     """The file or the stream format. Uncompressed columns stay views of `content`."""
     buffer = pa.py_buffer(content)
-    is_file = content[: len(ARROW_FILE_MAGIC)] == ARROW_FILE_MAGIC
+    is_file = content[: len(_ARROW_FILE_MAGIC)] == _ARROW_FILE_MAGIC
     with _refusing_damage("Arrow"):
         reader: Any = pa.ipc.open_file(buffer) if is_file else pa.ipc.open_stream(buffer)
-        n_rows = n_cells = n_bytes = 0
-        require_shape(0, len(reader.schema))
-        for message in _file_messages(buffer) if is_file else pa.ipc.MessageReader.open_stream(buffer):
+        width = len(reader.schema.names)
+        require_shape(0, width)
+        messages: Any = _file_messages(buffer) if is_file else pa.ipc.MessageReader.open_stream(buffer)
+        _require_ipc_within_limits(messages, width, len(buffer))
+        batches, n_viewed = [], 0
+        for batch in map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader:
             limits.checkpoint()
-            rows, cells, size = _measure(message)
-            n_rows, n_cells, n_bytes = n_rows + rows, n_cells + cells, n_bytes + size
-            require_shape(n_rows, len(reader.schema))
-            limits.require("max_table_cells", n_cells, "The file's values")
-            if max(n_bytes, n_cells) > len(buffer):
-                require_unpacked(max(n_bytes, 8 * n_cells))
-        table: pa.Table = reader.read_all()
-        table.validate(full=True)
-        table.column_names  # noqa: B018  (fails on names that are not UTF-8)
-    return table
+            batch.validate()
+            # Full validation reads every view's text. Nested columns are never read, so they need none.
+            flat = [array for array in batch.columns if not is_nested(array.type)]
+            require_unpacked(n_viewed := n_viewed + sum(map(viewed_bytes, flat)))
+            for array in flat:
+                array.validate(full=True)
+            batches.append(batch)
+        return pa.Table.from_batches(batches, reader.schema)
+
+
+def _require_ipc_within_limits(messages: Iterable[Any], width: int, file_bytes: int) -> None:
+    n_rows = n_values = n_bytes = 0
+    dictionary_bytes: Counter[int] = Counter()
+    for message in messages:
+        limits.checkpoint()
+        header = _Flatbuffer(message.metadata.to_pybytes()).table(2)  # header
+        is_dictionary = message.type == "dictionary"
+        batch = header.table(1) if header and is_dictionary else header  # data
+        if not header or not batch or not (is_dictionary or message.type == "record batch"):
+            continue
+        size = _unpacked_bytes(message, batch)
+        if is_dictionary:
+            # Each addition to a dictionary makes the reader copy the whole of it.
+            key, is_delta = header.number(0, "<q"), header.number(2, "<b")
+            size = dictionary_bytes[key] = size + (dictionary_bytes[key] if is_delta else 0)
+        else:
+            n_rows += max(batch.number(0, "<q"), 0)  # length
+        n_bytes += size
+        n_values += sum(max(length, 0) for length, _ in batch.structs(1, "<qq"))  # nodes
+        require_shape(n_rows, width)
+        if max(n_bytes, n_values) > file_bytes:
+            require_unpacked(max(n_bytes, 8 * n_values))
 
 
 def read_parquet(content: bytes | bytearray | memoryview) -> pa.Table:
     import pyarrow.parquet as pq
 
     with _refusing_damage("Parquet"):
-        buffer = pa.py_buffer(content)
-        file: Any = pq.ParquetFile(pa.BufferReader(buffer))
+        source = pa.BufferReader(pa.py_buffer(content))
+        file: Any = pq.ParquetFile(source)
         metadata, fields = file.metadata, list(file.schema_arrow)
         require_shape(metadata.num_rows, max(len(fields), metadata.num_columns))
+        require_unpacked(4 * metadata.num_rows * len(fields))
         # Nested columns cannot be used, so they are never unpacked.
-        leaves, flat = 0, {}
+        n_leaves, flat = 0, {}
         for position, field in enumerate(fields):
-            if not pa.types.is_nested(getattr(field.type, "storage_type", field.type)):
-                flat[position] = leaves
-            leaves += _count_leaves(field.type)
-        n_rows, as_dictionary, prefixed = _measure_parquet(metadata, list(flat.values()))
-        # As dictionaries, texts take the room they have in the file and not that times the rows.
-        file = pq.ParquetFile(pa.BufferReader(buffer), metadata=metadata, read_dictionary=as_dictionary)
-        whole = [leaf for leaf in flat.values() if leaf not in prefixed]
+            if not is_nested(field.type):
+                flat[position] = n_leaves
+            n_leaves += _count_leaves(field.type)
+        texts = _measure_parquet(memoryview(content), metadata.schema, list(flat.values()))
+        # As a dictionary, a text takes its room once and not once per row.
+        as_dictionary: Any = [leaf for leaf, size in texts.items() if not size.is_delta_text]
+        file = pq.ParquetFile(source, metadata=metadata, read_dictionary=as_dictionary)
+        kinds = file.schema_arrow.types
+        expanding = {
+            leaf: texts[leaf].largest_page
+            for position, leaf in flat.items()
+            if leaf in texts and (texts[leaf].is_delta_text or not pa.types.is_dictionary(kinds[position]))
+        }
+        whole = [leaf for leaf in flat.values() if leaf not in expanding]
         read = dict(zip(whole, file.reader.read_all(column_indices=whole).columns, strict=True))
-        read |= _read_prefixed(file, prefixed)
-        nested = pa.repeat(pa.scalar({}, _NESTED_PLACEHOLDER), n_rows)
+        read |= _read_in_batches(file, expanding)
+        nested = pa.repeat(pa.scalar({}, _NESTED_PLACEHOLDER), metadata.num_rows if len(flat) < len(fields) else 0)
         columns = [read[flat[position]] if position in flat else nested for position in range(len(fields))]
         table = pa.table(columns, names=[field.name for field in fields])
         table.validate(full=True)
@@ -69,33 +105,25 @@ def _count_leaves(kind: Any) -> int:
     return sum(_count_leaves(kind.field(index).type) for index in range(kind.num_fields)) or 1
 
 
-def _measure_parquet(metadata: Any, leaves: list[int]) -> tuple[int, list[Any], dict[int, int]]:
-    """The rows; the text columns to read as dictionaries; and the longest a prefix-coded text can be."""
-    groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
-    n_rows = sum(max(group.num_rows, 0) for group in groups)
-    as_dictionary, prefixed, size = [], {}, 0
-    for leaf in leaves:
-        limits.checkpoint()
-        column, chunks = metadata.schema.column(leaf), [group.column(leaf) for group in groups]
-        n_values = max(n_rows, sum(max(chunk.num_values, 0) for chunk in chunks))
-        require_shape(n_values, len(leaves))
-        declared = sum(max(chunk.total_uncompressed_size, 0) for chunk in chunks)
-        size += max(declared, n_values * max(8, column.length))
+def _measure_parquet(file: memoryview, schema: Any, leaves: list[int]) -> dict[int, ColumnSize]:
+    """Refuses a file past the limits, and returns the sizes of its text columns."""
+    texts, n_bytes = {}, 0
+    for leaf, size in zip(leaves, measure_columns(file, leaves), strict=True):
+        column = schema.column(leaf)
+        require_shape(size.n_values, len(leaves))
+        n_bytes += max(size.unpacked_bytes, size.n_values * max(8, column.length or 0))
+        require_unpacked(n_bytes)
         if column.physical_type == "BYTE_ARRAY":
-            if any(encoding.startswith("DELTA") for chunk in chunks for encoding in chunk.encodings):
-                prefixed[leaf] = declared
-            else:
-                as_dictionary.append(leaf)
-    require_unpacked(size)
-    return n_rows, as_dictionary, prefixed
+            texts[leaf] = size
+    return texts
 
 
-def _read_prefixed(file: Any, longest: dict[int, int]) -> dict[int, Any]:
-    """Each such text may repeat the one before at no cost in the file, so they come in small batches."""
+def _read_in_batches(file: Any, longest: dict[int, int]) -> dict[int, Any]:
+    """For text that may be far larger in memory than in the file. No value is longer than its page."""
     allowed = limits.current_limits().max_unpacked_mb * 2**20
     columns, size = {}, 0
     for leaf, length in longest.items():
-        n_rows = int(min(max(allowed / max(length, 1), 16), 1 << 16))
+        n_rows = int(min(max(allowed / max(length, 1), 1), 1 << 16))
         parts = []
         for batch in file.reader.iter_batches(n_rows, range(file.num_row_groups), column_indices=[leaf]):
             limits.checkpoint()
@@ -138,7 +166,7 @@ class _Flatbuffer:
 
 def _file_messages(buffer: pa.Buffer) -> Iterator[Any]:
     """Those that the footer lists, as often as it lists them."""
-    end = len(buffer) - len(ARROW_FILE_MAGIC) - 4
+    end = len(buffer) - len(_ARROW_FILE_MAGIC) - 4
     (length,) = struct.unpack("<i", buffer[end : end + 4].to_pybytes())
     footer = _Flatbuffer(buffer[end - length : end].to_pybytes())
     for field in (2, 3):  # dictionaries, recordBatches
@@ -146,24 +174,14 @@ def _file_messages(buffer: pa.Buffer) -> Iterator[Any]:
             yield pa.ipc.read_message(buffer[offset:])
 
 
-def _measure(message: Any) -> tuple[int, int, int]:
-    """The rows, values and unpacked bytes that a message declares."""
-    metadata = message.metadata.to_pybytes()
-    batch = _Flatbuffer(metadata).table(2)  # header
-    if message.type == "dictionary" and batch:
-        batch = batch.table(1)  # data
-    elif message.type != "record batch":
-        batch = None
-    if batch is None:
-        return 0, 0, 0
-    is_packed = batch.table(3) is not None or b"ARROW:experimental_compression" in metadata
+def _unpacked_bytes(message: Any, batch: _Flatbuffer) -> int:
+    is_packed = batch.table(3) is not None or b"ARROW:experimental_compression" in message.metadata.to_pybytes()
     size = 0
     for offset, length in batch.structs(2, "<qq"):  # buffers
         # A compressed buffer begins with its unpacked length, or with -1 if it was left as it was.
         unpacked = struct.unpack_from("<q", message.body, offset)[0] if is_packed and length >= 8 else 0
         size += max(length, unpacked, 0)
-    n_values = sum(max(length, 0) for length, _ in batch.structs(1, "<qq"))  # nodes
-    return max(batch.number(0, "<q"), 0) if message.type == "record batch" else 0, n_values, size
+    return size
 
 
 @contextmanager

@@ -49,18 +49,14 @@ def assemble(
     """The table, and whether row names were left out. `line_of` counts rows that are not empty."""
     has_header = names is not None
     padded = [*(names or ()), *[""] * len(columns)]
-    pairs = [
-        (name, cells) for name, cells in zip(padded, columns, strict=False) if name or cells.filled().any()
-    ]
+    pairs = [(name, cells) for name, cells in zip(padded, columns, strict=False) if name or cells.filled().any()]
     if not pairs:
         raise UnreadableFile("The file has no table in it.")
     names = [name for name, _ in pairs]
     if not has_header:
         # By position in the file, so that an empty column does not renumber the rest.
         names = [f"V{n}" for n, cells in enumerate(columns, 1) if cells.filled().any()]
-    columns, total_notices = _without_totals(
-        _without_empty_rows([cells for _, cells in pairs]), options, line_of
-    )
+    columns, total_notices = _without_totals(_without_empty_rows([cells for _, cells in pairs]), options, line_of)
     notices = [*notices, *total_notices]
     columns = [styled(cells, style) for cells in columns]
     has_row_names = False
@@ -93,8 +89,7 @@ def _without_totals(
         return [_only_rows(cells, kept) for cells in columns], [("totals_dropped", message)]
     if totals.is_doubtful:
         message = (
-            f"Rows labelled {quote(totals.label)} were kept as data. If they sum up other rows, "
-            "set `total_row=drop`."
+            f"Rows labelled {quote(totals.label)} were kept as data. If they sum up other rows, set `total_row=drop`."
         )
         return columns, [("totals_kept", message)]
     raise UnreadableFile(
@@ -115,9 +110,7 @@ def _judge_row_names(cells: Cells, options: ReadOptions) -> tuple[bool, list[Not
     else:
         is_distinct = cells.texts.count(SEPARATOR.encode()) + 1 == cells.n_rows
         are_names = is_distinct and Column("", cells).describe()[0] not in ("number", "date")
-    message = (
-        "The unnamed first column was taken for row names and left out. `row_names=keep` keeps it as V1."
-    )
+    message = "The unnamed first column was taken for row names and left out. `row_names=keep` keeps it as V1."
     return (True, [("row_names", message)]) if are_names else (False, [])
 
 

@@ -57,8 +57,8 @@ class Cells(NamedTuple):
         if not self.texts:
             return []
         if most < 0:
-            return self.texts.decode(errors="replace").split(SEPARATOR)
-        return [text.decode(errors="replace") for text in self.texts.split(SEPARATOR.encode(), most)[:most]]
+            return self.texts.decode(errors="backslashreplace").split(SEPARATOR)
+        return [text.decode(errors="backslashreplace") for text in self.texts.split(SEPARATOR.encode(), most)[:most]]
 
     def filled(self) -> NDArray[np.bool_]:
         filled = np.zeros(self.n_rows, np.bool_) if self.values is None else ~np.isnan(self.values)
@@ -133,7 +133,9 @@ class CellsBuilder:
         if not any((codes != NO_TEXT).any() for _, codes in self._codes):
             return Cells(_joined(self._values, n_rows, np.float64(np.nan)))
         has_numbers = not all(np.isnan(values).all() for _, values in self._values)
-        texts = (text.replace(SEPARATOR, " ") for text in self._index if text)
+        texts = list(filter(None, self._index))
+        if SEPARATOR in "".join(texts):
+            texts = [text.replace(SEPARATOR, " ") for text in texts]
         return Cells(
             _joined(self._values, n_rows, np.float64(np.nan)) if has_numbers else None,
             _joined(self._codes, n_rows, np.int32(NO_TEXT)),

@@ -22,9 +22,7 @@ _HEAD_CELLS = 24
 _CELLS_FOR_EVIDENCE = 300
 
 
-def cells_from_text(
-    texts: Sequence[Chunks], delimiter: str, options: ReadOptions
-) -> tuple[list[Cells], Style]:
+def cells_from_text(texts: Sequence[Chunks], delimiter: str, options: ReadOptions) -> tuple[list[Cells], Style]:
     converted = map_columns(
         lambda column: _convert(column, options.decimal), texts, len(texts[0]) >= ROWS_WORTH_THREADS
     )
@@ -63,21 +61,39 @@ def _convert(column: Chunks, decimal: Mark | None) -> tuple[Cells, Mark | None]:
         if not decimal and any("," in cell for cell in numbers) and decimal_evidence(numbers)[0] == {","}:
             mark = ","
         cells = _numbers(column, None) if mark == "." and numbers == head else None
-        if cells := cells or _padded_numbers(_trimmed(column), mark):
+        if cells := cells or _padded_numbers(column, mark):
             return cells, mark
     return text_cells(_trimmed(column)), None
 
 
 def _padded_numbers(column: Chunks, mark: Mark) -> Cells | None:
-    """Plain numbers but for missing markers or a decimal comma."""
-    markers: Any = pa.array(sorted(MISSING_MARKERS), column.type)
-    is_marker = pc.is_in(pc.ascii_lower(column), value_set=markers)
-    plain = pc.if_else(is_marker, pa.scalar(None, column.type), column)
+    """Plain numbers but for padding, missing markers or a decimal comma. Works on the bytes, for speed."""
+    if any((_characters(chunk) <= ord(" ")).any() for chunk in column.chunks):
+        column = _trimmed(column)
+    array = column.cast(pa.large_string()).combine_chunks()
+    characters = _characters(array)
+    if not len(characters):
+        return Cells(np.full(len(array), np.nan))
+    offsets = np.frombuffer(array.buffers()[1], np.int64, len(array) + 1)
+    last = characters[offsets[1:] - 1]
+    is_blank = offsets[1:] == offsets[:-1]
+    is_marker = ~is_blank & ((last < ord("0")) | (last > ord("9")))
+    if is_marker.any():
+        suspects: Any = pc.ascii_lower(array.filter(pa.array(is_marker)))
+        known: Any = pc.is_in(suspects, value_set=pa.array(sorted(MISSING_MARKERS), array.type))
+        is_marker[is_marker.copy()] = known.to_numpy(zero_copy_only=False)
     if mark == ",":
-        if _has_point(plain):
-            return None
-        plain = pc.replace_substring(plain, ",", ".")
-    return _numbers(plain, (column, flags(is_marker)))
+        # Swapped, so that a point fails to convert.
+        is_mark = (characters == ord(",")) | (characters == ord("."))
+        characters = characters ^ (is_mark.view(np.uint8) * np.uint8(ord(",") ^ ord(".")))
+    valid = np.packbits(~(is_blank | is_marker), bitorder="little")
+    buffers: Any = [pa.py_buffer(part.data) for part in (valid, offsets, characters)]
+    plain = pa.chunked_array([pa.Array.from_buffers(array.type, len(array), buffers)])
+    return _numbers(plain, (column, is_marker))
+
+
+def _characters(array: Any) -> NDArray[np.uint8]:
+    return np.frombuffer(array.buffers()[2] or b"", np.uint8)
 
 
 def _numbers(plain: Chunks, markers: tuple[Chunks, NDArray[np.bool_]] | None) -> Cells | None:

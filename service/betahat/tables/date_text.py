@@ -166,8 +166,6 @@ def _time_of_day(group: _Group) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
     valid = (hour <= (12 if half else 24)) & (minute < 60) & (second <= 60)
     if half:
         hour = hour % 12 + (12 if half == "p" else 0)
-    offset = (group.number("zone_hour") * 60 + group.number("zone_minute")) * (
-        -1 if group.text("zone") == "-" else 1
-    )
+    offset = (group.number("zone_hour") * 60 + group.number("zone_minute")) * (-1 if group.text("zone") == "-" else 1)
     fraction = group.number("fraction") * 10**6 // 10 ** len(group.text("fraction"))
     return ((hour * 60 + minute - offset) * 60 + second) * 10**6 + fraction, valid

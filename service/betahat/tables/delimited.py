@@ -19,7 +19,15 @@ from betahat.tables.cells import require_shape, require_unpacked
 from betahat.tables.csv_cells import cells_from_text
 from betahat.tables.layout import HEAD_ROWS, TAIL_ROWS, Header, Row, find_footer, find_header
 from betahat.tables.options import WHITESPACE, Reading, ReadOptions
-from betahat.tables.records import NO_DELIMITER, Records, find_delimiter, last_lines, skip_lines, split_line
+from betahat.tables.records import (
+    NO_DELIMITER,
+    Records,
+    find_delimiter,
+    last_lines,
+    single_spaced,
+    skip_lines,
+    split_line,
+)
 from betahat.tables.table import Notice, Table
 from betahat.tables.threads import ROWS_WORTH_THREADS
 
@@ -69,9 +77,7 @@ def read_delimited(data: bytes, options: ReadOptions) -> tuple[Table, Reading]:
         end, footer_notices = _end_of_table(data, start, end, delimiter, header)
         notices = notices + footer_notices
 
-    names, width, is_shifted = _names_and_width(
-        header, head[header.n_rows :], delimiter, data[start : start + 1]
-    )
+    names, width, is_shifted = _names_and_width(header, head[header.n_rows :], delimiter, data[start : start + 1])
     body = _Body(data, start, end, first_line, delimiter, width)
     require_shape(0, width)
     texts = _split_quickly(body)
@@ -94,9 +100,7 @@ def read_delimited(data: bytes, options: ReadOptions) -> tuple[Table, Reading]:
     )
 
 
-def _end_of_table(
-    data: bytes, start: int, end: int, delimiter: str, header: Header
-) -> tuple[int, list[Notice]]:
+def _end_of_table(data: bytes, start: int, end: int, delimiter: str, header: Header) -> tuple[int, list[Notice]]:
     rows: list[Row] = []
     starts = [end]
     for back, (position, line) in enumerate(islice(last_lines(data, start, end), 4 * TAIL_ROWS)):
@@ -137,10 +141,12 @@ def _split_quickly(body: _Body) -> list[Chunks] | None:
     """By Arrow. None when the rows are uneven or the quotes need care."""
     data, start, end = body.data, body.start, body.end
     has_quotes = data.find(b'"', start, end) >= 0
-    if body.delimiter == WHITESPACE or (
-        has_quotes and data.find(b' "', start, end) >= 0 and _has_padded_quotes(body)
-    ):
+    delimiter = body.delimiter
+    if has_quotes and (delimiter == WHITESPACE or _has_padded_quotes(body)):
         return None
+    if delimiter == WHITESPACE:
+        data, delimiter = single_spaced(data, start, end), " "
+        start, end = 0, len(data)
     if end - start > limits.current_limits().max_table_cells:
         require_shape(data.count(b"\n", start, end) or data.count(b"\r", start, end), body.width)
     names = list(map(str, range(body.width)))
@@ -153,7 +159,7 @@ def _split_quickly(body: _Body) -> list[Chunks] | None:
                 use_threads=end - start > ROWS_WORTH_THREADS * _BYTES_PER_ROW,
                 block_size=max(1 << 20, min(body.width << 14, 1 << 26)),
             ),
-            pyarrow.csv.ParseOptions(delimiter=body.delimiter, newlines_in_values=has_quotes),
+            pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=has_quotes),
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.string()),
                 check_utf8=False,
@@ -170,7 +176,8 @@ def _split_quickly(body: _Body) -> list[Chunks] | None:
 
 def _has_padded_quotes(body: _Body) -> bool:
     opening = rb"[\n\r" + re.escape(body.delimiter.encode()) + rb'] +"'
-    return re.compile(opening).search(body.data, max(body.start - 1, 0), body.end) is not None
+    first = body.data.find(b' "', body.start, body.end)
+    return first >= 0 and re.compile(opening).search(body.data, max(body.start - 1, 0), body.end) is not None
 
 
 def _spans_lines(column: Chunks) -> bool:
@@ -195,8 +202,7 @@ def _split_carefully(body: _Body, options: ReadOptions) -> tuple[list[Chunks], l
             parts.append(pa.array(cells, pa.string()))
     columns: list[Chunks] = [pa.chunked_array(parts, pa.string()) for parts in chunks]
     return [
-        pc.if_else(pc.equal(column, pa.scalar("")), pa.scalar(None, pa.string()), column)
-        for column in columns
+        pc.if_else(pc.equal(column, pa.scalar("")), pa.scalar(None, pa.string()), column) for column in columns
     ], notices
 
 
@@ -209,11 +215,7 @@ def _even_out(row: Row, width: int, options: ReadOptions) -> None:
 def _swallowed_rows(batch: list[Row], cells: tuple[str, ...], body: _Body) -> list[Notice]:
     """Two stray quotes make one valid cell of every row between them."""
     for row, cell in zip(batch, cells, strict=True):
-        if (
-            "\n" in cell
-            and body.width > 1
-            and cell.count(body.delimiter) == cell.count("\n") * (body.width - 1)
-        ):
+        if "\n" in cell and body.width > 1 and cell.count(body.delimiter) == cell.count("\n") * (body.width - 1):
             message = (
                 f"A quoted cell on line {row.line} runs over several lines that look like rows. "
                 "If they are rows, remove the stray quotes."

@@ -61,9 +61,7 @@ def read_file(content: Content, options: ReadOptions) -> tuple[Table, Reading]:
     table, reading = _read_unpacked(content, options)
     for name, value in options:
         if value is not None and name not in _OPTIONS[reading.format] and (name, value) != ("header", True):
-            raise InvalidRequest(
-                f"The option `{name}` has no meaning for a {reading.format} file. Leave it out."
-            )
+            raise InvalidRequest(f"The option `{name}` has no meaning for a {reading.format} file. Leave it out.")
     return table, replace(reading, compression=compression)
 
 
@@ -105,9 +103,7 @@ def _to_utf8(data: bytes, encoding: str | None) -> tuple[bytes, str]:
     try:
         return data.decode(encoding).removeprefix("\ufeff").encode(), encoding.lower()
     except UnicodeError:
-        raise UnreadableFile(
-            f"The file is not valid {encoding}. Set `encoding` to the one it is in."
-        ) from None
+        raise UnreadableFile(f"The file is not valid {encoding}. Set `encoding` to the one it is in.") from None
 
 
 def _read_text(data: bytes, options: ReadOptions) -> tuple[Table, Reading]:
@@ -146,9 +142,7 @@ def _is_workbook(content: bytes) -> bool:
 
 
 def _only_member(content: bytes) -> bytes:
-    names = [
-        name for name in zip_names(content) if not name.endswith("/") and not name.startswith("__MACOSX")
-    ]
+    names = [name for name in zip_names(content) if not name.endswith("/") and not name.startswith("__MACOSX")]
     if len(names) != 1:
         raise UnreadableFile(f"The zip archive holds {len(names)} files. Send one of them: {listing(names)}.")
     return next(member for name, member in unzip(content) if name == names[0])

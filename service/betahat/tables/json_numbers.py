@@ -31,9 +31,7 @@ def parse_number_run(run: memoryview) -> NDArray[np.float64] | None:
         nulls = np.flatnonzero(ends - starts == len(_NULL))
         nulls = nulls[(text[starts[nulls, None] + np.arange(len(_NULL))] == _NULL).all(axis=1)]
         valid[2 * nulls] = False
-    buffers: Any = [
-        pa.py_buffer(part) for part in (np.packbits(valid, bitorder="little").data, offsets.data, run)
-    ]
+    buffers: Any = [pa.py_buffer(part) for part in (np.packbits(valid, bitorder="little").data, offsets.data, run)]
     try:
         parsed: Any = pa.Array.from_buffers(pa.string(), len(valid), buffers).cast(pa.float64())
     except pa.ArrowInvalid:

@@ -62,10 +62,9 @@ def table_from_json(raw: msgspec.Raw | bytes, field: str = "data") -> Table:
     except RecursionError:
         raise InvalidRequest(f"`{field}` is nested too deeply. A cell holds one plain value.") from None
     except ValueError as error:
-        reason = re.sub(r"^JSON is malformed: | \(byte \d+\)", "", str(error))[:100]
         raise MalformedBody(
-            f"`{field}` is not valid JSON: {reason}. JSON has no NaN, Infinity or comments; "
-            "write null for a missing value."
+            f"`{field}` is not valid JSON: {_first_fault(text, error)}. JSON has no NaN, Infinity or "
+            "comments; write null for a missing value."
         ) from None
     if not columns:
         raise InvalidRequest(f"`{field}` has no columns. Send at least one, with a value for each row.")
@@ -129,9 +128,7 @@ def _decode_columns(arrays: list[tuple[str, memoryview]], is_large: bool, field:
     _refuse_repeats((name for name, _ in arrays), field)
     for name, array in arrays:
         if array[0] != ord("["):
-            raise InvalidRequest(
-                f"In `{field}`, column {quote(name)} must be a list, with one value per row."
-            )
+            raise InvalidRequest(f"In `{field}`, column {quote(name)} must be a list, with one value per row.")
 
     def decode(array: memoryview) -> Cells:
         builder, n_rows, start = CellsBuilder(), 0, 1
@@ -252,6 +249,15 @@ def _decode(batch: bytes) -> list[Any]:
         msgspec.json.decode(batch, type=msgspec.Raw)
         items = json.loads(batch, parse_int=lambda n: int(n) if len(n) < _MOST_INTEGER_DIGITS else float(n))
     return items
+
+
+def _first_fault(text: memoryview, in_batch: ValueError) -> str:
+    """With its position in the whole text."""
+    try:
+        msgspec.json.decode(text, type=msgspec.Raw)
+    except (ValueError, RecursionError) as error:
+        return str(error).removeprefix("JSON is malformed: ")
+    return "it is not UTF-8" if isinstance(in_batch, UnicodeError) else "a value cannot be read"
 
 
 def _refuse_repeats(names: Iterable[str], field: str) -> None:

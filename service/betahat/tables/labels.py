@@ -10,10 +10,12 @@ from itertools import repeat
 import numpy as np
 from numpy.typing import NDArray
 
+from betahat.tables.cells import SEPARATOR
 from betahat.tables.values import Categories
 
 # Every kind of space, and the invisible marks that come with pasted text.
 _PADDING = " \t\n\r\v\f\x1a\x85\u00a0\u2002\u2003\u2007\u2009\u200b\u200e\u200f\u202f\u3000\ufeff"
+_FINAL_STOP = re.compile(r"\.(?<=[^\W\d]\.)(?=\0|\Z)")
 _DECIMAL = re.compile(r"-?[0-9]+(?:\.[0-9]+)?(?:[eE][-+]?[0-9]{1,3})?")
 
 
@@ -22,9 +24,10 @@ def tidy(texts: Sequence[str]) -> list[str]:
     return list(map(partial(unicodedata.normalize, "NFC"), map(str.strip, texts, repeat(_PADDING))))
 
 
-def likeness(label: str) -> str:
+def likenesses(labels: Sequence[str]) -> list[str]:
     """Equal for labels that are probably one level typed in two ways."""
-    return unicodedata.normalize("NFKC", label).casefold().rstrip(".") or label
+    folded = unicodedata.normalize("NFKC", SEPARATOR.join(labels)).casefold()
+    return _FINAL_STOP.sub("", folded).split(SEPARATOR) if labels else []
 
 
 def is_decimal(label: str) -> bool:

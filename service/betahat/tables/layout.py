@@ -73,7 +73,10 @@ def find_header(rows: Sequence[Row], options: ReadOptions) -> Header:
     notices = [("lines_skipped", message)] if index else []
     if options.header is False:
         return Header(None, row.line, index, head.is_numeric, notices)
-    return Header(tidy(row.cells), row.line, index + 1, head.is_numeric, notices)
+    if has_units := head.is_units(index + 1):
+        message = f"Line {rows[index + 1].line} has no numbers, so it was taken for units and left out."
+        notices.append(("lines_skipped", message))
+    return Header(tidy(row.cells), row.line, index + 1 + has_units, head.is_numeric, notices)
 
 
 def find_footer(rows: Sequence[Row], header: Header) -> tuple[int, list[Notice]]:
@@ -145,6 +148,13 @@ class _Head:
         kinds = self.kinds[index, self.is_numeric]
         return bool((kinds == _VALUE).any() and (kinds != _WORD).all() and not self._numbers_are_names(index))
 
+    def is_units(self, index: int) -> bool:
+        """Words above numbers, and no number in the row. One word alone may be a mistyped value."""
+        if index + 1 >= len(self.rows) or (self.kinds[index] == _VALUE).any():
+            return False
+        n_words = (self.kinds[index, self.is_numeric] == _WORD).sum()
+        return bool(n_words > 1 and (self.kinds[index + 1 :, self.is_numeric] != _WORD).all())
+
     def _has_numbers(self, index: int) -> bool:
         return index >= self.first_wide and self.is_data(index) and self._fills_the_width(index)
 
@@ -169,9 +179,7 @@ class _Head:
             return not all(cell.strip().isdigit() for row in self.rows[1:] for cell in row.cells)
         if not all(map(_YEAR.fullmatch, names)) or len(set(names)) < len(names):
             return False
-        below = [
-            cell for row in self.rows[index + 1 :][:5] for cell in row.cells[columns[0] : columns[0] + 1]
-        ]
+        below = [cell for row in self.rows[index + 1 :][:5] for cell in row.cells[columns[0] : columns[0] + 1]]
         return 2 * sum(bool(_YEAR.fullmatch(cell.strip())) for cell in below) < len(below) and (
             len(names) == 1 or names in (sorted(names), sorted(names, reverse=True))
         )
@@ -180,8 +188,7 @@ class _Head:
 def _kinds(rows: Sequence[Row], width: int) -> NDArray[np.int8]:
     shaped = shape_texts(tidy([cell.replace("\0", " ") for row in rows for cell in row.cells]))
     by_shape = [
-        _BLANK if not shape else _MARKER if shape.lower() in MISSING_MARKERS else _WORD
-        for shape in shaped.shapes
+        _BLANK if not shape else _MARKER if shape.lower() in MISSING_MARKERS else _WORD for shape in shaped.shapes
     ]
     found = np.array(by_shape, np.int8)[shaped.shape_of]
     found[are_numbers(shaped) | are_dates(shaped)] = _VALUE

@@ -24,9 +24,7 @@ _NUMBER = re.compile(
     r"(?P<core>(?P<digits>[.,]?[09](?:[09.,']| (?=[09]))*)(?:[eE][-+]?[09]+)?)"
     rf"(?P<minus>-?)(?: *(?P<after>%|{_CURRENCY}))?(?(open) *\))(?: *(?P<outside>%|{_CURRENCY}))?"
 )
-_WITH_POINT = re.compile(
-    r"(?:[09]*|9{1,3}(?P<gap>[, '])[09]99(?:(?P=gap)[09]99)*|99?(?:,[09]9)+,[09]99)(?:\.[09]*)?"
-)
+_WITH_POINT = re.compile(r"(?:[09]*|9{1,3}(?P<gap>[, '])[09]99(?:(?P=gap)[09]99)*|99?(?:,[09]9)+,[09]99)(?:\.[09]*)?")
 _SWAP_MARKS = str.maketrans(".,", ",.")
 
 
@@ -79,9 +77,7 @@ def parse_numbers(shaped: Shaped, style: Style) -> WrittenNumbers | None:
 
 def are_numbers(shaped: Shaped) -> NDArray[np.bool_]:
     """Whether each text is a number under either decimal mark."""
-    return np.array([form.with_point or form.with_comma for form in _forms(shaped)], np.bool_)[
-        shaped.shape_of
-    ]
+    return np.array([form.with_point or form.with_comma for form in _forms(shaped)], np.bool_)[shaped.shape_of]
 
 
 def decimal_evidence(texts: Sequence[str]) -> tuple[set[Mark], bool]:

@@ -38,9 +38,7 @@ def unzip(content: bytes) -> Iterator[tuple[str, bytes]]:
         require_unpacked(sum(member.file_size for member in members))
         for member in members:
             if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-                raise UnreadableFile(
-                    "The zip archive uses a compression other than deflate. Unpack it first."
-                )
+                raise UnreadableFile("The zip archive uses a compression other than deflate. Unpack it first.")
             with archive.open(member) as file:
                 limits.checkpoint()
                 yield member.filename, file.read(member.file_size + 1)

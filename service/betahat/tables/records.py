@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+import numpy as np
+
 from betahat import limits
 from betahat.errors import UnreadableFile
 from betahat.tables.layout import HEAD_ROWS, Row, has_values
@@ -51,10 +53,8 @@ class Records:
 
     def _lines(self) -> Iterator[str]:
         most_columns = limits.current_limits().max_table_columns
-        while self.position < self._end:
-            limits.checkpoint()
-            cut = _LINE_END.search(self._data, self.position + _BLOCK_BYTES, self._end)
-            for line in self._data[self.position : cut.end() if cut else self._end].splitlines(keepends=True):
+        for block in _blocks(self._data, self.position, self._end):
+            for line in block.splitlines(keepends=True):
                 self.position += len(line)
                 self.next_line += 1
                 self._last_line = _prepared(line.decode(errors="replace"), self._delimiter)
@@ -70,6 +70,25 @@ def split_line(line: str, delimiter: str) -> list[str] | None:
     except csv.Error:
         return None
     return records[0] if len(records) == 2 else None
+
+
+def single_spaced(data: bytes, start: int, end: int) -> bytes:
+    """Aligned columns with one space between cells, and none at either end of a line."""
+    parts = []
+    for block in _blocks(data, start, end):
+        characters = np.frombuffer(block.replace(b"\t", b" ").replace(b"\r", b"\n") + b"\n", np.uint8)
+        is_gap = (characters == ord(" ")) | (characters == ord("\n"))
+        is_spare = (characters == ord(" ")) & np.roll(is_gap, 1)
+        parts.append(characters[~is_spare].tobytes().replace(b" \n", b"\n"))
+    return b"".join(parts)
+
+
+def _blocks(data: bytes, start: int, end: int) -> Iterator[bytes]:
+    """Runs of whole lines."""
+    while start < end:
+        limits.checkpoint()
+        cut = _LINE_END.search(data, start + _BLOCK_BYTES, end)
+        yield data[start : (start := cut.end() if cut else end)]
 
 
 def skip_lines(data: bytes, start: int, n_lines: int) -> int:
@@ -88,10 +107,7 @@ def last_lines(data: bytes, start: int, end: int) -> Iterator[tuple[int, bytes]]
     while end > start:
         limits.checkpoint()
         size = _BLOCK_BYTES
-        while (
-            len(lines := data[max(start, end - size) : end].splitlines(keepends=True)) < 3
-            and end - size > start
-        ):
+        while len(lines := data[max(start, end - size) : end].splitlines(keepends=True)) < 3 and end - size > start:
             size *= 4
         for line in reversed(lines if end - size <= start else lines[1:]):
             end -= len(line)
@@ -104,9 +120,7 @@ def find_delimiter(data: bytes, start: int, end: int) -> str:
     if first := _NOT_BLANK.search(data, start, end):
         start = max(start, data.rfind(b"\n", start, first.start()))
     sample_end = min(end, skip_lines(data, start, HEAD_ROWS))
-    present = [
-        delimiter for delimiter in _DELIMITERS if data.find(delimiter.encode(), start, sample_end) >= 0
-    ]
+    present = [delimiter for delimiter in _DELIMITERS if data.find(delimiter.encode(), start, sample_end) >= 0]
     splits = [_try_split(data, start, sample_end, delimiter) for delimiter in present]
     best = max(splits, key=lambda split: split.n_even, default=_Split(NO_DELIMITER, [], 0, 0))
     if best.n_even and best.n_even == len(best.rows):

@@ -1,6 +1,5 @@
 """Groups texts by how they are written, so that a pattern is matched once per shape and not per cell."""
 
-import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
@@ -22,9 +21,7 @@ _LOOKALIKES = {
     **dict.fromkeys("\u00a0\u202f\u2009", " "),
     "’": "'",
 }
-_LEADING_ZERO = re.compile(rb"0(?<![0-9]0)")
-_PLACEHOLDER = b"\xff"  # Never part of UTF-8.
-_TO_NINES = bytes.maketrans(b"012345678" + _PLACEHOLDER, b"9999999990")
+_TO_NINES = bytes.maketrans(b"012345678", b"999999999")
 _LONGEST_VALUE = 400
 _SHAPES_PER_CHECKPOINT = 4096
 
@@ -54,8 +51,11 @@ def shape_texts(texts: Sequence[str]) -> Shaped:
         for lookalike, plain in _LOOKALIKES.items():
             joined = joined.replace(lookalike, plain)
         texts = joined.split(SEPARATOR)
-    outline = _LEADING_ZERO.sub(_PLACEHOLDER, joined.encode()).translate(_TO_NINES)
-    return Shaped(list(texts), *factorize(outline.decode().split(SEPARATOR)))
+    encoded = (SEPARATOR + joined).encode()
+    outline = bytearray(encoded.translate(_TO_NINES))
+    nines = np.frombuffer(outline, np.uint8)
+    nines[1:][(np.frombuffer(encoded, np.uint8)[1:] == ord("0")) & (nines[:-1] != ord("9"))] = ord("0")
+    return Shaped(list(texts), *factorize(outline.decode().split(SEPARATOR)[1:]))
 
 
 def factorize(items: Sequence[_Item]) -> tuple[list[_Item], NDArray[np.int32]]:

@@ -62,9 +62,7 @@ def _labelled_rows(cells: Cells) -> dict[int, str]:
     # Texts are in order of appearance, so a label seen only in the last rows is among the last texts.
     ending = cells.texts.rsplit(SEPARATOR.encode(), _LAST_ROWS)[-_LAST_ROWS:]
     texts = dict(enumerate(cells.distinct_texts(_MOST_LABELS_SEARCHED)))
-    texts |= {
-        n_texts - len(ending) + index: text.decode(errors="replace") for index, text in enumerate(ending)
-    }
+    texts |= {n_texts - len(ending) + index: text.decode(errors="replace") for index, text in enumerate(ending)}
     found = {code for code, text in texts.items() if _SURE.fullmatch(text)}
     for code in last_codes & texts.keys():
         if _POSSIBLE.fullmatch(texts[code]) and np.count_nonzero(cells.codes == code) == 1:

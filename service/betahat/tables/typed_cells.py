@@ -13,7 +13,7 @@ from betahat import limits
 from betahat.errors import quote
 from betahat.tables.cells import EXACT_INTEGERS, NESTED, NO_TEXT, Cells
 from betahat.tables.date_text import date_labels, parse_dates
-from betahat.tables.labels import categories_of, is_decimal, likeness, tidy
+from betahat.tables.labels import categories_of, is_decimal, likenesses, tidy
 from betahat.tables.number_text import parse_numbers
 from betahat.tables.shapes import shape_texts
 from betahat.tables.values import Categories, Numbers, label_of
@@ -161,9 +161,9 @@ class TypedCells:
         else:
             assert self._cells.values is not None
             value = label_of(float(self._cells.values[row]))
-        return f"Column {quote(self._name)} has {quote(value)} in row {row}, {self._reason(code, row)}"
+        return f"Column {quote(self._name)} has {quote(value)} in row {row}, {self._reason(code)}"
 
-    def _reason(self, code: int, row: int) -> str:
+    def _reason(self, code: int) -> str:
         if code >= 0 and self.nature == "date" and self._dates:
             if self._dates.ambiguous[code]:
                 return (
@@ -180,10 +180,9 @@ class TypedCells:
                 )
             if self._has_odd_unit[code]:
                 return "which is not in the unit of its other numbers. Write them all in one unit."
-        second_header = " If that row is part of the header, remove it or use `skip`." if row == 0 else ""
         return (
             f"among {self.nature}s. Correct it or leave it empty; or, to treat the column as categories, "
-            f"use C() or `levels`.{second_header}"
+            "use C() or `levels`."
         )
 
     def _unit_fault(self) -> str | None:
@@ -205,11 +204,12 @@ class TypedCells:
         )
 
     def _case_fault(self, categories: Categories) -> str | None:
-        if self._cells.style.label_case:
+        keys = likenesses(categories.levels)
+        if self._cells.style.label_case or len(set(keys)) == len(keys):
             return None
         seen: dict[str, int] = {}
         for index, level in enumerate(categories.levels):
-            if (other := seen.setdefault(likeness(level), index)) != index:
+            if (other := seen.setdefault(keys[index], index)) != index:
                 rows = [int((categories.codes == code).argmax()) for code in (other, index)]
                 return (
                     f"Column {quote(self._name)} has {quote(categories.levels[other])} in row {rows[0]} and "
@@ -229,8 +229,10 @@ class TypedCells:
         elif self.nature == "number" and not self._value_fault:
             labels = [_number_label(*pair) for pair in zip(texts, self._values.tolist(), strict=True)]
         elif self._cells.style.label_case == "merge":
-            usual = {likeness(texts[code]): texts[code] for code in np.argsort(self._counts, kind="stable")}
-            labels = [text if text == "NA" else usual[likeness(text)] for text in texts]
+            keys = likenesses(texts)
+            by_count = np.argsort(-self._counts, kind="stable")[::-1].tolist()
+            usual = {keys[code]: texts[code] for code in by_count if texts[code] != "NA"}
+            labels = [usual.get(key, "NA") for key in keys]
         if self.nature in ("text", "boolean"):
             missing = [text in _MISSING_IN_TEXT for text in texts]
         else:

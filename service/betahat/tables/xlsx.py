@@ -45,7 +45,7 @@ def read_xlsx(content: bytes, options: ReadOptions) -> tuple[Table, Reading]:
         end = max(last.line - options.skip_footer, 0)
     head = list(islice(_rows(grid, range(start, end)), HEAD_ROWS))
     header = find_header(head, options)
-    start = header.line - (header.names is None)
+    start = head[header.n_rows - 1].line if header.names else header.line - 1
     notices += header.notices
     if options.skip_footer is None:
         tail = list(islice(_rows(grid, range(end - 1, start - 1, -1)), TAIL_ROWS))[::-1]
@@ -61,9 +61,7 @@ def read_xlsx(content: bytes, options: ReadOptions) -> tuple[Table, Reading]:
 
     table, has_row_names = assemble(header.names, columns, style, options, notices, line_of)
     has_header = header.names is not None
-    return table, Reading(
-        "xlsx", sheet=sheet.name, header=has_header, skip=header.line - 1, row_names=has_row_names
-    )
+    return table, Reading("xlsx", sheet=sheet.name, header=has_header, skip=header.line - 1, row_names=has_row_names)
 
 
 def _choose_sheet(workbook: CalamineWorkbook, wanted: str | None) -> tuple[CalamineSheet, list[Notice]]:
@@ -83,17 +81,11 @@ def _choose_sheet(workbook: CalamineWorkbook, wanted: str | None) -> tuple[Calam
             top = sheet.to_python(nrows=HEAD_ROWS)
             rows = list(_rows(top, range(len(top))))
             is_table = sheet.width > 1 and sum(has_values([row]) for row in rows[-3:]) > 1
-            ranked.append(
-                (is_table or (sheet.width > 1 and sheet.height > HEAD_ROWS), has_values(rows), sheet)
-            )
+            ranked.append((is_table or (sheet.width > 1 and sheet.height > HEAD_ROWS), has_values(rows), sheet))
     if not ranked:
-        raise UnreadableFile(
-            "The workbook has no visible sheet with anything in it. `sheet` opens a hidden one."
-        )
+        raise UnreadableFile("The workbook has no visible sheet with anything in it. `sheet` opens a hidden one.")
     best = max(ranked, key=lambda entry: entry[:2])
-    others = [
-        entry[2].name for entry in ranked if entry is not best and entry[2].width > 1 and entry[2].height > 1
-    ]
+    others = [entry[2].name for entry in ranked if entry is not best and entry[2].width > 1 and entry[2].height > 1]
     message = f"Sheet {quote(best[2].name)} was read. To read {listing(others)} instead, set `sheet`."
     return best[2], [("other_sheets", message)] if others else []
 

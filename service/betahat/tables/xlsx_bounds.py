@@ -11,7 +11,8 @@ from betahat.tables.packed import unzip
 _BYTES_PER_CELL = 40
 _BLOCK_BYTES = 1 << 21
 _CELL_TAG = re.compile(rb"[<:]c[\s/>]")
-_USUAL_CELL = re.compile(rb'<c r="([A-Z]{1,3}[0-9]{1,7})"(?: [st]="\w+")*+(?:>| ?/>)')
+# A cell that closes at once has only a format, and takes no room.
+_USUAL_CELL = re.compile(rb'<c r="(?:([A-Z]{1,3}[0-9]{1,7})"(?: [st]="\w+")*+>|\w+"(?: [st]="\w+")*+ ?/>)')
 _ANY_TAG = re.compile(rb"""<(?:[^\s<>:]++:)?(c|row)(?=[\s/>])((?:[^>"']|"[^"]*+"|'[^']*+')*+)>?""")
 _REFERENCE = re.compile(rb"""(?<![^\s"'])r\s*=\s*["']([A-Za-z]{0,9})0*([0-9]{0,12})""")
 _STRING_START = re.compile(rb"[<:]si[\s/>]")
@@ -55,9 +56,7 @@ def _usual_extent(sheet: bytes) -> tuple[int, int] | None:
             return None
         joined = b" ".join(references)
         n_rows = max(n_rows, *map(int, set(joined.translate(None, bytes(range(65, 91))).split())), 0)
-        n_columns = max(
-            n_columns, *map(_column_number, set(joined.translate(None, b"0123456789").split())), 0
-        )
+        n_columns = max(n_columns, *map(_column_number, set(joined.translate(None, b"0123456789").split())), 0)
     return n_rows, n_columns
 
 
@@ -73,7 +72,8 @@ def _extent(sheet: bytes) -> tuple[int, int]:
             row, column = stated_row or row + 1, 0
         else:
             column = max((_column_number(letters) for letters, _ in references), default=0) or column + 1
-            n_rows, n_columns = max(n_rows, row, stated_row), max(n_columns, column)
+            if not tag[2].endswith(b"/"):
+                n_rows, n_columns = max(n_rows, row, stated_row), max(n_columns, column)
     return n_rows, n_columns
 
 
@@ -86,7 +86,5 @@ def _shared_text_bytes(sheet: bytes, lengths: list[int]) -> int:
     longest = max(lengths)
     if longest < 4 * _BYTES_PER_CELL:
         return 0
-    indices = (
-        int(index or len(lengths)) for block in _blocks(sheet) for index in _SHARED_CELL.findall(block)
-    )
+    indices = (int(index or len(lengths)) for block in _blocks(sheet) for index in _SHARED_CELL.findall(block))
     return sum(lengths[index] if index < len(lengths) else longest for index in indices)
