@@ -58,9 +58,7 @@ def _serve(host: str, port: int, workers: int) -> None:
     for name in sorted(name for name in os.environ if name.startswith(PREFIX) and name not in known):
         log.warning("%s is not a setting and has no effect.", name)
     if host not in ("127.0.0.1", "::1", "localhost") and not settings.api_keys:
-        log.warning(
-            "Anyone who can reach this address can use the service. Set BETAHAT_API_KEYS to limit it."
-        )
+        log.warning("Anyone who can reach this address can use the service. Set BETAHAT_API_KEYS to limit it.")
     if workers > 1 and settings.cache_mb and not settings.redis_url:
         log.warning(
             "Several workers cannot share a cache without BETAHAT_REDIS_URL: "
@@ -101,9 +99,7 @@ def _checked_settings() -> Settings:
     try:
         settings = Settings()
     except ValidationError as error:
-        sys.exit(
-            "\n".join(f"{PREFIX}{str(each['loc'][0]).upper()}: {each['msg']}" for each in error.errors())
-        )
+        sys.exit("\n".join(f"{PREFIX}{str(each['loc'][0]).upper()}: {each['msg']}" for each in error.errors()))
     if settings.redis_url and not find_spec("redis"):
         sys.exit("BETAHAT_REDIS_URL needs the `redis` package: install betahat with its `redis` extra.")
     return settings

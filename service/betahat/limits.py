@@ -1,7 +1,7 @@
 """The size and time that one request may take, and the two calls that hold work to them."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -11,6 +11,8 @@ from betahat.errors import TooLarge, TooSlow
 
 # A cautious rate for numpy on one core, used only to tell cheap steps from dear ones.
 _OPERATIONS_PER_SECOND = 1e9
+# Roughly the memory that one unit takes, for the limits on what can be far larger than the request.
+_BYTES_PER_UNIT = {"max_unpacked_mb": 2**20, "max_table_cells": 8, "max_result_cells": 32, "max_field_values": 64}
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ class Budget:
     deadline: float = math.inf
     """On the monotonic clock. Moving it into the past stops the work at its next checkpoint."""
     on_event_loop: bool = False
+    claim: Callable[[int], None] | None = None
+    """Is told of bytes about to be taken, and raises Busy if other requests leave no room for them."""
 
 
 _budget: ContextVar[Budget] = ContextVar("budget")
@@ -63,12 +67,15 @@ def current_limits() -> Limits:
 
 def require(limit: str, amount: float, what: str) -> None:
     """Refuse `amount` of `what` when it is past the named field of Limits."""
-    allowed = getattr(current_limits(), limit)
+    budget = _budget.get(_UNTIMED)
+    allowed = getattr(budget.limits, limit)
     if amount > allowed:
         raise TooLarge(
             f"{what}: {_figure(amount)} is over the limit of {_figure(allowed)}. "
             f"Ask for less, or raise BETAHAT_{limit.upper()}."
         )
+    if budget.claim and limit in _BYTES_PER_UNIT:
+        budget.claim(int(amount * _BYTES_PER_UNIT[limit]))
 
 
 def checkpoint(operations: float = 0) -> None:

@@ -19,7 +19,7 @@ def _split_at_commas(value: Any) -> Any:
 _COMMA_SEPARATED = BeforeValidator(_split_at_commas)
 
 
-class Settings(BaseSettings, Limits):  # type: ignore[misc]  # Both bases are frozen, each in its own way.
+class Settings(BaseSettings, Limits):
     """The limits on one request, and the settings of the process that serves it."""
 
     model_config = SettingsConfigDict(

@@ -1,5 +1,6 @@
 """Admission by bytes in flight: a request that would not fit in memory is told to come back."""
 
+from threading import RLock
 from typing import Self
 
 from betahat.errors import Busy
@@ -9,15 +10,14 @@ SMALL_BODY = 2**16
 
 
 class Admission:
-    """Used from the event loop only."""
-
     def __init__(self, max_bytes: int) -> None:
         self.max_bytes = max_bytes
         self.in_flight = 0
+        self.lock = RLock()
 
 
 class Ticket:
-    """One request's share of the bytes in flight."""
+    """One request's share of the bytes in flight: the largest of its body, its unpacked table and its result."""
 
     def __init__(self, admission: Admission) -> None:
         self._admission = admission
@@ -30,18 +30,22 @@ class Ticket:
         self.hold(0)
 
     def ask_for(self, nbytes: int) -> None:
-        if nbytes <= max(self._held, SMALL_BODY):
+        if nbytes <= SMALL_BODY:
             return
-        others = self._admission.in_flight - self._held
-        # A request that is alone gets in, or one over the allowance could never be served.
-        if others and others + nbytes > self._admission.max_bytes:
-            raise Busy(
-                "The service holds as much data as it may at once. "
-                "Try again shortly, or raise BETAHAT_MAX_IN_FLIGHT_MB."
-            )
-        self.hold(nbytes)
+        with self._admission.lock:
+            if nbytes <= self._held:
+                return
+            others = self._admission.in_flight - self._held
+            # A request that is alone gets in, or one over the allowance could never be served.
+            if others and others + nbytes > self._admission.max_bytes:
+                raise Busy(
+                    "The service holds as much data as it may at once. "
+                    "Try again shortly, or raise BETAHAT_MAX_IN_FLIGHT_MB."
+                )
+            self.hold(nbytes)
 
     def hold(self, nbytes: int) -> None:
         """Count memory that is already taken."""
-        self._admission.in_flight += nbytes - self._held
-        self._held = nbytes
+        with self._admission.lock:
+            self._admission.in_flight += nbytes - self._held
+            self._held = nbytes

@@ -24,8 +24,8 @@ from betahat.errors import suggest
 from betahat.settings import Settings
 
 _DESCRIPTION = (
-    "Multiple linear regression. Every analysis takes a table (`data`, `dataset_id` or `summary`) and a model "
-    "(`formula`, or `response` and `predictors`), as one JSON object or as a form with a file. "
+    "Multiple linear regression. Every analysis takes a table (`data`, `dataset_id` or `summary`) and a "
+    "model (`formula`, or `response` and `predictors`), as one JSON object or as a form with a file. "
     "What is undefined is `null`, with a notice. Errors are RFC 9457 problems with a stable `code`."
 )
 
@@ -52,7 +52,7 @@ def create_app(settings: Settings) -> FastAPI:
             app.router.routes.extend(router.routes)
 
     # The last added is the outermost.
-    app.add_middleware(GZipMiddleware, minimum_size=2**14, compresslevel=1)
+    app.add_middleware(GZipMiddleware, minimum_size=2**14, compresslevel=1, exclude_content_types=("image/png",))
     app.add_middleware(Supervision, metrics=service.metrics, access_log=settings.access_log)
     if settings.cors_origins:
         app.add_middleware(

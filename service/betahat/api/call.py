@@ -16,14 +16,13 @@ from betahat.tables.files import Reading
 from betahat.tables.table import Table
 
 _SOURCES = ("data", "dataset_id", "summary")
+_MODEL_FIELDS = tuple(ModelFields.model_fields)
 # A wait for the network counts as this much arithmetic, which is never cheap.
 _ROUND_TRIP = 1e9
 
 
 class Call:
-    def __init__(
-        self, visit: Visit, request: AnalysisRequest, reading: Reading | None, media_type: str
-    ) -> None:
+    def __init__(self, visit: Visit, request: AnalysisRequest, reading: Reading | None, media_type: str) -> None:
         self.path_params: dict[str, Any] = visit.path_params
         self.media_type = media_type
         """What `Accept` chose among the route's media types."""
@@ -43,23 +42,21 @@ class Call:
 
     def table(self) -> Table:
         if not isinstance(source := self.source(), Table):
-            raise NeedsRows(
-                "This analysis reads the rows, which a `summary` lacks. Send `data` or `dataset_id`."
-            )
+            raise NeedsRows("This analysis reads the rows, which a `summary` lacks. Send `data` or `dataset_id`.")
         return source
 
     def model(self, fields: ModelFields | None = None) -> FittedModel:
         """The fit for `fields`, by default the request's own."""
         source = self.source()
-        # The model keeps its fields: it must not keep the request, with its tables, alive in the cache.
-        fields = _model_fields_of(fields or self._request)
+        fields = fields or self._request
         if self._cached is None:
             return fit_model(source, fields)
         key = fields.model_key()
         model = self._new_models.get(key) or self._cache.find_model(self._visit.key_scope, self._cached, key)
         self._visit.service.metrics.count_lookup("model", model is not None)
         if model is None:
-            model = self._new_models[key] = fit_model(source, fields)
+            # The model keeps its fields, and must not keep the request's other tables alive in the cache.
+            model = self._new_models[key] = fit_model(source, _model_fields_of(fields))
         return model
 
     def keep(self) -> str | None:
@@ -67,9 +64,7 @@ class Call:
         if self._cached is None:
             return None
         scope = self._visit.key_scope
-        if self._request.data is not None and not self._cache.keep(
-            scope, Dataset(self._cached, self._reading)
-        ):
+        if self._request.data is not None and not self._cache.keep(scope, Dataset(self._cached, self._reading)):
             return None
         if not self._visit.no_store:
             for key, model in self._new_models.items():
@@ -79,9 +74,7 @@ class Call:
     def _find_source(self) -> Table | Sequence[Summary]:
         request = self._request
         if len(sent := [f"`{name}`" for name in _SOURCES if getattr(request, name) is not None]) > 1:
-            raise InvalidRequest(
-                f"Send one of `data`, `dataset_id` and `summary`, not {' with '.join(sent)}."
-            )
+            raise InvalidRequest(f"Send one of `data`, `dataset_id` and `summary`, not {' with '.join(sent)}.")
         if request.summary is not None:
             return request.summary if isinstance(request.summary, list) else [request.summary]
         if request.dataset_id is not None:
@@ -90,9 +83,7 @@ class Call:
             self._cached = self._visit.find(request.dataset_id).table
             return self._cached
         if request.data is None:
-            raise InvalidRequest(
-                "The request has no table. Send `data`, or `dataset_id` or `summary` in its place."
-            )
+            raise InvalidRequest("The request has no table. Send `data`, or `dataset_id` or `summary` in its place.")
         if self._visit.no_store or not self._cache.has_room_for(request.data):
             return request.data
         self._cached = self._cache.twin_of(self._visit.key_scope, request.data)
@@ -100,10 +91,5 @@ class Call:
 
 
 def _model_fields_of(request: ModelFields) -> ModelFields:
-    if type(request) is ModelFields:
-        return request
     values = vars(request)
-    return ModelFields(**{name: values[name] for name in request.model_fields_set & _MODEL_FIELDS})
-
-
-_MODEL_FIELDS = frozenset(ModelFields.model_fields)
+    return ModelFields(**{name: values[name] for name in _MODEL_FIELDS})

@@ -4,6 +4,7 @@ import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from enum import Enum
+from functools import cached_property
 from types import NoneType, UnionType
 from typing import Annotated, Any, Generic, Literal, TypeVar, Union, get_args, get_origin
 from urllib.parse import parse_qsl
@@ -11,10 +12,11 @@ from urllib.parse import parse_qsl
 import msgspec
 import numpy as np
 from pydantic import BaseModel, ValidationError
+from pydantic_core import SchemaValidator
 
 from betahat.api.requests import ReadApart
 from betahat.api.uploads import Body
-from betahat.api.validation import explain, refuse_unknown
+from betahat.api.validation import explain, fail_fast_validator, refuse_unknown
 from betahat.errors import InvalidRequest, MalformedBody, TooLarge
 from betahat.limits import current_limits, require
 from betahat.tables.files import Reading, ReadOptions, read_file
@@ -47,9 +49,7 @@ class RequestDecoder(Generic[RequestT]):
         if isinstance(body, dict):
             refuse_unknown(body, self._kinds)
             options = read_options(query)
-            fields = {
-                name: self._part_as_json(name, body[name]) for name in body if name not in self.table_fields
-            }
+            fields = {name: self._part_as_json(name, body[name]) for name in body if name not in self.table_fields}
             for name in self.table_fields:
                 if name in body:
                     tables[name], readings[name] = read_file(body[name], options)
@@ -64,9 +64,13 @@ class RequestDecoder(Generic[RequestT]):
         rest = msgspec.json.encode(fields | dict.fromkeys(tables, _TABLE_PLACEHOLDER))
         _hold_to_limits(rest)
         try:
-            return self.request_type.model_validate_json(rest, context=tables), readings
+            return self._validator.validate_json(rest, context=tables), readings
         except ValidationError as error:
             raise explain(error, self.request_type) from None
+
+    @cached_property
+    def _validator(self) -> SchemaValidator:
+        return fail_fast_validator(self.request_type)
 
     def _part_as_json(self, name: str, part: memoryview) -> msgspec.Raw:
         if name not in self.text_fields:
@@ -77,7 +81,7 @@ class RequestDecoder(Generic[RequestT]):
             except msgspec.DecodeError as error:
                 if str not in self._kinds[name]:
                     raise InvalidRequest(
-                        f'The part `{name}` must be written as JSON, such as ["a", "b"], 0.9 or true ({error}).'
+                        f'The part `{name}` must be written as JSON, such as ["a", "b"] or true ({error}).'
                     ) from None
         try:
             return msgspec.Raw(msgspec.json.encode(str(part, "utf-8-sig")))
@@ -97,7 +101,7 @@ def read_options(query: bytes) -> ReadOptions:
 def _split_object(body: memoryview) -> dict[str, msgspec.Raw]:
     """Each field's JSON, as a view of the body."""
     try:
-        return _FIELDS.decode(body[len(BOM_UTF8) :] if body[: len(BOM_UTF8)] == BOM_UTF8 else body)
+        return _FIELDS.decode(body[len(BOM_UTF8) :] if bytes(body[: len(BOM_UTF8)]) == BOM_UTF8 else body)
     except RecursionError:
         raise _too_deep() from None
     except msgspec.ValidationError:
@@ -106,7 +110,7 @@ def _split_object(body: memoryview) -> dict[str, msgspec.Raw]:
         raise MalformedBody("The body is not UTF-8 text. Send JSON as UTF-8.") from None
     except msgspec.DecodeError as error:
         raise MalformedBody(
-            f"The body is not valid JSON ({error}). Send one JSON object in UTF-8, with null in place of NaN; "
+            f"The body is not valid JSON ({error}). Send one object in UTF-8, with null in place of NaN; "
             "send a file as multipart/form-data, or to /v1/datasets."
         ) from None
 

@@ -91,11 +91,10 @@ class _Endpoint:
         body = await visit.body()
         media_type = negotiate(visit.headers.get(b"accept", b""), self.media_types)
         compute = partial(self._compute, visit, body, media_type)
-        workers = visit.service.workers
         # A form may hold a packed file of any size, and reading or writing one imports pyarrow.
         if not self.heavy and media_type == JSON and isinstance(body, memoryview) and len(body) <= SMALL_BODY:
             try:
-                call, result = workers.inline(compute)
+                call, result = visit.service.workers.inline(compute)
             except NotCheap:
                 pass
             else:
@@ -103,7 +102,7 @@ class _Endpoint:
                     # Not on the workers' threads, where it would wait behind heavy requests.
                     return await asyncio.to_thread(self._respond, call, result)
                 return self._respond(call, result)
-        return await workers.on_thread(lambda: self._respond(*compute()), visit.receive)
+        return await visit.on_thread(lambda: self._respond(*compute()))
 
     def _compute(self, visit: Visit, body: Body, media_type: str) -> tuple[Call, object]:
         arguments = {name: self._path_value(name, visit.path_params[name]) for name in self.path_adapters}

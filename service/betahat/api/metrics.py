@@ -14,9 +14,7 @@ class Metrics:
         self._registry = registry = CollectorRegistry()
         # Finding the child for some labels costs more than counting on it, so each is found once.
         self.requests = cache(
-            Counter(
-                "betahat_requests", "Requests answered.", ["method", "route", "status"], registry=registry
-            ).labels
+            Counter("betahat_requests", "Requests answered.", ["method", "route", "status"], registry=registry).labels
         )
         self.latency = cache(
             Histogram(
@@ -27,23 +25,19 @@ class Metrics:
                 registry=registry,
             ).labels
         )
-        self.refusals = cache(
-            Counter("betahat_refusals", "Problem responses.", ["code"], registry=registry).labels
-        )
+        self.refusals = cache(Counter("betahat_refusals", "Problem responses.", ["code"], registry=registry).labels)
         self.cache_hits = cache(
             Counter("betahat_cache_hits", "Tables and models found.", ["kind"], registry=registry).labels
         )
         self.cache_misses = cache(
-            Counter(
-                "betahat_cache_misses", "Tables and models not found.", ["kind"], registry=registry
-            ).labels
+            Counter("betahat_cache_misses", "Tables and models not found.", ["kind"], registry=registry).labels
         )
         self.cache_bytes = Gauge(
             "betahat_cache_bytes", "Size of the cache.", registry=registry, multiprocess_mode="livesum"
         )
         self.in_flight_bytes = Gauge(
             "betahat_in_flight_bytes",
-            "Size of the large bodies being received, worked on or sent.",
+            "Size of the large bodies, tables and results of the requests under way.",
             registry=registry,
             multiprocess_mode="livesum",
         )

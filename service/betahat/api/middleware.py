@@ -52,9 +52,7 @@ class Supervision:
             await exchange.refuse(refusal)
         self._record(scope, exchange, refusal, perf_counter() - started)
 
-    def _record(
-        self, scope: Scope, exchange: "_Exchange", refusal: BetahatError | None, seconds: float
-    ) -> None:
+    def _record(self, scope: Scope, exchange: "_Exchange", refusal: BetahatError | None, seconds: float) -> None:
         # The template, never the path, which can hold an id.
         route = getattr(scope.get("route"), "path", "other")
         method = scope["method"] if scope["method"] in _METHODS else "other"

@@ -42,9 +42,7 @@ def build_openapi(app: FastAPI) -> Schema:
         return app.openapi_schema
     operations = [route for route in app.routes if isinstance(route, Operation)]
     schema_of, definitions = _schemas(list(_types_in(operations)))
-    document = get_openapi(
-        title=app.title, version=app.version, description=app.description, routes=app.routes
-    )
+    document = get_openapi(title=app.title, version=app.version, description=app.description, routes=app.routes)
     paths: dict[str, Schema] = {}
     for operation in operations:
         described = _operation(operation, schema_of, definitions)
@@ -93,9 +91,7 @@ def _schemas(types: Sequence[tuple[Any, JsonSchemaMode]]) -> tuple[dict[Any, Sch
     config = ConfigDict(use_attribute_docstrings=True, json_schema_serialization_defaults_required=True)
     # A plain dataclass takes its configuration from what holds it, so each type is put in a list.
     lists = [(each, mode, TypeAdapter(list[each], config=config)) for each, mode in dict.fromkeys(types)]  # type: ignore[valid-type]
-    schemas, shared = TypeAdapter.json_schemas(
-        lists, ref_template=_SCHEMAS + "{model}", schema_generator=_Untitled
-    )
+    schemas, shared = TypeAdapter.json_schemas(lists, ref_template=_SCHEMAS + "{model}", schema_generator=_Untitled)
     return {key: schema["items"] for key, schema in schemas.items()}, shared["$defs"]
 
 
@@ -191,7 +187,5 @@ def _refusal(status: int, problem: Schema) -> Schema:
     codes = ", ".join(f"`{code}`" for code in STATUS_OF if STATUS_OF[code] == status)
     response: Schema = {"description": f"Refused: {codes}.", "content": {PROBLEM_JSON: {"schema": problem}}}
     if status == STATUS_OF["busy"]:
-        response["headers"] = {
-            "Retry-After": {"description": "Seconds to wait.", "schema": {"type": "integer"}}
-        }
+        response["headers"] = {"Retry-After": {"description": "Seconds to wait.", "schema": {"type": "integer"}}}
     return response

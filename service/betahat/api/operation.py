@@ -38,6 +38,9 @@ class Visit:
     async def body(self) -> Body:
         return await receive_body(self.headers, self.receive, self.ticket, self.service.settings)
 
+    async def on_thread(self, work: Callable[[], Response]) -> Response:
+        return await self.service.workers.on_thread(work, self.receive, self.ticket.ask_for)
+
     def find(self, dataset_id: str) -> Dataset:
         dataset = self.service.cache.find(self.key_scope, dataset_id)
         self.service.metrics.count_lookup("table", dataset is not None)

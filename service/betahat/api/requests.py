@@ -21,6 +21,8 @@ class ReadApart:
     @staticmethod
     def __get_pydantic_core_schema__(_: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
         def take_table(_: object, info: ValidationInfo[dict[str | None, Table]]) -> Table:
+            if info.field_name not in info.context:
+                raise ValueError("it takes columns, rows or a file, not null")
             return info.context[info.field_name]
 
         return core_schema.with_info_plain_validator_function(
@@ -39,7 +41,7 @@ class AnalysisRequest(ModelFields):
     """Columns, `{"x": [1, 2], "y": [3, 4]}`, or rows, `[{"x": 1, "y": 3}]`. Null or absent is missing."""
     dataset_id: str | None = None
     """In place of `data`: the id that an earlier response gave."""
-    summary: Summary | Annotated[list[Summary], Field(min_length=1, fail_fast=True)] | None = None
+    summary: Summary | Annotated[list[Summary], Field(min_length=1)] | None = None
     """In place of `data`: the table's moments, or a list of them, one per partition."""
     confidence_level: float = Field(default=0.95, gt=0, lt=1)
     """The coverage of every interval."""

@@ -61,9 +61,7 @@ def _plainer(value: object) -> object:
 
 
 async def send_response(response: Response, send: Send, ticket: Ticket, settings: Settings) -> None:
-    await send(
-        {"type": "http.response.start", "status": response.status_code, "headers": response.raw_headers}
-    )
+    await send({"type": "http.response.start", "status": response.status_code, "headers": response.raw_headers})
     body = response.body
     if len(body) <= MEGABYTE:
         await send({"type": "http.response.body", "body": body})

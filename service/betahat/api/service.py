@@ -38,7 +38,7 @@ class Service:
             self.cache.close()
 
     def sweep(self) -> None:
-        """Free expired tables, which an idle service would otherwise keep, and bring the gauges up to date."""
+        """Free expired tables, which an idle service would otherwise keep, and update the gauges."""
         self.metrics.cache_bytes.set(self.cache.sweep())
         self.metrics.in_flight_bytes.set(self.admission.in_flight)
 

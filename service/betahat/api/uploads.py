@@ -30,9 +30,7 @@ def transfer_allowance(settings: Settings, started: float, nbytes: int) -> float
     return settings.stall_seconds - max(behind, 0)
 
 
-async def receive_body(
-    headers: Mapping[bytes, bytes], receive: Receive, ticket: Ticket, settings: Settings
-) -> Body:
+async def receive_body(headers: Mapping[bytes, bytes], receive: Receive, ticket: Ticket, settings: Settings) -> Body:
     most = int(settings.max_body_mb * MEGABYTE)
 
     def admit(nbytes: int) -> None:
@@ -110,8 +108,8 @@ class _Form:
             raise FormParserError
         # The callbacks share these and not `self`: a cycle would hold the memory until the collector ran.
         buffers: dict[str, _Buffer] = {}
-        header, ended = bytearray(), []
-        disposition = bytearray()
+        header, disposition = bytearray(), bytearray()
+        ended: list[bool] = []
 
         def end_header() -> None:
             if header.lower().startswith(b"content-disposition"):
@@ -122,9 +120,7 @@ class _Form:
             name = parse_options_header(bytes(disposition))[1].get(b"name", b"").decode(errors="replace")
             disposition.clear()
             if name in buffers:
-                raise InvalidRequest(
-                    f"The form has the part {quote(name)} twice. Write a list as JSON, in one."
-                )
+                raise InvalidRequest(f"The form has the part {quote(name)} twice. Write a list as JSON, in one.")
             if len(buffers) == _MOST_PARTS:
                 raise InvalidRequest(f"The form has over {_MOST_PARTS} parts. Send one for each field.")
             buffers[name] = _Buffer(most)

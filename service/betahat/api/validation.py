@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
-from pydantic_core import ErrorDetails
+from pydantic_core import ErrorDetails, SchemaValidator
 
 from betahat.errors import BetahatError, InvalidRequest, MalformedBody, quote, suggest
 
@@ -15,6 +15,22 @@ _UNKNOWN = ("extra_forbidden", "unexpected_keyword_argument")
 _SCALAR_LABELS = ("str", "int", "float", "bool", "none")
 
 
+def fail_fast_validator(request_type: type[BaseModel]) -> SchemaValidator:
+    """Stops each list at its first fault, since a complaint about every item of a long one takes gigabytes."""
+
+    def failing_fast(node: Any) -> Any:
+        if isinstance(node, list):
+            return list(map(failing_fast, node))
+        if not isinstance(node, dict):
+            return node
+        copy = {key: failing_fast(value) for key, value in node.items()}
+        return copy | {"fail_fast": True} if node.get("type") in ("list", "tuple", "dict") else copy
+
+    request_type.model_rebuild()
+    # Nested models would otherwise use the validators that they have already.
+    return SchemaValidator(failing_fast(request_type.__pydantic_core_schema__), _use_prebuilt=False)
+
+
 def refuse_unknown(names: Iterable[str], known: Collection[str], noun: str = "field") -> None:
     for name in names:
         if name not in known:
@@ -23,14 +39,10 @@ def refuse_unknown(names: Iterable[str], known: Collection[str], noun: str = "fi
 
 def explain(error: ValidationError, request_type: type[BaseModel]) -> BetahatError:
     if error.error_count() > _MOST_READ:
-        return InvalidRequest(
-            f"Over {_MOST_READ:,} values have the wrong type. /docs gives each field's type."
-        )
+        return InvalidRequest(f"Over {_MOST_READ:,} fields are unknown or wrong. /docs describes the request.")
     faults = error.errors(include_url=False, include_context=False, include_input=False)
     if faults[0]["type"] == "json_invalid":
-        return MalformedBody(
-            "A field's JSON cannot be read. Send text as UTF-8, and numbers that fit a double."
-        )
+        return MalformedBody("A field's JSON cannot be read. Send text as UTF-8, and numbers that fit a double.")
     schema = request_type.model_json_schema() if any(f["type"] in _UNKNOWN for f in faults) else {}
     by_path: dict[tuple[str | int, ...], list[str]] = {}
     for fault in faults:
@@ -57,18 +69,14 @@ def _path_of(fault: ErrorDetails) -> tuple[str | int, ...]:
 def _is_label(step: str | int) -> bool:
     if isinstance(step, int):
         return False
-    return (
-        step in _SCALAR_LABELS or step.endswith("]") or step.startswith("constrained-") or step == "Summary"
-    )
+    return step in _SCALAR_LABELS or step.endswith("]") or step.startswith("constrained-") or step == "Summary"
 
 
 def _complaint(fault: ErrorDetails, schema: Mapping[str, Any]) -> str:
     if fault["type"] == "missing":
         return "is required"
     if fault["type"] in _UNKNOWN:
-        known = {
-            name: None for each in schema.get("$defs", {}).values() for name in each.get("properties", ())
-        }
+        known = {name: None for each in schema.get("$defs", {}).values() for name in each.get("properties", ())}
         return f"is not a field. {suggest(str(fault['loc'][-1]), known)}"
     message = fault["msg"].removeprefix("Value error, ").replace(" after validation", "")
     _, should, expectation = message.partition(" should ")

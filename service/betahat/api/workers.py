@@ -32,11 +32,11 @@ class Workers:
         seconds = min(_INLINE_SECONDS, self._settings.max_compute_seconds)
         return _under(Budget(self._settings, monotonic() + seconds, on_event_loop=True), work)
 
-    async def on_thread(self, work: Callable[[], T], receive: Receive) -> T:
+    async def on_thread(self, work: Callable[[], T], receive: Receive, claim: Callable[[int], None] | None = None) -> T:
         """The work stops at its next checkpoint once its time is up or its client has gone."""
         if self._unfinished >= self._settings.threads + self._settings.max_waiting:
             raise Busy("Too many requests are waiting. Try again shortly, or raise BETAHAT_MAX_WAITING.")
-        budget = Budget(self._settings)
+        budget = Budget(self._settings, claim=claim)
         waiting = asyncio.timeout(self._settings.max_compute_seconds)
         started = gone = False
 
@@ -56,9 +56,7 @@ class Workers:
                 async with waiting:
                     await self._free.acquire()
             except TimeoutError:
-                raise Busy(
-                    "No thread came free in time. Try again shortly, or raise BETAHAT_THREADS."
-                ) from None
+                raise Busy("No thread came free in time. Try again shortly, or raise BETAHAT_THREADS.") from None
             started = True
             try:
                 if not gone:

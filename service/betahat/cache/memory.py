@@ -12,7 +12,6 @@ from betahat.tables.table import Table
 # `nbytes` counts arrays only. These stand for the Python objects around them, which are most of a small fit.
 _TABLE_OVERHEAD = 8192
 _MODEL_OVERHEAD = 16384
-_COLUMN_OVERHEAD = 1024
 _MOST_MODELS_PER_TABLE = 64
 
 
@@ -67,7 +66,7 @@ class MemoryCache:
         digest = table.digest
         with self._lock:
             entry = self._entries.get((scope, digest))
-        return entry.dataset.table if entry and entry.dataset.table.notices == table.notices else table
+        return entry.dataset.table if entry else table
 
     def keep(self, scope: str, dataset: Dataset) -> bool:
         """Whether the table can now be found by its digest."""
@@ -77,8 +76,7 @@ class MemoryCache:
         key = scope, table.digest
         with self._lock:
             entry = self._entries.get(key)
-            # A model repeats its table's notices, which two files of equal content need not share.
-            if entry is None or entry.dataset.table.notices != table.notices:
+            if entry is None:
                 entry = _Entry(dataset, table_bytes)
             elif dataset.reading:
                 entry = replace(entry, dataset=Dataset(entry.dataset.table, dataset.reading))
@@ -122,4 +120,4 @@ class MemoryCache:
 
 
 def _size_of(table: Table) -> int:
-    return table.nbytes + _TABLE_OVERHEAD + _COLUMN_OVERHEAD * len(table.columns)
+    return table.nbytes + _TABLE_OVERHEAD

@@ -8,7 +8,6 @@ from math import ceil
 from time import monotonic
 from typing import cast
 
-import orjson
 from pydantic import TypeAdapter
 from redis import Redis, RedisError, ResponseError
 from redis.backoff import NoBackoff
@@ -46,32 +45,32 @@ class SharedCache(MemoryCache):
 
     def find(self, scope: str, dataset_id: str) -> Dataset | None:
         key = _key(scope, dataset_id)
-        notices, reading = self._touch(key)
-        dataset = super().find(scope, dataset_id)
-        if notices is None or dataset is None or _notices_of(dataset) != notices:
+        if (reading := self._touch(key)) is None:
             super().forget(scope, dataset_id)
+            return None
+        if (dataset := super().find(scope, dataset_id)) is None:
             with self._connection() as redis:
                 content = cast(bytes | None, redis.hget(key, "table"))
             if content is None:
                 return None
             dataset = Dataset(table_from_bytes(content))
             super().keep(scope, dataset)
-        return replace(dataset, reading=self._readings.validate_json(reading or b"null"))
+        return replace(dataset, reading=self._readings.validate_json(reading))
 
     def keep(self, scope: str, dataset: Dataset) -> bool:
         if not self.has_room_for(dataset.table):
             return False
         key = _key(scope, dataset.table.digest)
+        reading = self._readings.dump_json(dataset.reading)
         try:
-            notices, _ = self._touch(key)
-            if notices != _notices_of(dataset) or dataset.reading:
-                stored = {
-                    "table": memoryview(table_to_bytes(dataset.table)).cast("B"),
-                    "notices": memoryview(_notices_of(dataset)),
-                    "reading": memoryview(self._readings.dump_json(dataset.reading)),
-                }
+            known = self._touch(key)
+            if known is None or (dataset.reading and known != reading):
+                content = table_to_bytes(dataset.table)
                 with self._connection() as redis:
-                    redis.pipeline().hset(key, mapping=stored).pexpire(key, self._ttl_milliseconds).execute()
+                    transaction = redis.pipeline()
+                    transaction.hset(key, mapping={"table": content, "reading": reading})
+                    transaction.pexpire(key, self._ttl_milliseconds)
+                    transaction.execute()
         except Busy:
             return False
         return super().keep(scope, dataset)
@@ -85,12 +84,13 @@ class SharedCache(MemoryCache):
         super().close()
         self._redis.close()
 
-    def _touch(self, key: str) -> list[bytes | None]:
-        """Restart a table's time to live, and get its notices and reading: None if it is not there."""
+    def _touch(self, key: str) -> bytes | None:
+        """Restart a table's time to live, and get the JSON of its Reading: None if there is no such table."""
         with self._connection() as redis:
             pipeline = redis.pipeline(transaction=False)
-            pipeline.pexpire(key, self._ttl_milliseconds).hmget(key, ["notices", "reading"])
-            return cast(list[bytes | None], pipeline.execute()[1])
+            pipeline.pexpire(key, self._ttl_milliseconds)
+            pipeline.hget(key, "reading")
+            return cast(bytes | None, pipeline.execute()[1])
 
     @contextmanager
     def _connection(self) -> Iterator[Redis]:
@@ -109,7 +109,3 @@ class SharedCache(MemoryCache):
 
 def _key(scope: str, dataset_id: str) -> str:
     return f"betahat:1:{scope}:{dataset_id}"
-
-
-def _notices_of(dataset: Dataset) -> bytes:
-    return orjson.dumps(dataset.table.notices)

@@ -32,6 +32,7 @@ class DatasetColumn:
 
     name: str
     type: str
+    """`number`, `date`, `boolean`, `text`, or `invalid` for one that a model could not use as it is."""
     missing: int
 
 
@@ -70,27 +71,21 @@ async def upload_dataset(visit: Visit) -> Response:
             reason = "the store of data sets cannot be reached, or is full"
         else:
             return _describe(dataset, dataset.table.digest, 201)
-        message = (
-            f"The table was not kept, since {reason}. Send the file with each analysis, as the part `data`."
-        )
+        message = f"The table was not kept, since {reason}. Send the file with each analysis, as the part `data`."
         return _describe(dataset, None, 200, Notice("not_cached", message))
 
-    return await visit.service.workers.on_thread(read_and_keep, visit.receive)
+    return await visit.on_thread(read_and_keep)
 
 
 async def describe_dataset(visit: Visit) -> Response:
     """Describe an uploaded table"""
     dataset_id = visit.path_params["dataset_id"]
-    return await visit.service.workers.on_thread(
-        lambda: _describe(visit.find(dataset_id), dataset_id, 200), visit.receive
-    )
+    return await visit.on_thread(lambda: _describe(visit.find(dataset_id), dataset_id, 200))
 
 
 async def delete_dataset(visit: Visit) -> Response:
     """Forget a table and every model fitted to it"""
-    if not await asyncio.to_thread(
-        visit.service.cache.forget, visit.key_scope, visit.path_params["dataset_id"]
-    ):
+    if not await asyncio.to_thread(visit.service.cache.forget, visit.key_scope, visit.path_params["dataset_id"]):
         raise visit.not_cached()
     return Response(status_code=204)
 
@@ -132,9 +127,7 @@ _DESCRIBE = Contract(
     path_types={"dataset_id": str},
     replies={200: ("The table.", DatasetDescription)},
 )
-_DELETE = Contract(
-    function=delete_dataset, path_types={"dataset_id": str}, replies={204: ("It is gone.", None)}
-)
+_DELETE = Contract(function=delete_dataset, path_types={"dataset_id": str}, replies={204: ("It is gone.", None)})
 router.routes += [
     Operation(router, "POST", "/v1/datasets", upload_dataset, _UPLOAD),
     Operation(router, "GET", "/v1/datasets/{dataset_id}", describe_dataset, _DESCRIBE),

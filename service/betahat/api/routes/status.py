@@ -24,9 +24,7 @@ async def health() -> Health:
     return Health("ok")
 
 
-@router.get(
-    "/metrics", operation_id="metrics", summary="Prometheus metrics", response_class=PlainTextResponse
-)
+@router.get("/metrics", operation_id="metrics", summary="Prometheus metrics", response_class=PlainTextResponse)
 async def metrics(request: Request) -> PlainTextResponse:
     service: Service = request.app.state.service
     service.sweep()
