@@ -157,3 +157,9 @@ def test_offsets_that_point_outside_their_buffer_are_caught():
     assert offsets in content
     with pytest.raises(UnreadableFile, match="damaged"):
         read(content.replace(offsets, struct.pack("<4i", 0, 10**9, 5, 6)))
+
+
+def test_a_decimal_with_an_impossible_scale_is_refused():
+    array = pa.Array.from_buffers(pa.decimal128(5, 200), 1, [None, pa.py_buffer(bytes(16))])
+    with pytest.raises(InvalidValue, match="impossible scale"):
+        read(as_ipc({"x": array})).column("x").read()

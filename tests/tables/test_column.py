@@ -3,6 +3,7 @@ from datetime import UTC, datetime
 import pytest
 
 from betahat.errors import InvalidValue
+from betahat.tables.json_table import table_from_json
 from tests.tables.samples import column_of, plain
 
 
@@ -159,3 +160,13 @@ def test_prediction_marks_bad_cells_and_reads_the_rest():
 )
 def test_describe(cells, description):
     assert column_of(*cells).describe() == description
+
+
+def test_prediction_marks_cells_that_cannot_be_levels():
+    categories, unusable = table_from_json(b'{"x": ["a", [1], null, 1e999]}').column("x").categories_where_possible()
+    assert (plain(categories), unusable.tolist()) == (["a", None, None, None], [False, True, False, True])
+
+
+def test_a_long_run_of_accents_is_left_as_it_is():
+    text = "a" + "\u0301\u0316" * 50_000
+    assert column_of(text).read().levels == (text,)

@@ -3,7 +3,8 @@ import csv
 import pydantic
 import pytest
 
-from betahat.errors import InvalidRequest, InvalidValue, UnreadableFile
+from betahat.errors import InvalidRequest, InvalidValue, TooLarge, UnreadableFile
+from betahat.limits import Budget, Limits, within
 from betahat.tables.files import Reading, ReadOptions, read_file
 from tests.tables.samples import SALES, as_csv, contents, notice_codes, plain, read, rows_of
 
@@ -27,6 +28,7 @@ SAME_TABLE = {
     "cr": CLEAN.replace("\n", "\r"),
     "doubled cr": CLEAN.replace("\n", "\r\r\n"),
     "no last line end": CLEAN.rstrip(),
+    "DOS end of file": CLEAN + "\x1a",
     "bom": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.encode("utf-16"),
     "windows-1252": CLEAN.encode("cp1252"),
@@ -150,6 +152,17 @@ def test_a_first_line_of_data_is_not_taken_for_names(text):
 def test_a_judgement_is_never_silent(text, code, n_rows):
     table = read(text)
     assert (notice_codes(table), table.n_rows) == ([code], n_rows)
+
+
+def test_a_first_row_of_stray_words_is_not_taken_for_units():
+    with pytest.raises(InvalidValue, match="'ND' in row 0"):
+        read("y,x,g\nND,ND,a\n3,4,b\n4,1,a\n").column("y").read()
+
+
+def test_padding_short_rows_cannot_buy_a_huge_table():
+    text = ",".join(f"c{n}" for n in range(500)) + "\n1,2" * 5000
+    with within(Budget(Limits(max_body_mb=1))), pytest.raises(TooLarge, match="leave out"):
+        read(text, short_rows="pad")
 
 
 def test_a_repeated_name_is_refused_only_when_used():

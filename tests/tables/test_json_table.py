@@ -92,7 +92,7 @@ def test_an_unknown_column_suggests_the_nearest():
         table_from_json(b'{"price": [1]}').column("prize")
 
 
-@pytest.mark.parametrize("limits", [Limits(max_table_cells=10**6), Limits(max_unpacked_mb=8)])
+@pytest.mark.parametrize("limits", [Limits(max_table_cells=10**6), Limits(max_body_mb=8)])
 def test_sparse_rows_cannot_buy_a_huge_table(limits):
     with within(Budget(limits)), pytest.raises(TooLarge):
         table_from_json(as_json([{f"k{n}": 1} for n in range(3000)]))

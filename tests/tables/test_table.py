@@ -39,8 +39,6 @@ def zipped(content):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_the_same_table_from_any_format(kind, content, pack):
-    if kind == "xlsx" and pack is zipped:
-        content, pack = zipped(content), bytes
     table, reading = read_file(pack(content), ReadOptions())
     reference = table_from_json(as_json(SALES))
     assert (reading.format, table.notices) == (kind, ())

@@ -15,6 +15,7 @@ Chunks = Any
 
 _TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _FARTHEST_DAY = 100_000_000  # Its microseconds fit in 64 bits.
+_LARGEST_SCALE = {32: 9, 64: 18, 128: 38, 256: 76}
 _VIEW_TYPES = (pa.string_view(), pa.binary_view())
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
@@ -33,8 +34,7 @@ def cells_from_arrow(column: Chunks) -> Cells:
         values = doubles(column)
         return with_texts(values, column, np.abs(values) >= EXACT_INTEGERS) if kind.bit_width == 64 else Cells(values)
     if pa.types.is_decimal(kind):
-        # Through text, which rounds correctly; the direct cast can be off in the last digit.
-        return _decimal_cells(column.cast(pa.large_string()), kind.scale)
+        return _decimal_cells(column)
     if pa.types.is_temporal(kind) and not pa.types.is_interval(kind):
         return _temporal_cells(column)
     if pa.types.is_dictionary(kind):
@@ -155,9 +155,13 @@ def _dictionary_cells(column: Chunks) -> Cells:
     return cells if values is None else cells._replace(values=values)
 
 
-def _decimal_cells(texts: Chunks, scale: int) -> Cells:
+def _decimal_cells(column: Chunks) -> Cells:
+    if abs(column.type.scale) > _LARGEST_SCALE[column.type.bit_width]:
+        return faulty_cells(len(column), "holds decimals with an impossible scale. Write it as doubles.")
+    # Through text, which rounds correctly; the direct cast can be off in the last digit.
+    texts = column.cast(pa.large_string())
     values = doubles(texts)
-    return with_texts(values, texts, np.abs(values) >= EXACT_INTEGERS) if scale == 0 else Cells(values)
+    return with_texts(values, texts, (np.abs(values) >= EXACT_INTEGERS) & (column.type.scale == 0))
 
 
 def _temporal_cells(column: Chunks) -> Cells:

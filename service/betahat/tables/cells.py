@@ -78,6 +78,11 @@ def require_unpacked(n_bytes: float, what: str = "The unpacked file") -> None:
     limits.require("max_unpacked_mb", n_bytes / 2**20, f"{what}, in MB")
 
 
+def require_few_absent(n_cells: int) -> None:
+    """A cell that is left out costs its sender nothing, so it is counted as if it had been sent."""
+    limits.require("max_body_mb", 8 * n_cells / 2**20, "The cells that the rows leave out, in MB")
+
+
 def to_array(numbers: Sequence[float | None]) -> NDArray[np.float64]:
     try:
         # Twice as fast as numpy's own conversion.

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from betahat.errors import InvalidValue, quote
-from betahat.tables.cells import NESTED, SEPARATOR, Cells
+from betahat.tables.cells import NESTED, NO_TEXT, SEPARATOR, Cells
 from betahat.tables.labels import categories_of, is_decimal, tidy
 from betahat.tables.typed_cells import TypedCells, number_labels
 from betahat.tables.values import Categories, Numbers, label_of
@@ -61,6 +61,18 @@ class Column:
         infinite = np.isinf(cells.values)
         values = np.where(infinite, np.nan, cells.values) if infinite.any() else cells.values
         return Numbers(values, bool(np.isnan(values).any()), cells.is_date), infinite
+
+    def categories_where_possible(self, named: Sequence[str] = ()) -> tuple[Categories, NDArray[np.bool_]]:
+        """As categories(), but a nested or infinite cell is missing, and is marked in the mask."""
+        values, codes = self.cells[:2]
+        unusable = np.zeros(self.cells.n_rows, np.bool_)
+        if values is not None:
+            unusable |= np.isinf(values)
+            values = np.where(unusable, np.nan, values)
+        if codes is not None:
+            unusable |= codes == NESTED
+            codes = np.maximum(codes, NO_TEXT)
+        return Column(self.name, self.cells._replace(values=values, codes=codes)).categories(named), unusable
 
     def describe(self) -> tuple[str, int]:
         """The type (number, date, boolean, text or invalid) and how many values are missing."""

@@ -15,7 +15,7 @@ from betahat import limits
 from betahat.errors import UnreadableFile
 from betahat.tables.arrow_cells import Chunks
 from betahat.tables.assembly import assemble
-from betahat.tables.cells import require_shape, require_unpacked
+from betahat.tables.cells import require_few_absent, require_shape
 from betahat.tables.csv_cells import cells_from_text
 from betahat.tables.layout import HEAD_ROWS, TAIL_ROWS, Header, Row, find_footer, find_header
 from betahat.tables.options import WHITESPACE, Reading, ReadOptions
@@ -32,6 +32,7 @@ from betahat.tables.table import Notice, Table
 from betahat.tables.threads import ROWS_WORTH_THREADS
 
 _EXCEL_HINT = re.compile(rb'"?sep=([^\r\n"\0\x80-\xff])"?[,;]*(?:\r\n?|\n)', re.IGNORECASE)
+_DOS_END_OF_FILE = b"\x1a"
 _CELLS_PER_BATCH = 1 << 16
 _BYTES_PER_ROW = 50
 
@@ -56,6 +57,8 @@ class _Body:
 
 def read_delimited(data: bytes, options: ReadOptions) -> tuple[Table, Reading]:
     """From UTF-8."""
+    if data.endswith((_DOS_END_OF_FILE, b"\n\n", b"\n\r\n")):
+        data = data.rstrip(b"\r\n" + _DOS_END_OF_FILE)
     hint = _EXCEL_HINT.match(data)
     n_skipped = max(options.skip or 0, 1 if hint else 0)
     start, end = skip_lines(data, 0, n_skipped), len(data)
@@ -189,13 +192,14 @@ def _split_carefully(body: _Body, options: ReadOptions) -> tuple[list[Chunks], l
     width, rows = body.width, body.rows()
     chunks: list[list[Any]] = [[] for _ in range(width)]
     notices: list[Notice] = []
-    n_rows = 0
+    n_rows = n_absent = 0
     while batch := list(islice(rows, _CELLS_PER_BATCH // width + 100)):
         require_shape(n_rows := n_rows + len(batch), width)
-        require_unpacked(4 * n_rows * width, "The table")
         for row in batch:
             if len(row.cells) != width:
+                n_absent += max(width - len(row.cells), 0)
                 _even_out(row, width, options)
+                require_few_absent(n_absent)
         for parts, cells in zip(chunks, zip(*(row.cells for row in batch), strict=True), strict=True):
             if not notices and "\n" in "".join(cells):
                 notices = _swallowed_rows(batch, cells, body)

@@ -14,7 +14,7 @@ import numpy as np
 
 from betahat import limits
 from betahat.errors import InvalidRequest, MalformedBody, quote
-from betahat.tables.cells import Cells, CellsBuilder, PlainNumber, require_shape, require_unpacked, to_array
+from betahat.tables.cells import Cells, CellsBuilder, PlainNumber, require_few_absent, require_shape, to_array
 from betahat.tables.table import Column, Table
 from betahat.tables.threads import map_columns
 from betahat.tables.values import Numbers
@@ -186,7 +186,7 @@ def _from_rows(text: memoryview, opening: int, field: str) -> dict[str, Cells]:
     for n_found, n_cells, columns in _batches(text, opening, _ROW_END, decode):
         start, n_rows, n_given = n_rows, n_rows + n_found, n_given + n_cells
         require_shape(n_rows, len(builders))
-        require_unpacked(8 * (n_rows * len(builders) - n_given), "The cells that the rows leave out")
+        require_few_absent(n_rows * len(builders) - n_given)
         for name, items in columns:
             limits.checkpoint()
             builders[name].add(start, items)

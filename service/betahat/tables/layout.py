@@ -149,8 +149,12 @@ class _Head:
         return bool((kinds == _VALUE).any() and (kinds != _WORD).all() and not self._numbers_are_names(index))
 
     def is_units(self, index: int) -> bool:
-        """Words above numbers, and no number in the row. One word alone may be a mistyped value."""
+        """Words above numbers, in a row like no other. One word alone may be a mistyped value."""
         if index + 1 >= len(self.rows) or (self.kinds[index] == _VALUE).any():
+            return False
+        words = np.flatnonzero(self.kinds[index] == _WORD)
+        labels = {(column, self.rows[index].cells[column]) for column in words}
+        if any(labels.intersection(enumerate(row.cells)) for row in self.rows[index + 1 :]):
             return False
         n_words = (self.kinds[index, self.is_numeric] == _WORD).sum()
         return bool(n_words > 1 and (self.kinds[index + 1 :, self.is_numeric] != _WORD).all())

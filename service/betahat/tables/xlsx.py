@@ -73,21 +73,28 @@ def _choose_sheet(workbook: CalamineWorkbook, wanted: str | None) -> tuple[Calam
         if name is None:
             raise UnreadableFile(f"The workbook has no `sheet` {quote(wanted)}. {suggest(wanted, names)}")
         return workbook.get_sheet_by_name(name, load_merged_cells=True), []
-    ranked = []
+    best, best_rank, tables = None, -1, []
     for name in (sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible):
         limits.checkpoint()
         sheet = workbook.get_sheet_by_name(name, load_merged_cells=True)
-        if sheet.height:
-            top = sheet.to_python(nrows=HEAD_ROWS)
-            rows = list(_rows(top, range(len(top))))
-            is_table = sheet.width > 1 and sum(has_values([row]) for row in rows[-3:]) > 1
-            ranked.append((is_table or (sheet.width > 1 and sheet.height > HEAD_ROWS), has_values(rows), sheet))
-    if not ranked:
+        if sheet.width > 1 and sheet.height > 1:
+            tables.append(name)
+        if sheet.height and (rank := _likeness_to_data(sheet)) > best_rank:
+            best, best_rank = sheet, rank
+    if best is None:
         raise UnreadableFile("The workbook has no visible sheet with anything in it. `sheet` opens a hidden one.")
-    best = max(ranked, key=lambda entry: entry[:2])
-    others = [entry[2].name for entry in ranked if entry is not best and entry[2].width > 1 and entry[2].height > 1]
-    message = f"Sheet {quote(best[2].name)} was read. To read {listing(others)} instead, set `sheet`."
-    return best[2], [("other_sheets", message)] if others else []
+    others = [name for name in tables if name != best.name]
+    message = f"Sheet {quote(best.name)} was read. To read {listing(others)} instead, set `sheet`."
+    return best, [("other_sheets", message)] if others else []
+
+
+def _likeness_to_data(sheet: CalamineSheet) -> int:
+    """2 for a table, 1 for anything else with a number in it, 0 for mere text."""
+    top = sheet.to_python(nrows=HEAD_ROWS)
+    rows = list(_rows(top, range(len(top))))
+    n_with_values = len(list(islice((row for row in rows if has_values([row])), 3)))
+    is_table = sheet.height > HEAD_ROWS or n_with_values >= max(min(3, len(rows) - 1), 1)
+    return 2 if sheet.width > 1 and is_table else min(n_with_values, 1)
 
 
 def _grid(sheet: CalamineSheet) -> _Grid:
