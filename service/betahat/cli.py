@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING
 
 import uvicorn
 from pydantic import ValidationError
+from uvicorn.protocols.http import httptools_impl
 
 from betahat.api.logs import LOG_CONFIG, log
-from betahat.settings import PREFIX, Settings
+from betahat.settings import MEGABYTE, PREFIX, Settings
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
@@ -47,6 +48,8 @@ def worker_app() -> "FastAPI":
     app = create_app(Settings())
     # The event loop waits this long for the GIL each time it wants it back from a busy thread.
     sys.setswitchinterval(0.001)
+    # uvicorn stops reading a body at this size until the loop's next turn. At its 64 KiB, a busy loop starves uploads.
+    vars(httptools_impl)["HIGH_WATER_LIMIT"] = 2 * MEGABYTE
     gc.freeze()
     return app
 

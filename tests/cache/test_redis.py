@@ -61,7 +61,8 @@ def test_tables_are_stored_as_arrow_and_expire(replica, redis):
     dataset_id = fit(service, data=SAMPLE).json()["dataset_id"]
     with Redis("127.0.0.1", redis.port) as store:
         (key,) = store.keys()
-        assert pa.ipc.open_stream(store.hget(key, "table")).read_all().num_rows == 24
+        first_column = pa.ipc.open_stream(store.hget(key, "table")).read_all()[0]
+        assert first_column.to_pylist() == [SAMPLE["price"]]
         time.sleep(1.6)
         assert store.keys() == []
     assert fit(service, dataset_id=dataset_id).status_code == 404

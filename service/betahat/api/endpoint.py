@@ -94,7 +94,7 @@ class _Endpoint:
         # A form may hold a packed file of any size, and reading or writing one imports pyarrow.
         if not self.heavy and media_type == JSON and isinstance(body, memoryview) and len(body) <= SMALL_BODY:
             try:
-                call, result = visit.service.workers.inline(compute)
+                call, result = await visit.service.workers.if_cheap(compute)
             except NotCheap:
                 pass
             else:

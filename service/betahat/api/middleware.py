@@ -18,7 +18,8 @@ from betahat.errors import BetahatError, Busy
 _PLAIN_ID = re.compile(rb"[\w.-]{1,64}")
 _METHODS = frozenset(HTTPMethod.__members__)
 _CLIENT_GONE = 499  # As nginx logs it.
-_LINGER_SECONDS = 5
+_LINGER_SECONDS = 60
+_SILENCE_SECONDS = 5
 
 
 class Supervision:
@@ -111,5 +112,5 @@ class _Exchange:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_LINGER_SECONDS):
                     while self._uploading:
-                        await self.receive()
+                        await asyncio.wait_for(self.receive(), _SILENCE_SECONDS)
             await self.send({"type": "http.response.body"})

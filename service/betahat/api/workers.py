@@ -2,8 +2,9 @@
 
 import asyncio
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from time import monotonic
 from typing import TypeVar
 
@@ -12,30 +13,58 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive
 
 from betahat.errors import Busy
-from betahat.limits import Budget, within
+from betahat.limits import Budget, NotCheap, within
 from betahat.settings import Settings
 
 T = TypeVar("T")
 
 _INLINE_SECONDS = 0.005
+_SPARE_SECONDS = 0.25
 
 
 class Workers:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._pool = ThreadPoolExecutor(settings.threads, thread_name_prefix="betahat")
+        self._spare = ThreadPoolExecutor(1, thread_name_prefix="betahat-spare")
         self._free = asyncio.Semaphore(settings.threads)
         self._unfinished = 0
 
-    def inline(self, work: Callable[[], T]) -> T:
-        """Spares cheap work the hop to a thread, which costs as much as a small fit. Raises NotCheap."""
-        seconds = min(_INLINE_SECONDS, self._settings.max_compute_seconds)
-        return _under(Budget(self._settings, monotonic() + seconds, on_event_loop=True), work)
+    async def if_cheap(self, work: Callable[[], T]) -> T:
+        """Spares cheap work the hop to a thread, and the wait behind heavy work. Raises NotCheap for any other."""
+        try:
+            return self._briefly(work, _INLINE_SECONDS)
+        except NotCheap:
+            if not self._free.locked():
+                raise
+        # Every thread is at work, so it may only have been the wait for the GIL that made this slow.
+        with self._waiting_place():
+            return await asyncio.get_running_loop().run_in_executor(self._spare, self._briefly, work, _SPARE_SECONDS)
 
     async def on_thread(self, work: Callable[[], T], receive: Receive, claim: Callable[[int], None] | None = None) -> T:
         """The work stops at its next checkpoint once its time is up or its client has gone."""
+        with self._waiting_place():
+            return await self._watched(work, receive, claim)
+
+    def close(self) -> None:
+        for pool in (self._pool, self._spare):
+            pool.shutdown(cancel_futures=True)
+
+    def _briefly(self, work: Callable[[], T], seconds: float) -> T:
+        deadline = monotonic() + min(seconds, self._settings.max_compute_seconds)
+        return _under(Budget(self._settings, deadline, on_event_loop=True), work)
+
+    @contextmanager
+    def _waiting_place(self) -> Iterator[None]:
         if self._unfinished >= self._settings.threads + self._settings.max_waiting:
             raise Busy("Too many requests are waiting. Try again shortly, or raise BETAHAT_MAX_WAITING.")
+        self._unfinished += 1
+        try:
+            yield
+        finally:
+            self._unfinished -= 1
+
+    async def _watched(self, work: Callable[[], T], receive: Receive, claim: Callable[[int], None] | None) -> T:
         budget = Budget(self._settings, claim=claim)
         waiting = asyncio.timeout(self._settings.max_compute_seconds)
         started = gone = False
@@ -49,7 +78,6 @@ class Workers:
             if not started and not waiting.expired():
                 waiting.reschedule(0)
 
-        self._unfinished += 1
         watcher = asyncio.create_task(watch_client())
         try:
             try:
@@ -67,12 +95,8 @@ class Workers:
         finally:
             budget.deadline = -math.inf
             watcher.cancel()
-            self._unfinished -= 1
             if gone:
                 raise ClientDisconnect
-
-    def close(self) -> None:
-        self._pool.shutdown(cancel_futures=True)
 
 
 def _under(budget: Budget, work: Callable[[], T]) -> T:
