@@ -1,4 +1,4 @@
-"""Each cluster's summed score, with the Bell–McCaffrey (CR2) adjustment and its degrees of freedom."""
+"""Each cluster's summed score, and Bell and McCaffrey's adjustment (CR2) with its degrees of freedom."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,86 +7,114 @@ import numpy as np
 from numpy.typing import NDArray
 
 from betahat.engine.basis import FULL_LEVERAGE, Basis
-from betahat.engine.dense import Array, Indices
+from betahat.engine.dense import Array, Indices, gram_of
 from betahat.engine.rows import Rows
 from betahat.limits import checkpoint
+
+_CLUSTERS_AT_ONCE = 32
+_MOST_RUNNING_CELLS = 4_000_000
 
 
 @dataclass(frozen=True)
 class ClusterLeverage:
-    """The eigensystem of each cluster's block of the hat matrix, in batches of clusters of one size."""
+    """For errors of equal variance, the residuals of clusters g and h have covariance δ·I + L[g] @ form @ L[h].T.
 
+    Each list holds batches of clusters of one size, as cluster × row × coordinate.
+    """
+
+    form: Array
     loadings: list[Array]
-    """Cluster × eigenvalue × coordinate: the eigenvectors, each scaled by the root of its eigenvalue."""
-    adjustments: list[Array]
-    """Cluster × eigenvalue: (1 - eigenvalue) ** -0.5, or 0 at full leverage."""
+    """L."""
+    multipliers: list[Array]
+    """What turns a cluster's residuals into its adjusted score."""
 
     def satterthwaite(self, directions: Array) -> Array:
-        """The df of each unit direction (a column): tr(P)² / tr(P²) for the clusters' covariance P."""
-        rank, count = directions.shape
-        step = max(1, 4_000_000 // max(rank * rank, 1))
-        return np.concatenate(
-            [self._dfs(directions[:, start : start + step]) for start in range(0, count, step)] or [np.zeros(0)]
-        )
+        """The df of each unit direction (a column): tr(P)² / tr(P²), where P is the covariance of its scores."""
+        step = max(1, _MOST_RUNNING_CELLS // self.form.size)
+        starts = range(0, directions.shape[1], step)
+        return np.concatenate([np.zeros(0), *(self._dfs(directions[:, at : at + step]) for at in starts)])
 
     def _dfs(self, directions: Array) -> Array:
-        rank, count = directions.shape
-        trace, squares, cross = np.zeros(count), np.zeros(count), np.zeros((count, rank, rank))
-        for loadings, adjustments in zip(self.loadings, self.adjustments, strict=True):
-            checkpoint(loadings.size * count)
-            along = (loadings @ directions).swapaxes(1, 2)
-            own = np.einsum("gdr,gr->gd", along * along, adjustments > 0)
-            shared = ((along * adjustments[:, None]) @ loadings).swapaxes(0, 1)
-            trace += own.sum(axis=0)
-            squares += (own * own).sum(axis=0) - (np.einsum("dgk,dgk->dg", shared, shared) ** 2).sum(axis=1)
-            cross += shared.swapaxes(1, 2) @ shared
-        dfs: Array = trace**2 / (squares + np.einsum("dij,dij->d", cross, cross))
+        count = directions.shape[1]
+        trace, squares, earlier = np.zeros(count), np.zeros(count), np.zeros((count, *self.form.shape))
+        for loadings, multipliers in zip(self.loadings, self.multipliers, strict=True):
+            weights = (multipliers @ directions).swapaxes(1, 2)
+            loaded = np.ascontiguousarray((weights @ loadings).swapaxes(0, 1))
+            formed = loaded @ self.form
+            own = np.einsum("gdr,gdr->dg", weights, weights) + np.einsum("dgk,dgk->dg", formed, loaded)
+            trace += own.sum(axis=1)
+            squares += (own**2).sum(axis=1)
+            # Pair by pair, since taking the diagonal from a total would cancel where leverage is high.
+            for start in range(0, len(loadings), _CLUSTERS_AT_ONCE):
+                checkpoint(earlier.size * _CLUSTERS_AT_ONCE)
+                left, right = (each[:, start : start + _CLUSTERS_AT_ONCE] for each in (formed, loaded))
+                among = (left @ right.swapaxes(1, 2)) * np.tri(left.shape[1], k=-1)
+                squares += 2 * (np.einsum("dgh,dgh->d", among, among) + np.einsum("dgk,dgk->d", left @ earlier, left))
+                earlier += right.swapaxes(1, 2) @ right
+        dfs: Array = trace**2 / squares
         return dfs
 
 
-def cluster_scores(
-    rows: Rows, basis: Basis, codes: NDArray[np.int32], adjust: bool
-) -> tuple[list[Array], ClusterLeverage | None]:
+def cluster_scores(rows: Rows, basis: Basis, codes: NDArray[np.int32]) -> list[Array]:
     """Blocks of scores, one column for each cluster. `codes` number the clusters from 0 with no gaps."""
+    return [
+        np.sum(
+            [np.einsum("kgr,gr->kg", mapped[:-1], mapped[-1]) for _, mapped in _pieces(rows, basis, members)], axis=0
+        )
+        for members in _batches(codes, rows.block_rows)
+    ]
+
+
+def adjusted_scores(
+    rows: Rows, basis: Basis, codes: NDArray[np.int32], counted: bool
+) -> tuple[list[Array], ClusterLeverage]:
+    """The same under CR2. As in estimatr, it is unbiased for errors of equal variance, also with precision weights."""
     rank = len(basis.matrix.hi) - 1
-    scores, leverage = [], ClusterLeverage([], [])
+    spread = None if counted or rows.weights is None else np.sqrt(rows.weights / rows.weights.mean())
+    form = -np.eye(rank)
+    if spread is not None:
+        twice_weighted = gram_of(basis.of_whitened(rows, span)[:-1] * spread[span] for span in rows.spans())
+        form = np.block([[twice_weighted, form], [form, 0 * form]])
+    scores, leverage = [], ClusterLeverage(form, [], [])
     for members in _batches(codes, rows.block_rows):
-        count, size = members.shape
-        score, gram, step = np.zeros((count, rank, 1)), np.zeros(1), max(rows.block_rows, rank)
-        for start in range(0, size, step):
-            checkpoint(count * min(size, step) * rank * rank)
-            mapped = basis.of_whitened(rows, members[:, start : start + step].ravel())
-            mapped = np.ascontiguousarray(mapped.reshape(rank + 1, count, -1).swapaxes(0, 1))
-            coordinates = mapped[:, :-1]
-            score += coordinates @ mapped[:, -1, :, None]
-            if adjust and size > rank:
-                gram = gram + coordinates @ coordinates.swapaxes(1, 2)
-        if adjust:
-            # The cluster's block of the hat matrix shares its eigenvalues with this Gram matrix: take the smaller.
-            if size > rank:
-                values, vectors = np.linalg.eigh(gram)
-                loadings = vectors.swapaxes(1, 2) * np.sqrt(np.maximum(values, 0))[:, :, None]
-            else:
-                values, vectors = np.linalg.eigh(coordinates.swapaxes(1, 2) @ coordinates)
-                loadings = np.ascontiguousarray((coordinates @ vectors).swapaxes(1, 2))
-            # A direction of leverage 1, as from a dummy for the cluster itself, has no residual to adjust.
-            partial = values < FULL_LEVERAGE
-            remainder = np.sqrt(np.where(partial, 1 - values, 1))
-            # (adjustment - 1) / eigenvalue, in a form that holds at eigenvalue 0.
-            gain = np.where(partial, 1 / (remainder * (1 + remainder)), -1)
-            score += loadings.swapaxes(1, 2) @ (gain[:, :, None] * (loadings @ score))
-            leverage.loadings.append(loadings)
-            leverage.adjustments.append(partial / remainder)
-        scores.append(score[:, :, 0].T)
-    return scores, leverage if adjust else None
+        reduced = np.zeros((len(members), 0, len(form) + 1))
+        for piece, mapped in _pieces(rows, basis, members):
+            if spread is not None:
+                mapped = np.vstack(
+                    [mapped[:-1] / spread[piece], mapped[:-1] * spread[piece], mapped[-1:] / spread[piece]]
+                )
+            reduced = np.hstack([reduced, mapped.transpose(1, 2, 0)])
+            if reduced.shape[1] > reduced.shape[2]:
+                # A rotation of a cluster's rows changes nothing, and leaves no more of them than columns.
+                reduced = np.linalg.qr(reduced, mode="r")
+        loadings, residuals = np.ascontiguousarray(reduced[:, :, :-1]), reduced[:, :, -1]
+        values, vectors = np.linalg.eigh(np.eye(loadings.shape[1]) + loadings @ form @ loadings.swapaxes(1, 2))
+        # A direction of leverage 1, as from a dummy for the cluster itself, has no residual to adjust.
+        gains = np.where(values > 1 - FULL_LEVERAGE, values, np.inf) ** -0.5
+        multipliers = (vectors * gains[:, None]) @ (vectors.swapaxes(1, 2) @ loadings[:, :, -rank:])
+        scores.append(np.einsum("grk,gr->kg", multipliers, residuals))
+        leverage.loadings.append(loadings)
+        leverage.multipliers.append(multipliers)
+    return scores, leverage
 
 
 def _batches(codes: NDArray[np.int32], batch_rows: int) -> Iterator[Indices]:
     """Row numbers as cluster × member, for clusters of equal size, so that numpy can treat them at once."""
+    checkpoint(100 * len(codes))
     sizes = np.bincount(codes)
-    order, starts = np.argsort(codes, kind="stable"), np.cumsum(sizes) - sizes
+    # numpy sorts 16-bit integers by radix, several times faster.
+    order = np.argsort(codes.astype(np.uint16) if len(sizes) <= 2**16 else codes, kind="stable")
+    starts = np.cumsum(sizes) - sizes
     for size in np.unique(sizes):
         firsts = starts[sizes == size]
         step = max(1, batch_rows // size)
         for start in range(0, len(firsts), step):
             yield order[firsts[start : start + step, None] + np.arange(size)]
+
+
+def _pieces(rows: Rows, basis: Basis, members: Indices) -> Iterator[tuple[Indices, Array]]:
+    """Some members of each cluster, and their coordinates and residuals as figure × cluster × member."""
+    for start in range(0, members.shape[1], rows.block_rows):
+        piece = members[:, start : start + rows.block_rows]
+        checkpoint(piece.size * rows.width**2)
+        yield piece, basis.of_whitened(rows, piece.ravel()).reshape(-1, *piece.shape)

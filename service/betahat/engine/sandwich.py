@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from betahat.engine.basis import FULL_LEVERAGE, Basis
-from betahat.engine.clusters import cluster_scores
+from betahat.engine.clusters import adjusted_scores, cluster_scores
 from betahat.engine.dense import Array, cholesky, gram_of, invert, triangle
 from betahat.engine.inference import Covariance
 from betahat.engine.rows import Rows
@@ -52,15 +52,21 @@ def heteroscedastic(rows: Rows, solution: Solution, classical: Covariance, kind:
     return replace(classical, root=root, unsupported=np.vstack(list(alone.values())) if alone else None)
 
 
-def clustered(
-    rows: Rows, solution: Solution, classical: Covariance, codes: NDArray[np.int32], adjust: bool
-) -> Covariance:
-    """CR1, or with `adjust` CR2."""
-    scores, leverage = cluster_scores(rows, solution.estimator.basis, codes, adjust)
-    count, n = int(codes.max()) + 1, classical.df + solution.rank
-    correction = 1 if adjust else count / (count - 1) * (n - 1) / classical.df
+def clustered(rows: Rows, solution: Solution, classical: Covariance, codes: NDArray[np.int32]) -> Covariance:
+    """CR1."""
+    scores, count = cluster_scores(rows, solution.estimator.basis, codes), int(codes.max()) + 1
+    correction = count / (count - 1) * (classical.df + solution.rank - 1) / classical.df
     root = _root(lambda: scores) * (_per_sigma(solution, classical) * math.sqrt(correction))
-    return Covariance(classical.sigma, count - 1, root, clusters=leverage)
+    return Covariance(classical.sigma, count - 1, root)
+
+
+def bias_reduced(
+    rows: Rows, solution: Solution, classical: Covariance, codes: NDArray[np.int32], counted: bool
+) -> Covariance:
+    """CR2."""
+    scores, leverage = adjusted_scores(rows, solution.estimator.basis, codes, counted)
+    root = _root(lambda: scores) * _per_sigma(solution, classical)
+    return Covariance(classical.sigma, int(codes.max()), root, clusters=leverage)
 
 
 def newey_west(rows: Rows, solution: Solution, classical: Covariance, lags: int) -> Covariance:

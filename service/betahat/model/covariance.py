@@ -12,6 +12,7 @@ from betahat.engine.inference import Covariance
 from betahat.engine.rows import Rows
 from betahat.engine.solution import Solution
 from betahat.errors import InvalidRequest, InvalidValue, quote
+from betahat.limits import require
 from betahat.model.fields import ModelFields
 from betahat.model.report import Convention, Notice
 from betahat.model.sample import Sample
@@ -89,4 +90,11 @@ def _clustered(
             else "CR1 then tends to overstate precision; prefer CR2."
         )
         notices.append(Notice("few_clusters", f"There are only {count} clusters. {advice}"))
-    return Estimated(sandwich.clustered(rows, solution, plain, clusters.codes, adjust), conventions, tuple(notices))
+    if adjust:
+        # Each cluster keeps up to one row for each column, in up to three matrices.
+        kept = min(rows.n, count * 2 * rows.width) * rows.width * (2 if sample.weights is None else 3)
+        require("max_unpacked_mb", kept * 8 / 2**20, "The size of the CR2 adjustments in MB")
+        covariance = sandwich.bias_reduced(rows, solution, plain, clusters.codes, sample.counted)
+    else:
+        covariance = sandwich.clustered(rows, solution, plain, clusters.codes)
+    return Estimated(covariance, conventions, tuple(notices))
