@@ -19,12 +19,21 @@ from betahat.engine.dense import (
 )
 from betahat.engine.rows import Indicators, Rows
 from betahat.engine.wide import Wide
+from betahat.errors import InvalidValue
 from betahat.limits import checkpoint
 
 _SAMPLED_ROWS = 256
 # From this width on, counting a factor's codes is quicker than multiplying its dummies.
 _MANY_LEVELS = 24
 _MOST_PASSES = 4
+
+
+class OutOfRange(InvalidValue):
+    """A column too near the ends of a double's range to compute with."""
+
+    def __init__(self, column: int, name: str = "A column") -> None:
+        super().__init__(f"{name} is too large or too small to compute with. Change its units.")
+        self.column = column
 
 
 @dataclass(frozen=True)
@@ -103,7 +112,7 @@ def choose_shift(rows: Rows) -> Array:
 
 def fast_factor(rows: Rows, shift: Array) -> Factor | None:
     """The Cholesky factor of the Gram matrix, if doubles give one. How far to trust it is not judged here."""
-    gram = _gram(rows, shift)
+    gram = shifted_gram(rows, shift)
     squares = gram.diagonal()
     if not 1e-250 < squares.min() <= squares.max() < 1e250:
         return None
@@ -134,7 +143,12 @@ def exact_factor(rows: Rows, shift: Array, rough: Factor | None = None) -> Facto
 
 def _qr_factor(rows: Rows, shift: Array) -> Factor:
     root = triangle(rows.whitened(span, shift) for span in rows.spans())
-    scale = power_of_two(lengths(root))
+    sizes = lengths(root)
+    usable = (np.maximum(sizes, np.abs(shift) * sizes[0]) < 1e304) & ((sizes > 1e-290) | (sizes == 0))
+    if not usable.all():
+        raise OutOfRange(int(usable.argmin()))
+    # A constant column has nothing left after the shift, so it takes its scale from that.
+    scale = power_of_two(np.where(sizes > 0, sizes, np.abs(shift) * sizes[0]))
     return Factor(Wide(root / scale), shift, scale)
 
 
@@ -148,7 +162,8 @@ def _many_level_parts(rows: Rows) -> list[tuple[int, Indicators]]:
     ]
 
 
-def _gram(rows: Rows, shift: Array) -> Array:
+def shifted_gram(rows: Rows, shift: Array) -> Array:
+    """The sums of products of the whitened columns less `shift`."""
     coded = dict(_many_level_parts(rows))
     if not coded:
         return gram_of(rows.whitened(span, shift) for span in rows.spans())
@@ -157,7 +172,7 @@ def _gram(rows: Rows, shift: Array) -> Array:
     others = np.setdiff1d(np.arange(rows.width), np.concatenate(list(columns.values())))
     rest = replace(rows, parts=tuple(part for index, part in enumerate(rows.parts) if index not in coded))
     gram = np.zeros((rows.width, rows.width))
-    gram[np.ix_(others, others)] = _gram(rest, shift[others])
+    gram[np.ix_(others, others)] = shifted_gram(rest, shift[others])
     for part, factor in coded.items():
         sums = _level_sums(factor, rest, shift[others])
         gram[np.ix_(others, columns[part])], gram[np.ix_(columns[part], others)] = sums, sums.T

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from betahat.engine.autoregression import estimate_rho
+from betahat.engine.factor import OutOfRange
 from betahat.engine.least_squares import LeastSquares, least_squares
 from betahat.engine.solution import solve
 from betahat.errors import NeedsRows, TooFewRows, quote
@@ -34,7 +35,11 @@ def fit_sample(sample: Sample, formula: Formula, fields: ModelFields, *, allow_w
     design, rows = build(formula, sample.frame, sample.weights, sample.multiplicities)
     if not allow_wide:
         _require_rows(design, sample.n, sample.counts)
-    fit = independent = least_squares(rows, design.intercept)
+    try:
+        fit = independent = least_squares(rows, design.intercept)
+    except OutOfRange as fault:
+        name = (fields.weights, *design.names[1:], show(formula.response))[fault.column]
+        raise OutOfRange(fault.column, quote(name)) from None
     conventions: dict[str, Convention] = {} if fields.weights is None else {"weights": fields.weight_kind}
     if fields.errors == "ar1":
         conventions |= {"errors": "ar1", "ar1_method": "iterated Prais-Winsten"}
@@ -65,11 +70,14 @@ def _fit_summary(partitions: Sequence[Summary], fields: ModelFields, allow_wide:
                 "Compute it as a column of its own before summarizing, or send `data`."
             )
     design = lay_out(formula, [None] * len(formula.variables), {})
-    counts = RowCounts(pooled.n, pooled.n, 0, 0, 0, {})
+    missing = sum(part.missing for part in partitions)
+    counts = RowCounts(pooled.n + missing, pooled.n, missing, 0, 0, {})
     if not allow_wide:
         _require_rows(design, pooled.n, counts)
     names = [node.value for node in (*formula.variables, formula.response) if isinstance(node, Name)]
     factor, notices = pooled.factor([*(names[term[0]] for term in formula.terms), names[-1]])
+    if missing:
+        notices.append(Notice("rows_dropped", f"{missing:,} rows were left out of the summary for missing values."))
     fit = LeastSquares(factor, solve(factor, design.columns))
     estimated = Estimated(classical(fit.solution, pooled.n), {"covariance": "classical"})
     return _assemble(fields, design, fit, fit, estimated, pooled.n, Report(formula.text, counts, {}, notices), None)

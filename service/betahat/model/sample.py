@@ -90,7 +90,7 @@ def sample_of(table: Table, fields: ModelFields, expressions: Sequence[Node]) ->
     for name, as_categories in ((fields.weights, False), (fields.cluster, True), (fields.time, False)):
         if name is not None:
             uses[name, as_categories] = None
-    complete, missing_by_column = _complete_rows(frame, uses, refuse=fields.missing == "error")
+    complete, missing_by_column = complete_rows(frame, uses, refuse=fields.missing == "error")
     missing = frame.n - complete.n
     counts = RowCounts(table.n_rows, complete.n, missing, filtered, zero_weight, missing_by_column)
     if not complete.n:
@@ -112,7 +112,7 @@ def account_for(counts: RowCounts) -> str:
     """Where the other rows went, as a clause for a message."""
     reasons = (
         (counts.filtered, "did not pass `where`"),
-        (counts.missing, f"lack a value in {listing(counts.missing_by_column)}"),
+        (counts.missing, f"lack a value in {listing(counts.missing_by_column) or 'some column'}"),
         (counts.zero_weight, "have weight 0"),
     )
     lost = " and ".join(f"{count:,} {reason}" for count, reason in reasons if count)
@@ -162,7 +162,7 @@ def _weights(frame: Frame, fields: ModelFields) -> Array:
     return weights
 
 
-def _complete_rows(frame: Frame, uses: Iterable[tuple[str, bool]], refuse: bool) -> tuple[Frame, dict[str, int]]:
+def complete_rows(frame: Frame, uses: Iterable[tuple[str, bool]], refuse: bool) -> tuple[Frame, dict[str, int]]:
     whole, incomplete, by_column = replace(frame, chosen=None), None, {}
     for name, as_categories in uses:
         checkpoint(frame.n)

@@ -30,7 +30,9 @@ class Summary(BaseModel):
 
     n: int = Field(ge=0, le=2**53)
     """The number of rows. A partition with none is skipped."""
-    columns: list[str] = Field(min_length=1)
+    missing: int = Field(default=0, ge=0, le=2**53)
+    """How many more rows were left out for a missing value. It is only reported."""
+    columns: list[str]
     means: list[float | None]
     covariance: list[list[float | None]] | None = None
     """Null entries are allowed only where n is 0 or 1."""
@@ -89,17 +91,29 @@ class Pooled:
         return [Notice("ill_conditioned", message)]
 
 
+@dataclass(frozen=True)
+class Partition:
+    n: int
+    means: Array
+    std_devs: Array
+    correlation: Array
+    precision: float = _COMPUTED
+
+
 def pool(partitions: Sequence[Summary]) -> Pooled:
-    """Merge by sums of products about each partition's own means, which cancel nothing."""
-    columns = {name: index for index, name in enumerate(partitions[0].columns)}
-    require("max_design_columns", len(columns) - 1, "The number of predictors in `summary`")
-    parts = [
-        _read(part, columns, f"Partition {index} of `summary`" if len(partitions) > 1 else "`summary`")
-        for index, part in enumerate(partitions)
-        if part.n
-    ]
-    if not parts:
+    if not (filled := [(index, part) for index, part in enumerate(partitions) if part.n]):
         raise TooFewRows("The summary has no rows.")
+    if not (columns := {name: index for index, name in enumerate(filled[0][1].columns)}):
+        raise InvalidRequest("`summary` names no columns.")
+    require("max_design_columns", len(columns) - 1, "The number of predictors in `summary`")
+    if sum(part.n + part.missing for part in partitions) > 2**53:
+        raise InvalidValue("`summary` has too many rows to count exactly.")
+    label = "Partition {} of `summary`" if len(partitions) > 1 else "`summary`"
+    return merge(columns, [_read(part, columns, label.format(index)) for index, part in filled])
+
+
+def merge(columns: dict[str, int], parts: Sequence[Partition]) -> Pooled:
+    """By sums of products about each partition's own means, which cancel nothing."""
     sizes, shift = np.array([part.n for part in parts], dtype=float), parts[0].means
     shifted = np.array([part.means - shift for part in parts])
     offsets = sizes @ shifted / sizes.sum()
@@ -109,21 +123,12 @@ def pool(partitions: Sequence[Summary]) -> Pooled:
     for part in parts:
         scatter += (part.n - 1) * part.correlation * np.outer(part.std_devs / scale, part.std_devs / scale)
     if not np.isfinite(scatter).all():
-        raise InvalidValue("The means in `summary` are too far apart to merge. Use smaller units.")
+        raise InvalidValue("The values are too far apart to summarize. Use smaller units.")
     precision = min(part.precision for part in parts)
     return Pooled(sum(part.n for part in parts), columns, shift, offsets, scale, scatter, precision)
 
 
-@dataclass(frozen=True)
-class _Partition:
-    n: int
-    means: Array
-    std_devs: Array
-    correlation: Array
-    precision: float
-
-
-def _read(part: Summary, columns: dict[str, int], where: str) -> _Partition:
+def _read(part: Summary, columns: dict[str, int], where: str) -> Partition:
     size = len(columns)
     checkpoint(50 * size**2)
     if len(part.columns) != size or set(part.columns) != set(columns):
@@ -133,7 +138,7 @@ def _read(part: Summary, columns: dict[str, int], where: str) -> _Partition:
     if np.isnan(means).any():
         raise InvalidValue(f"{where} has no mean for {quote(part.columns[int(np.isnan(means).argmax())])}.")
     if part.n == 1:
-        return _Partition(1, means[order], np.zeros(size), np.zeros((size, size)), 1)
+        return Partition(1, means[order], np.zeros(size), np.zeros((size, size)), _precision(means))
 
     if part.covariance is not None and part.std_devs is None and part.correlation is None:
         sent = _mirrored(_array(part.covariance, (size, size), "covariance", where))
@@ -148,7 +153,7 @@ def _read(part: Summary, columns: dict[str, int], where: str) -> _Partition:
         raise InvalidRequest(f"{where} needs either `covariance`, or `std_devs` with `correlation`.")
     _require_possible(std_devs, correlation, part.columns, where)
     correlation = (correlation + correlation.T)[np.ix_(order, order)] / 2
-    return _Partition(part.n, means[order], std_devs[order], correlation, _precision(sent))
+    return Partition(part.n, means[order], std_devs[order], correlation, _precision(sent))
 
 
 def _array(values: Sequence[object], shape: tuple[int, ...], field: str, where: str) -> Array:
