@@ -94,7 +94,8 @@ def last_in(model: FittedModel) -> list[Addition]:
                 f"Type III sums of squares are undefined, because some cell of {quote(term.name)} has no rows. "
                 "Use `type` 2, merge levels, or drop the interaction."
             )
-        solution, extra = whole, _dropping(whole, positions)
+        # The first column may be the constant, whose own coefficient belongs to the shifted columns.
+        solution, extra = whole, None if 0 in positions else _dropping(whole, positions)
         if extra is None:
             reordered = np.hstack([np.delete(coded.columns, positions, axis=1), coded.columns[:, positions]])
             solution = solve(model.factor, reordered)

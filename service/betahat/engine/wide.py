@@ -74,7 +74,7 @@ class Wide:
     def __matmul__(self, other: Wide) -> Wide:
         """Ozaki's scheme: slices with few enough bits that BLAS multiplies and sums them without rounding.
 
-        An entry is right to about 1e-28 of its row's largest value times its column's,
+        Each term of an entry is right to about 1e-28 of its row's largest value times its column's,
         so the shared dimension should be scaled to like sizes first.
         """
         checkpoint(self.hi.size * other.hi.shape[1] + 20 * (self.hi.size + other.hi.size))

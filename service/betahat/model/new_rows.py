@@ -12,7 +12,7 @@ from betahat.engine.wide import Wide
 from betahat.errors import InvalidRequest, InvalidValue, UnknownColumn, quote
 from betahat.formula.design import Variable, require_room
 from betahat.formula.evaluation import Evaluator
-from betahat.formula.frame import Frame, missing_in, relabel
+from betahat.formula.frame import Frame, relabel
 from betahat.formula.functions import FACTOR_FUNCTIONS
 from betahat.formula.syntax import Call, Name, show
 from betahat.formula.terms import column_uses
@@ -45,7 +45,10 @@ class _NewFrame(Frame):
     def read(self, name: str, as_categories: bool = False) -> Numbers | Categories:
         if not as_categories and name in self.read_columns:
             return self.read_columns[name]
-        return self.table.column(name).categories(self.spellings.get(name, ()))
+        return self.categories(name)[0]
+
+    def categories(self, name: str) -> tuple[Categories, Mask]:
+        return self.table.column(name).categories_where_possible(self.spellings.get(name, ()))
 
 
 def read_numbers(table: Table, column: InputColumn) -> tuple[Numbers, Mask]:
@@ -70,14 +73,13 @@ def replay(predictor: Predictor, table: Table) -> NewRows:
             raise UnknownColumn(name, table.columns, "`new_data`")
         column = None if as_categories else fitted.get(name)
         if column is None or column.type in ("category", "boolean"):
-            read = frame.read(name, as_categories=True)
-            assert isinstance(read, Categories)
-            gaps = missing_in(read)
-            missing |= False if gaps is None else gaps
+            read, unreadable = frame.categories(name)
+            missing |= (read.codes < 0) & ~unreadable
+            undefined |= unreadable
             if column is not None and column.type == "boolean":
                 lowered = replace(read, levels=tuple(level.lower() for level in read.levels))
                 read = Categories(relabel(lowered, ("false", "true")), ("false", "true"), is_boolean=True)
-                unknown |= read.codes < 0
+                unknown |= (read.codes < 0) & ~unreadable
                 frame.read_columns[name] = read
             continue
         numbers, unreadable = read_numbers(table, column)
