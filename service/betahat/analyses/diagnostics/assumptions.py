@@ -1,0 +1,209 @@
+"""The tests of linearity, constant variance, independence and normality."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+from scipy import special
+
+from betahat.engine import auxiliary
+from betahat.engine.auxiliary import FAINT, Auxiliary
+from betahat.engine.dense import Array
+from betahat.engine.inference import share
+from betahat.engine.influence import Influence
+from betahat.engine.normality import Shape, shape_of
+from betahat.engine.outcome import Outcome, chi_squared
+from betahat.engine.replicates import Replicates, replicates_of
+from betahat.engine.serial_tests import Serial, serial_tests
+from betahat.model.covariance import classical, estimate_covariance
+from betahat.model.fitted import FittedModel
+from betahat.model.report import Figure
+
+Assumption = Literal["linearity", "constant_variance", "independence", "normality", "outliers", "collinearity"]
+
+_ASSUMPTION_OF: dict[str, Assumption] = {
+    "breusch_pagan": "constant_variance",
+    "white": "constant_variance",
+    "durbin_watson": "independence",
+    "breusch_godfrey": "independence",
+    "shapiro_wilk": "normality",
+    "jarque_bera": "normality",
+    "reset": "linearity",
+    "lack_of_fit": "linearity",
+    "outlier": "outliers",
+}
+_EQUAL_FITTED = Outcome(reason="The fitted values are all equal.")
+_SATURATED = Outcome(reason="The model already gives every distinct row of predictors its own mean.")
+_TOO_FEW_ROWS = Outcome(reason="There are too few rows for the test's own regression.")
+
+
+@dataclass(frozen=True)
+class AssumptionTest:
+    name: str
+    assumption: Assumption
+    statistic: Figure
+    df: float | None
+    df_residual: float | None
+    """The denominator's, for an F test."""
+    p_value: Figure
+    reason: str | None
+    """Why the statistic is null."""
+
+
+@dataclass(frozen=True)
+class Departure:
+    """A test of further columns in the model."""
+
+    outcome: Outcome
+    share: float = math.nan
+    """Of SSE, that they explain."""
+    cautious_p: float = math.nan
+    """The larger of the classical p-value and the request's own, since a sandwich is too eager on few rows."""
+
+
+@dataclass(frozen=True)
+class Spread:
+    """A test of what the squared residuals depend on."""
+
+    outcome: Outcome
+    regression: Auxiliary | None = None
+
+
+@dataclass(frozen=True)
+class Assumptions:
+    """Each test of one model, worked out on first use."""
+
+    model: FittedModel
+    fit: Influence
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why no test applies, if none does."""
+        if not self.fit.df:
+            return "There are as many coefficients as rows, so there are no residuals."
+        if not self.fit.sigma > 0:
+            return "The model fits exactly, so there are no residuals."
+        if self.fit.df == 1 or self.fit.n < 3:
+            return "There are too few rows beyond the coefficients for the residuals to have a pattern of their own."
+        return None
+
+    def table(self) -> list[AssumptionTest]:
+        outcomes = [Outcome(reason=self.obstacle)] * len(_ASSUMPTION_OF) if self.obstacle else self._outcomes()
+        return [
+            AssumptionTest(name, assumption, each.statistic, each.df, each.df_residual, each.p_value, each.reason)
+            for (name, assumption), each in zip(_ASSUMPTION_OF.items(), outcomes, strict=True)
+        ]
+
+    def _outcomes(self) -> list[Outcome]:
+        return [
+            self.breusch_pagan.outcome,
+            self.white.outcome,
+            self.serial.durbin_watson,
+            self.serial.breusch_godfrey,
+            self.shape.shapiro_wilk,
+            self.shape.jarque_bera,
+            self.reset.outcome,
+            self.lack_of_fit.outcome,
+            self._outlier(),
+        ]
+
+    @cached_property
+    def breusch_pagan(self) -> Spread:
+        if not self.model.moments.spreads[1:-1].any():
+            return Spread(Outcome(reason="The model has no predictor that varies."))
+        return self._equal_sizes or self._spread(auxiliary.squares_on_design(self.fit))
+
+    @cached_property
+    def white(self) -> Spread:
+        if (scores := self._scores) is None:
+            return Spread(_EQUAL_FITTED)
+        return self._equal_sizes or self._spread(auxiliary.squares_on(self.fit, np.array([scores, scores**2])))
+
+    @cached_property
+    def serial(self) -> Serial:
+        if self.fit.copies is None:
+            return serial_tests(self.fit)
+        unordered = Outcome(reason="Rows repeated by frequency weights have no order in time.")
+        return Serial(math.nan, unordered, unordered)
+
+    @cached_property
+    def shape(self) -> Shape:
+        return shape_of(self.fit.scaled, self.fit.copies)
+
+    @cached_property
+    def reset(self) -> Departure:
+        if (scores := self._scores) is None:
+            return Departure(_EQUAL_FITTED)
+        if self._replicates and self._replicates.distinct <= self.fit.solution.rank:
+            return Departure(_SATURATED)
+        base = scores
+        if not self.model.spans_constant:
+            # With no constant to absorb it, one factor must keep its origin for the span to be that of raw powers.
+            base = auxiliary.response_of(self.fit.rows).hi - self.fit.residual
+            base /= np.abs(base).max()
+        return self.adding(np.array([base * scores, base * scores**2]))
+
+    @cached_property
+    def lack_of_fit(self) -> Departure:
+        if (split := self._replicates) is None:
+            return Departure(Outcome(reason="Under AR(1) errors, rows with equal predictors are not replicates."))
+        df, pure_df = split.distinct - self.fit.solution.rank, self.fit.n - split.distinct
+        if not pure_df:
+            return Departure(Outcome(reason="No two rows have the same predictors, so there is no pure error."))
+        if df <= 0:
+            return Departure(_SATURATED)
+        if split.pure_error < 1e-20 * self.fit.df:
+            return Departure(Outcome(reason="Rows with the same predictors have the same response: no pure error."))
+        f = split.lack_of_fit / df / (split.pure_error / pure_df)
+        p_value = float(special.fdtrc(df, pure_df, f))
+        return Departure(Outcome(f, p_value, df, pure_df), 1 - split.pure_error / pure_df, p_value)
+
+    def adding(self, columns: Array) -> Departure:
+        """The F test of further columns, one in each row of `columns`, under the request's covariance."""
+        model, fit = self.model, self.fit
+        # The residuals leave the same SSE as the response, and are better conditioned.
+        wider = auxiliary.widened(fit.rows.with_response(fit.residual / fit.sigma), fit.intercept, columns)
+        extra, solution = wider.extra, wider.solution
+        if not extra.df:
+            return Departure(Outcome(reason="The model already spans the powers of its fitted values."))
+        if fit.n <= solution.rank:
+            return Departure(_TOO_FEW_ROWS)
+        if solution.residual_size <= model.solution.rounding / fit.sigma:
+            reason = "With the added powers the model fits exactly, so F is infinite."
+            return Departure(Outcome(math.inf, 0.0, extra.df, fit.n - solution.rank, reason), 1.0, 0.0)
+        sample = model.rows_for("This test").sample
+        covariance = estimate_covariance(model.fields, sample, wider.rows, wider.factor, solution).covariance
+        test, plain = covariance.f_test(extra), classical(solution, fit.n).f_test(extra)
+        if math.isnan(test.f):
+            return Departure(Outcome(reason=f"The {model.fields.covariance} covariance of the powers is singular."))
+        df = float(covariance.dfs(extra.directions)[0]) if extra.df == 1 else covariance.df
+        outcome = Outcome(test.f, test.p_value, extra.df, df)
+        return Departure(outcome, share(extra.size, solution.residual_size), max(test.p_value, plain.p_value))
+
+    def _outlier(self) -> Outcome:
+        largest, df = float(np.fmax.reduce(np.abs(self.fit.studentized))), self.fit.df - 1
+        tested = self.fit.n - int(np.count_nonzero(self.fit.leverage == 1))
+        reason = "Without one row the model fits exactly, so the statistic is infinite." if largest == np.inf else None
+        return Outcome(largest, min(2 * tested * float(special.stdtr(df, -largest)), 1.0), df, reason=reason)
+
+    def _spread(self, regression: Auxiliary) -> Spread:
+        extra, solution = regression.extra, regression.solution
+        if not extra.df or self.fit.n <= solution.rank:
+            return Spread(_TOO_FEW_ROWS)
+        return Spread(chi_squared(self.fit.n * share(extra.size, solution.residual_size), extra.df), regression)
+
+    @cached_property
+    def _equal_sizes(self) -> Spread | None:
+        if np.ptp(np.abs(self.fit.scaled)) > FAINT:
+            return None
+        return Spread(Outcome(reason="The residuals are all of one size."))
+
+    @cached_property
+    def _scores(self) -> Array | None:
+        return auxiliary.fitted_scores(self.fit)
+
+    @cached_property
+    def _replicates(self) -> Replicates | None:
+        return None if self.fit.rows.rho else replicates_of(self.fit)

@@ -1,0 +1,76 @@
+"""Puts the diagnostics of one model together."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from betahat.analyses.diagnostics import observations as rows
+from betahat.analyses.diagnostics.assumptions import Assumptions, AssumptionTest
+from betahat.analyses.diagnostics.findings import Finding, findings_of
+from betahat.engine.serial_tests import MOST_EXACT_ROWS
+from betahat.model.fitted import FittedModel
+from betahat.model.report import Convention, Figure, Notice, Result
+
+Listing = Literal["flagged", "all", "none"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Diagnostics(Result):
+    findings: list[Finding]
+    """In the order in which to address them. Empty when nothing is both significant and large."""
+    tests: list[AssumptionTest]
+    press: Figure
+    """The sum of the squared errors in predicting each row from the others."""
+    thresholds: rows.Thresholds
+    flagged: int
+    """How many rows have a flag, whether or not they are listed."""
+    observations: rows.Observations | None
+
+    def per_row(self) -> dict[str, Any]:
+        assert self.observations is not None
+        return self.observations.as_table()
+
+
+def diagnose(model: FittedModel, listing: Listing, confidence_level: float) -> Diagnostics:
+    fit = rows.influence_in(model, "`diagnostics`")
+    thresholds = rows.thresholds_for(fit, confidence_level)
+    flags = rows.flags_of(model, fit, thresholds)
+    flagged, observations = int(np.count_nonzero(flags)), None
+    notices = rows.undefined_figure_notices(model, fit)
+    if listing != "none":
+        which = rows.as_sent(model) if listing == "all" else rows.worst_first(fit, flags)
+        observations = rows.observations_at(model, fit, flags, which)
+        if len(which) < flagged:
+            message = f"Of {flagged:,} flagged rows, the worst {len(which)} are listed. `observations` all lists all."
+            notices.append(Notice("observations_cut", message))
+    checks = Assumptions(model, fit)
+    tests = checks.table()
+    if undefined := [test.name for test in tests if test.reason]:
+        notices.append(Notice("test_undefined", f"No statistic for {', '.join(undefined)}: see each test's `reason`."))
+    return Diagnostics(
+        **model.report.adding(*notices, **_conventions(model)),
+        findings=findings_of(checks),
+        tests=tests,
+        press=float(np.square(fit.press_size)),
+        thresholds=thresholds,
+        flagged=flagged,
+        observations=observations,
+    )
+
+
+def _conventions(model: FittedModel) -> dict[str, Convention]:
+    conventions: dict[str, Convention] = {
+        "thresholds": "as R's influence.measures; Bonferroni for the studentized residual",
+        "breusch_pagan": "Koenker, on the model's columns",
+        "white": "on the fitted values and their squares",
+        "durbin_watson": f"two-sided, {'exact' if model.n <= MOST_EXACT_ROWS else 'normal approximation'}",
+        "serial_order": model.fields.time or "as sent",
+    }
+    if model.fields.covariance != "classical":
+        conventions["tests"] = f"reset is a Wald test under {model.fields.covariance}; the others are classical"
+    if model.fields.errors == "ar1":
+        conventions["influence"] = "of the differenced rows, with rho held fixed"
+    elif model.fields.weight_kind == "frequency":
+        conventions["influence"] = "of one copy of each row"
+    return conventions
