@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from betahat.errors import InvalidValue, NotConverged, NotEstimable, TooFewRows,
 from betahat.formula.curve import Curve, curve_of
 from betahat.formula.evaluation import Evaluator
 from betahat.formula.syntax import Name, Number
-from betahat.limits import checkpoint, require
+from betahat.limits import checkpoint, current_limits, require
 from betahat.model.covariance import Estimated, estimate_covariance
 from betahat.model.fields import ModelFields
 from betahat.model.report import Convention, Figure, Notice, Report, Result
@@ -51,11 +51,13 @@ class NonlinearFit(Result):
 
 
 class _CurveRows:
-    def __init__(self, curve: Curve, sample: Sample, count: int) -> None:
+    def __init__(self, curve: Curve, sample: Sample, names: list[str]) -> None:
+        count = len(names)
         computed = sum(not isinstance(node, Name | Number) for node in curve.inputs)
         require("max_design_cells", sample.frame.n * count, "Rows × parameters")
         require("max_unpacked_mb", sample.frame.n * computed * 8 / 2**20, "The size of the transformed columns in MB")
-        evaluator = Evaluator(sample.frame, counts=sample.multiplicities)
+        self._evaluator = evaluator = Evaluator(sample.frame, counts=sample.multiplicities)
+        self._names, self._weights, self._megabytes = names, sample.weights, sample.frame.n * (count + 1) * 8 / 2**20
         self._curve, self._step = curve, min(8192, max(256, _BLOCK_CELLS // count))
         self._inputs = [
             np.array([node.value]) if isinstance(node, Number) else evaluator.numbers(node).hi for node in curve.inputs
@@ -78,6 +80,24 @@ class _CurveRows:
         for span, block in self.plain(parameters):
             yield block if self.root_weights is None else block * self.root_weights[span]
 
+    @property
+    def fit_in_memory(self) -> bool:
+        return self._megabytes <= current_limits().max_unpacked_mb
+
+    def held(self, parameters: Array, exact: bool) -> Rows:
+        """All derivatives at once, with the residuals for a response; in double-double if `exact`."""
+        require("max_unpacked_mb", self._megabytes, "The size of the derivatives in MB")
+        columns = np.empty((len(parameters) + 1, len(self.response)))
+        for span, block in self.plain(parameters):
+            columns[:, span] = block
+        residuals = columns[-1]
+        if exact:
+            node = self._curve.residual_at(dict(zip(self._names, parameters.tolist(), strict=True)))
+            # The evaluator gives up on a row that passes through infinity, as a logistic curve's tail does.
+            precise = replace(self._evaluator, strict=False).numbers(node).hi
+            residuals = np.where(np.isfinite(precise), precise, residuals)
+        return Rows(len(residuals), ((Wide(columns[:-1]),), (Wide(residuals[None]),)), self._weights)
+
 
 def nonlinear_fit(
     table: Table, formula: str, fields: ModelFields, start: Mapping[str, float], confidence_level: float
@@ -89,7 +109,7 @@ def nonlinear_fit(
             f"The formula has {len(names):,} parameters but only {sample.n:,} row(s){account_for(sample.counts)}. "
             "Send more rows, or use fewer parameters."
         )
-    rows = _CurveRows(curve, sample, len(names))
+    rows = _CurveRows(curve, sample, names)
     weighted = rows.response if rows.root_weights is None else rows.response * rows.root_weights
     initial = np.array(list(start.values()), dtype=float)
     descent = Descent(rows.weighted, initial, sample.frame.n, float(lengths(weighted[:, None])[0]))
@@ -99,8 +119,8 @@ def nonlinear_fit(
     if not point.has_converged:
         raise _failure(descent, point, names)
 
-    estimated, coordinates = _covariance(point, rows, sample, fields)
-    inference = estimated.covariance.infer(Estimates(point.parameters, coordinates), confidence_level)
+    estimates, estimated, residual_size = _linear_inference(point, rows, sample, fields)
+    inference = estimated.covariance.infer(estimates, confidence_level)
     conventions: dict[str, Convention] = {} if fields.weights is None else {"weights": fields.weight_kind}
     report = Report(curve.text, sample.counts, conventions | estimated.conventions, sample.notices)
     return NonlinearFit(
@@ -115,32 +135,38 @@ def nonlinear_fit(
             Coefficient(name, name, *figures, np.nan, False)
             for name, figures in zip(names, inference.rows(), strict=True)
         ],
-        fit=_figures(point, sample, descent.evaluations),
+        fit=_figures(point, sample, residual_size, estimated.covariance.sigma, descent.evaluations),
     )
 
 
-def _sigma(point: Linearization, n: int) -> np.float64:
-    df = n - len(point.parameters)
-    return point.residual_size / np.sqrt(df) if df else np.float64(np.nan)
+def _linear_inference(
+    point: Linearization, rows: _CurveRows, sample: Sample, fields: ModelFields
+) -> tuple[Estimates, Estimated, np.float64]:
+    """The estimates, their covariance and the root of SSE, by regressing the residuals on the derivatives."""
+    count, size = len(point.parameters), point.residual_size
+    df = sample.n - count
+    if not (df and size and (fields.covariance != "classical" or (point.has_lost_digits and rows.fit_in_memory))):
+        covariance = Covariance(size / np.sqrt(df) if df else np.float64(np.nan), df)
+        return (
+            Estimates(point.parameters, point.coordinates),
+            Estimated(covariance, {"covariance": fields.covariance}),
+            size,
+        )
 
-
-def _covariance(point: Linearization, rows: _CurveRows, sample: Sample, fields: ModelFields) -> tuple[Estimated, Array]:
-    """A sandwich is that of the regression of the residuals on the derivatives."""
-    count, sigma = len(point.parameters), _sigma(point, sample.n)
-    if fields.covariance == "classical" or not sigma > 0:
-        return Estimated(Covariance(sigma, sample.n - count), {"covariance": fields.covariance}), point.coordinates
-    require("max_unpacked_mb", sample.frame.n * (count + 1) * 8 / 2**20, "The size of the derivatives in MB")
-    columns = np.empty((count + 1, sample.frame.n))
-    for span, block in rows.plain(point.parameters):
-        columns[:, span] = block
-    linearized = Rows(sample.frame.n, ((Wide(columns[:-1]),), (Wide(columns[-1:]),)), sample.weights)
+    linearized = rows.held(point.parameters, exact=point.has_lost_digits)
     fit = least_squares(linearized, intercept=False)
-    estimated = estimate_covariance(fields, sample, linearized, fit.factor, fit.solution)
-    return estimated, fit.solution.coefficients(range(1, count + 1)).coordinates
+    if len(fit.solution.aliased):
+        raise NotEstimable("The gradient is singular to within rounding. Centre the data, or remove a parameter.")
+    step = fit.solution.coefficients(range(1, count + 1))
+    return (
+        Estimates(point.parameters + step.values * point.has_lost_digits, step.coordinates),
+        estimate_covariance(fields, sample, linearized, fit.factor, fit.solution),
+        fit.solution.residual_size,
+    )
 
 
-def _figures(point: Linearization, sample: Sample, iterations: int) -> NonlinearFigures:
-    n, count, size, sigma = sample.n, len(point.parameters), point.residual_size, _sigma(point, sample.n)
+def _figures(point: Linearization, sample: Sample, size: np.float64, sigma: float, iterations: int) -> NonlinearFigures:
+    n, count = sample.n, len(point.parameters)
     weighting = 0 if sample.weights is None or sample.counted else np.log(sample.weights).sum()
     deviance = n * (math.log(2 * math.pi / n) + 1 + 2 * math.log(size)) - weighting if size else np.nan
     return NonlinearFigures(

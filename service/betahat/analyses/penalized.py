@@ -275,8 +275,8 @@ def _exported(fitted: FittedModel, method: Literal["ridge", "lasso"], export: bo
 def _coefficients(fitted: FittedModel, problem: Problem) -> list[PenalizedCoefficient]:
     design, constants = fitted.design, set(_constants(problem))
     return [
-        PenalizedCoefficient(design.names[column], design.term_names[column], *figures, column in constants)
-        for column, *figures in zip(
+        PenalizedCoefficient(design.names[column], design.term_names[column], estimate, scaled, column in constants)
+        for column, estimate, scaled in zip(
             design.columns, fitted.coefficients.values.tolist(), fitted.standardized.tolist(), strict=True
         )
     ]

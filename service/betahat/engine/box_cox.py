@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from betahat.limits import checkpoint
 
 _GRID = np.arange(-8, 9) / 4
 _CLOSE_POINTS = 20
+_MOST_HALVINGS = 10
 # The squares of exp(300) are still doubles.
 _LARGEST_EXPONENT = 300
 # A difference of sums of squares this small beside them has lost too many digits.
@@ -63,7 +65,7 @@ class _Family:
         squares = totals - np.einsum("ij,ij->i", effects, effects)
         for index in (squares < _CANCELLED * totals).nonzero()[0]:
             squares[index] = self.residual_size(powers[index]) ** 2
-        return np.sqrt(squares)
+        return np.asarray(np.sqrt(squares))
 
     def residual_size(self, power: float) -> float:
         residuals = self._residuals(self._transformed(power))
@@ -77,7 +79,9 @@ class _Family:
         else:
             rates = self.logs * values + (self.logs - values) / power
         residuals = self._residuals(values)
-        return float(residuals @ self._weighted(rates))
+        # The rounding in small residuals would pick up the part of the rates that the model fits.
+        is_close_fit = residuals @ residuals < _CANCELLED**2 * (values @ values)
+        return float(residuals @ (self._residuals(rates) if is_close_fit else self._weighted(rates)))
 
     def rounding(self, power: float) -> float:
         """The residual size that the rounding of the response and of its transform can account for."""
@@ -141,8 +145,15 @@ def _survey(family: _Family, widening: float) -> tuple[Array, Array]:
 
 
 def _least(family: _Family, before: float, best: float, after: float) -> float:
-    found = zero_between(family.slope, before, after, 1e-15 / (family.most - family.least))
-    return best if found is None else found
+    slope = cache(family.slope)
+    other = after if slope(best) < 0 else before
+    # A second peak may lie between the two, and give both the same slope.
+    for _ in range(_MOST_HALVINGS):
+        found = zero_between(slope, min(best, other), max(best, other), 1e-15 / (family.most - family.least))
+        if found is not None:
+            return found
+        other = (best + other) / 2
+    return best
 
 
 def _limit(family: _Family, known: dict[float, float], power: float, side: int, widening: float) -> float:

@@ -23,6 +23,7 @@ _LOOK_AHEAD_CELLS = 600
 _BOLD_TRIES = 4
 _SMALLEST_PIVOT = 3e-3
 _FEW_COLUMNS = 32
+_LOPSIDED = 1e3
 _UNBOUNDED = 1e100
 
 
@@ -52,7 +53,7 @@ class Lasso:
         visited: set[bytes] = set()
         while done < len(penalties):
             active = signs.nonzero()[0]
-            checkpoint(len(active) ** 3 / 30 + design.size)
+            checkpoint(len(active) * min(len(active), height) ** 2 / 30 + design.size)
             held, coming = signs[active], slice(done, done + ahead)
             trials, residuals = self._solve(active, held, lasso[coming], ridge[coming])
             pulls = residuals @ design
@@ -135,12 +136,13 @@ class Lasso:
         slopes = None
         if self.l1_ratio == 1:
             slopes = self._by_cholesky(active, self._pull[active] - lasso * signs, 0)
-        elif len(active) > _FEW_COLUMNS:
-            right = self._pull[active] - lasso[:1] * signs
-            if len(active) <= len(target):
-                slopes = self._by_cholesky(active, right, ridge[0, 0])
-            elif (dual := _solve_definite(columns @ columns.T, ridge[0, 0], right @ columns.T)) is not None:
-                slopes = (right - dual @ columns) / ridge[0] if ridge[0, 0] > _SMALLEST_PIVOT**2 else None
+        elif _FEW_COLUMNS < len(active) <= len(target):
+            slopes = self._by_cholesky(active, self._pull[active] - lasso[:1] * signs, ridge[0, 0])
+        elif len(active) > _FEW_COLUMNS and lasso[0, 0] < _LOPSIDED * ridge[0, 0]:
+            # With more columns than rows, the residuals have the smaller system.
+            right = ridge[:1] * target + lasso[:1] * (columns @ signs)
+            if (residuals := _solve_definite(columns @ columns.T, ridge[0, 0], right)) is not None:
+                return (residuals @ columns - lasso[:1] * signs) / ridge[:1], residuals
         if slopes is None:
             return _by_spectrum(Spectrum.of(columns), target, signs, lasso, ridge)
         return slopes, target - slopes @ columns.T

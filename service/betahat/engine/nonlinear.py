@@ -24,6 +24,7 @@ _MOST_POLISHING_STEPS = 100
 # The first step's bound, in units of the first residuals. A long one is quick but can leap onto a plateau.
 _FIRST_STEPS = (100, 0.01)
 _SMALLEST_PIVOT = 1e-2
+_MOST_CANCELLATION = 1e5
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,12 @@ class Linearization:
         return self.is_within(ACCEPTED) and not self.is_singular
 
     @property
+    def has_lost_digits(self) -> bool:
+        """Whether large terms cancel in the residuals or among the derivatives, as they do with timestamps."""
+        cancellation = max(self.rounding / ROUNDING / self.residual_size, np.abs(self.triangulation.inverse).max())
+        return bool(self.residual_size and cancellation > _MOST_CANCELLATION)
+
+    @property
     def residual_size(self) -> np.float64:
         """The root of SSE at the minimum, or 0 for an exact fit."""
         return np.float64(self.root[-1, -1] if self.root[-1, -1] > self.rounding else 0)
@@ -91,12 +98,18 @@ class Descent:
         self.start = self._at(start)
 
     def run(self) -> Linearization:
-        """The minimum, or the best point reached if it `has_converged` not."""
+        """The minimum, or failing that the best point reached."""
         reached = []
         for first_step in _FIRST_STEPS:
-            reached.append(self._polished(self._searched(first_step)))
-            if reached[-1].has_converged:
-                return reached[-1]
+            point, allowed = self.start, self.evaluations + MOST_EVALUATIONS
+            # A parameter that ends far below its start has lost its digits, and needs a search from nearer by.
+            while self.evaluations < allowed:
+                before, point = point, self._polished(self._searched(point, first_step, allowed - self.evaluations))
+                if point.has_converged:
+                    return point
+                if not point.sizes[-1] < 0.999 * before.sizes[-1]:
+                    break
+            reached.append(point)
         return min(reached, key=lambda point: point.sizes[-1])
 
     def _at(self, parameters: Array) -> Linearization:
@@ -110,10 +123,10 @@ class Descent:
             self._prefers_gram = False
         return Linearization(parameters, triangle(self._blocks(parameters)), self._response_size)
 
-    def _searched(self, first_step: float) -> Linearization:
+    def _searched(self, start: Linearization, first_step: float, most: int) -> Linearization:
         # The factor has the same sum of squares and gradient as the rows, so MINPACK takes the same steps on it.
         # Its variables are scaled moves from the start, so that neither units nor origins reach its tests.
-        best = latest = start = self.start
+        best = latest = start
         unit = start.sizes[-1] or 1.0
         strides = np.where(start.sizes[:-1] > 0, unit / start.sizes[:-1], np.abs(start.parameters) + 1)
 
@@ -128,13 +141,13 @@ class Descent:
 
         with suppress(_Flat):
             optimize().leastsq(
-                lambda moves: factor(moves)[:, -1].copy(),
+                lambda moves: -factor(moves)[:, -1],
                 np.zeros(len(strides)),
                 Dfun=lambda moves: factor(moves)[:, :-1] * strides,
                 full_output=True,
                 ftol=1e-15,
                 xtol=1e-15,
-                maxfev=MOST_EVALUATIONS,
+                maxfev=most,
                 factor=first_step,
             )
         return best

@@ -65,7 +65,8 @@ def m_estimate(rows: Rows, start: Solution, loss: Loss, intercept: bool, counted
     counts = rows.weights if counted else None
     n = rows.n if counts is None else float(counts.sum())
     if start.is_exact_fit:
-        return RobustEstimate(start.estimator, 0, np.nan, *np.zeros((2, rows.n)), np.ones(rows.n), 0, True)
+        zeros = np.zeros(rows.n)
+        return RobustEstimate(start.estimator, 0.0, np.nan, zeros, zeros, zeros + 1, 0, True)
 
     # The fit's own shift and residuals would carry the rounding of the worst outlier into every row.
     (observed,) = rows.parts[-1]
@@ -93,9 +94,8 @@ def m_estimate(rows: Rows, start: Solution, loss: Loss, intercept: bool, counted
             break
         weights = loss.weight(sizes / (scale * loss.tuning))
         if root is None or moved > _SETTLED * scale:
-            # The small ridge only steadies the steps: it does not move the point where they end.
-            root = cholesky(coordinates.gram(weights) + 1e-12 * np.eye(start.rank))
-        if root is None or iteration == _MOST_ITERATIONS:
+            root = _steadied_root(coordinates.gram(weights))
+        if iteration == _MOST_ITERATIONS:
             raise NotConverged(
                 f"The robust fit had not settled after {iteration:,} iterations. "
                 "Try the other `loss`, or a model with fewer terms."
@@ -104,6 +104,11 @@ def m_estimate(rows: Rows, start: Solution, loss: Loss, intercept: bool, counted
         effects, moved = effects + step, length(step) / n**0.5
 
     weights = loss.weight(sizes / loss.tuning)
+    core = coordinates.gram((sizes < loss.tuning).astype(float))
+    if not scale:
+        # The iteration only creeps up on the rows that lie on the fit; one step on them alone lands there.
+        effects = effects + lapack.dpotrs(_steadied_root(core), coordinates.effects(residuals * weights))[0]
+        residuals = coordinates.residuals(response, effects)
     return RobustEstimate(
         _estimator(start.estimator, centre, unit, effects),
         scale * unit,
@@ -112,7 +117,7 @@ def m_estimate(rows: Rows, start: Solution, loss: Loss, intercept: bool, counted
         sizes,
         weights,
         iteration,
-        bool(np.linalg.eigvalsh(coordinates.gram((sizes < loss.tuning).astype(float)))[0] > 1e-13),
+        bool(np.linalg.eigvalsh(core)[0] > 1e-13),
     )
 
 
@@ -127,6 +132,14 @@ def median(values: Array, counts: Array | None) -> float:
     reached = counts[order].cumsum()
     low, high = order[[reached.searchsorted(reached[-1] / 2, side) for side in ("left", "right")]]
     return float(values[low] / 2 + values[high] / 2)
+
+
+def _steadied_root(gram: Array) -> Array:
+    """The small ridge keeps steps finite where rows have lost all weight. It does not move where they end."""
+    root = cholesky(gram + 1e-12 * np.eye(len(gram)))
+    if root is None:
+        raise NotConverged("The robust fit left a double's range. Use smaller units, or drop the wildest rows.")
+    return root
 
 
 def _typical(values: Array, counts: Array | None) -> float:

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -10,9 +11,11 @@ from betahat.engine.dense import Array
 from betahat.errors import InvalidFormula, InvalidRequest, UnknownColumn, listing, quote
 from betahat.formula.evaluation import ARITHMETIC
 from betahat.formula.functions import ELEMENTWISE, operands_of
-from betahat.formula.syntax import Call, Chain, Group, Name, Node, Unary, children, show
+from betahat.formula.syntax import Call, Chain, Group, Name, Node, Number, Unary, children, show
 from betahat.formula.terms import column_uses, sides
 from betahat.limits import checkpoint, require
+
+_ONE, _MINUS_ONE = np.ones(1), -np.ones(1)
 
 # From the argument and the value.
 DERIVATIVES: dict[str, Callable[[Array, Array], Array]] = {
@@ -38,7 +41,6 @@ _PARTIALS: dict[str, tuple[_Partial, _Partial]] = {
         lambda left, right, value: _vanishing_product(value, np.log(left)),
     ),
 }
-_ONE, _MINUS_ONE, _PI = np.ones(1), -np.ones(1), np.array([math.pi])
 
 _Gradient = dict[int, Array]
 _Product = Callable[[Array, Array], Array]
@@ -56,11 +58,20 @@ _Step = Callable[[_Point], tuple[Array, _Gradient]]
 
 @dataclass(frozen=True)
 class Curve:
-    text: str
     response: Node
+    right: Node
     inputs: tuple[Node, ...]
     """The largest parts of the right side that hold no parameter."""
+    constants: Mapping[str, float]
     _evaluate: _Step
+
+    @cached_property
+    def text(self) -> str:
+        return f"{show(self.response)} ~ {show(self.right)}"
+
+    def residual_at(self, parameters: Mapping[str, float]) -> Node:
+        """An ordinary expression, which an Evaluator computes in double-double."""
+        return Chain((self.response, _filled(self.right, {**self.constants, **parameters})), ("-",))
 
     def linearized(self, parameters: Array, inputs: list[Array], count: int) -> Array:
         """At `count` rows of the inputs: a row for the derivative by each parameter, then one for the value."""
@@ -83,12 +94,13 @@ def curve_of(text: str, parameters: Collection[str], columns: Collection[str]) -
         raise InvalidFormula(f"The response {quote(show(response))} holds a parameter. Move it to the right side.")
     if unused := sorted(set(parameters).difference(_names(right))):
         raise InvalidRequest(f"`start` names {listing(unused)}, which the formula does not use. Take it out.")
-    compiler = _Compiler({name: index for index, name in enumerate(parameters)}, "pi" not in columns, {})
+    constants = {} if "pi" in columns else {"pi": math.pi}
+    compiler = _Compiler({name: index for index, name in enumerate(parameters)}, constants, {})
     evaluate = compiler.step(right)
     for name, _ in (use for node in (response, *compiler.inputs) for use in column_uses(node, columns)):
         if name not in columns:
             raise UnknownColumn(name, [*columns, *parameters], "`start` has no such parameter, and the data")
-    return Curve(f"{show(response)} ~ {show(right)}", response, tuple(compiler.inputs), evaluate)
+    return Curve(response, right, tuple(compiler.inputs), constants, evaluate)
 
 
 @dataclass(frozen=True)
@@ -96,20 +108,21 @@ class _Compiler:
     """Turns the tree into nested functions that carry derivatives forward along with values."""
 
     positions: Mapping[str, int]
-    knows_pi: bool
+    constants: Mapping[str, float]
     inputs: dict[Node, int]
 
     def step(self, node: Node) -> _Step:
         checkpoint(5000)
-        if not any(name in self.positions or (name == "pi" and self.knows_pi) for name in _names(node)):
+        if not any(name in self.positions or name in self.constants for name in _names(node)):
             index = self.inputs.setdefault(node, len(self.inputs))
             return lambda point: (point.inputs[index], {})
         match node:
             case Name(name) if name in self.positions:
                 index = self.positions[name]
                 return lambda point: (point.parameters[index : index + 1], {index: _ONE})
-            case Name():
-                return lambda point: (_PI, {})
+            case Name(name):
+                constant = np.array([self.constants[name]])
+                return lambda point: (constant, {})
             case Group(inner) | Call("I", (inner,)) | Unary("+", inner):
                 return self.step(inner)
             case Unary("-", operand):
@@ -160,6 +173,21 @@ def _scaled(gradient: _Gradient, factor: Array, times: _Product) -> _Gradient:
 def _vanishing_product(first: Array, second: Array) -> Array:
     """Takes 0 × ∞ as 0, its limit for a dose of 0 raised to a power or in the far tail of a logistic curve."""
     return np.where((first == 0) | (second == 0), 0, first * second)
+
+
+def _filled(node: Node, values: Mapping[str, float]) -> Node:
+    match node:
+        case Name(name) if name in values:
+            return Number(values[name])
+        case Group(inner):
+            return Group(_filled(inner, values))
+        case Unary(operator, operand):
+            return Unary(operator, _filled(operand, values))
+        case Call(_, arguments):
+            return replace(node, arguments=tuple(_filled(each, values) for each in arguments))
+        case Chain(operands, _):
+            return replace(node, operands=tuple(_filled(each, values) for each in operands))
+    return node
 
 
 def _names(node: Node) -> Iterator[str]:

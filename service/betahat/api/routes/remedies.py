@@ -7,11 +7,15 @@ from betahat.analyses import penalized, robust
 from betahat.analyses.box_cox import BoxCox
 from betahat.analyses.box_cox import box_cox as profile_powers
 from betahat.analyses.nonlinear import NonlinearFit, nonlinear_fit
+from betahat.analyses.plots import remedies as plots
+from betahat.analyses.plots.spec import Spec
 from betahat.api.call import Call
 from betahat.api.endpoint import analysis
+from betahat.api.plotting import plot
 from betahat.api.requests import AnalysisRequest
 from betahat.api.sample import SAMPLE
 from betahat.errors import InvalidRequest, TooFewRows
+from betahat.limits import checkpoint
 from betahat.model.fitted import FittedModel
 from betahat.model.fitting import fit_model
 
@@ -20,6 +24,7 @@ router = APIRouter(tags=["Remedies"])
 _EXAMPLE = {"data": SAMPLE, "formula": "price ~ area + rooms + age"}
 # `cluster` and `lags` cannot be sent without `covariance`.
 _DEPENDENCE = ("covariance", "errors", "time")
+_CROSS_VALIDATION_OPERATIONS = 1e7
 
 
 class ExportingRequest(AnalysisRequest):
@@ -35,9 +40,13 @@ def _penalized_model(request: AnalysisRequest, call: Call, method: str) -> Fitte
         return fit_model(call.source(), request, allow_wide=True)
 
 
-class RidgeRequest(ExportingRequest):
+class RidgeTraceRequest(AnalysisRequest):
     penalty: float | None = Field(default=None, ge=0)
     """What is added to the diagonal of the correlation matrix. By default, the value of least GCV."""
+
+
+class RidgeRequest(RidgeTraceRequest, ExportingRequest):
+    pass
 
 
 @analysis(router, "/v1/ridge", example=_EXAMPLE)
@@ -46,7 +55,13 @@ def ridge(request: RidgeRequest, call: Call) -> penalized.RidgeFit:
     return penalized.ridge(_penalized_model(request, call, "ridge"), request.penalty, request.export)
 
 
-class LassoRequest(ExportingRequest):
+@plot(router, "ridge-trace", example=_EXAMPLE)
+def ridge_trace_plot(request: RidgeTraceRequest, call: Call) -> Spec:
+    """Plot ridge coefficients against the penalty"""
+    return plots.ridge_trace(penalized.ridge(_penalized_model(request, call, "ridge"), request.penalty))
+
+
+class LassoPathRequest(AnalysisRequest):
     penalty: float | None = Field(default=None, ge=0)
     """As glmnet's lambda. By default, the value of least cross-validated error."""
     l1_ratio: float = Field(default=1, ge=0, le=1)
@@ -57,11 +72,28 @@ class LassoRequest(ExportingRequest):
     """Decides which rows share a fold. By default, 0."""
 
 
+class LassoRequest(LassoPathRequest, ExportingRequest):
+    pass
+
+
+def _lasso(request: LassoPathRequest, call: Call, export: bool = False) -> penalized.LassoFit:
+    if request.penalty is None:
+        # Even on a few rows it would outlast its turn on the event loop, and be done twice.
+        checkpoint(_CROSS_VALIDATION_OPERATIONS)
+    model = _penalized_model(request, call, "the lasso")
+    return penalized.lasso(model, request.penalty, request.l1_ratio, request.folds, request.seed, export)
+
+
 @analysis(router, "/v1/lasso", example=_EXAMPLE)
 def lasso(request: LassoRequest, call: Call) -> penalized.LassoFit:
     """Lasso and elastic net"""
-    model = _penalized_model(request, call, "the lasso")
-    return penalized.lasso(model, request.penalty, request.l1_ratio, request.folds, request.seed, request.export)
+    return _lasso(request, call, request.export)
+
+
+@plot(router, "lasso-path", example=_EXAMPLE)
+def lasso_path_plot(request: LassoPathRequest, call: Call) -> Spec:
+    """Plot lasso coefficients against the penalty"""
+    return plots.lasso_path(_lasso(request, call))
 
 
 class RobustFitRequest(ExportingRequest):
@@ -85,6 +117,12 @@ def box_cox(request: BoxCoxRequest, call: Call) -> BoxCox:
     """Choose a power of the response"""
     request.refuse("Box–Cox", *_DEPENDENCE)
     return profile_powers(call.model(), request.confidence_level)
+
+
+@plot(router, "box-cox", example=_EXAMPLE)
+def box_cox_plot(request: BoxCoxRequest, call: Call) -> Spec:
+    """Plot the profile likelihood of the Box–Cox power"""
+    return plots.box_cox_profile(box_cox(request, call), request.confidence_level)
 
 
 class NonlinearRequest(AnalysisRequest):
