@@ -10,19 +10,18 @@ from starlette.responses import Response
 from starlette.routing import Match, Route
 from starlette.types import Scope
 
-from betahat.analyses.plots.spec import VEGA_LITE_VERSION, Spec
+from betahat.analyses.plots.spec import Spec
 from betahat.api.call import Call
 from betahat.api.endpoint import analysis
+from betahat.api.images import render
 from betahat.api.operation import Operation
 from betahat.api.responses import JSON, NOTICES_HEADER, json_response
 from betahat.errors import InvalidRequest, quote
-from betahat.limits import checkpoint
 
 SVG = "image/svg+xml"
 PNG = "image/png"
 
 _PREFIX = "/v1/plots/"
-_PNG_SCALE = 2
 
 DrawT = TypeVar("DrawT", bound=Callable[[Any, Call], Spec])
 
@@ -45,7 +44,9 @@ def plot(
         @wraps(draw)
         def answer(request: Any, call: Call) -> Response:
             spec = draw(request, call)
-            response = json_response(spec) if call.media_type == JSON else _image(spec, call.media_type)
+            response = json_response(spec)
+            if call.media_type != JSON:
+                response = Response(render(bytes(response.body), call.media_type == PNG), media_type=call.media_type)
             if codes := dict.fromkeys(notice["code"] for notice in spec["usermeta"]["notices"]):
                 response.headers[NOTICES_HEADER] = ", ".join(codes)
             return response
@@ -54,21 +55,6 @@ def plot(
         return draw
 
     return register
-
-
-def _image(spec: Spec, media_type: str) -> Response:
-    try:
-        import vl_convert
-    except ImportError:
-        raise InvalidRequest(
-            "This service cannot draw SVG or PNG, because it was installed without the `plots` extra. "
-            "Install betahat[plots], or send `Accept: application/json` for the Vega-Lite spec."
-        ) from None
-    checkpoint()
-    text = bytes(json_response(spec).body).decode()
-    svg = vl_convert.vegalite_to_svg(text, vl_version=VEGA_LITE_VERSION, allowed_base_urls=[])
-    checkpoint()
-    return Response(svg if media_type == SVG else vl_convert.svg_to_png(svg, scale=_PNG_SCALE), media_type=media_type)
 
 
 class UnknownKind(Route):

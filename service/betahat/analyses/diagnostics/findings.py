@@ -173,7 +173,7 @@ def _local_spread(fit: Influence, variances: Array) -> Array:
         smaller = np.bincount(halves, copies, 2 * bands.max() + 2).reshape(-1, 2).min(axis=1)
         bands = np.where(smaller[bands] >= _FEWEST_BAND_ROWS / 2, halves, 2 * bands)
     # For normal errors, the standard deviation is this multiple of the mean size.
-    return np.maximum(band_means(np.abs(fit.scaled)) * (np.pi / 2) ** 0.5, 1e-9)
+    return np.asarray(np.maximum(band_means(np.abs(fit.scaled)) * np.sqrt(np.pi / 2), 1e-9))
 
 
 def _outlying(fit: Influence, local: Array | None) -> Indices:

@@ -1,0 +1,107 @@
+"""What the plots with one point for each row share: thinning, labels, tooltips and notes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+
+from betahat.analyses.diagnostics.observations import influence_in, row_numbers, undefined_figure_notices
+from betahat.analyses.plots.spec import INK, RED, Records, Spec, chart, layer, records
+from betahat.engine import scatter
+from betahat.engine.dense import Array, Indices
+from betahat.engine.influence import Influence
+from betahat.model.fitted import FittedModel
+from betahat.model.report import Notice
+
+_LABELLED = 3
+_FEWEST_FOR_TREND = 10
+
+
+@dataclass
+class Cloud:
+    """One plot in the making."""
+
+    model: FittedModel
+    fit: Influence
+    notes: list[str] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, model: FittedModel) -> Self:
+        return cls(model, influence_in(model, "This plot"))
+
+    @property
+    def fitted(self) -> Array:
+        return self.model.observed() - self.fit.residual
+
+    @property
+    def whitened(self) -> Array:
+        """The residuals on the scale where they should be alike and apart."""
+        return self.fit.scaled * self.fit.sigma if self.whitening and self.fit.sigma > 0 else self.fit.residual
+
+    @property
+    def whitening(self) -> str:
+        """What was done to the rows, as a remark for an axis's title."""
+        fields = self.model.fields
+        is_weighted = fields.weights is not None and fields.weight_kind == "precision"
+        steps = ["weighted"] * is_weighted + ["AR(1) removed"] * bool(self.model.rho)
+        return f" ({', '.join(steps)})" if steps else ""
+
+    def defined(self, *figures: Array) -> Indices:
+        """The rows that have all the figures."""
+        rows = np.flatnonzero(np.logical_and.reduce([np.isfinite(each) for each in figures]))
+        if not self.fit.sigma > 0:
+            self.notes.append("The model fits every row exactly, so there are no residuals to judge.")
+        elif missing := self.fit.rows.n - len(rows):
+            self.notes.append(f"{missing:,} row(s) are left out: the figure is undefined, as it is at leverage 1.")
+            self.notices += undefined_figure_notices(self.model, self.fit)
+        return rows
+
+    def thinned(self, x: Array, y: Array) -> Indices:
+        rows = self.defined(x, y)
+        return self.kept(rows[scatter.thin(x[rows], y[rows], self.fit.cooks_distance[rows])], len(rows))
+
+    def kept(self, rows: Indices, count: int) -> Indices:
+        """Says so if these rows are fewer than `count`."""
+        if len(rows) < count:
+            self.notes.append(f"Thinned to {len(rows):,} of {count:,} rows, keeping the extreme ones.")
+            self.notices.append(Notice("thinned", self.notes[-1]))
+        return rows
+
+    def records(self, rows: Indices, **figures: Array) -> Records:
+        if self.fit.copies is not None:
+            figures["count"] = self.fit.copies
+        return records(row=row_numbers(self.model)[rows], **{name: each[rows] for name, each in figures.items()})
+
+    def trend(self, axes: Mapping[str, Spec], x: Array, y: Array) -> list[Spec]:
+        """A layer, where there are rows enough for one."""
+        rows = np.flatnonzero(np.isfinite(x) & np.isfinite(y))
+        if len(rows) < _FEWEST_FOR_TREND:
+            return []
+        at, level = scatter.trend(x[rows], y[rows], None if self.fit.copies is None else self.fit.copies[rows])
+        return [line(axes, at, level)]
+
+    def draw(
+        self,
+        title: str,
+        values: Records,
+        axes: Mapping[str, Spec],
+        prominence: Array,
+        *,
+        below: Sequence[Spec] = (),
+        above: Sequence[Spec] = (),
+    ) -> Spec:
+        """The few records of greatest `prominence` are labelled with their row."""
+        many = len(values) > 500
+        tooltip = list(values[0]) if values else []
+        points = layer("circle", axes, tooltip=tooltip, size=16 if many else 45, opacity=0.4 if many else 0.75)
+        named = [values[index] for index in scatter.largest(prominence, _LABELLED) if prominence[index] > 0]
+        labels = layer("text", {**axes, "text": {"field": "row"}}, values=named, align="left", dx=6, dy=-5, color=INK)
+        report = self.model.report.adding(*self.notices)
+        return chart(report, title, values, *below, points, *above, labels, notes=self.notes)
+
+
+def line(axes: Mapping[str, Spec], x: Array, y: Array, color: str = RED, **style: object) -> Spec:
+    values = records(**{axes["x"]["field"]: x, axes["y"]["field"]: y})
+    return layer("line", axes, tooltip=(), values=values, color=color, strokeWidth=1.5, **style)
