@@ -1,0 +1,112 @@
+"""Starts betahat and its peers on loopback, and sends each a case in the form that it takes."""
+
+import http.client
+import io
+import json
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote
+
+import orjson
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+
+from tests.servers import _started as started
+from tests.servers import free_port
+
+FOLDER = Path(__file__).parent
+R_PACKAGES = ("plumber", "data.table", "car", "lmtest", "sandwich", "estimatr", "leaps", "glmnet", "MASS")
+COMMANDS = {
+    "betahat": [sys.executable, "-m", "betahat", "serve", "--port"],
+    "python": [sys.executable, "-m", "uvicorn", "python_peer:app", "--app-dir", FOLDER, "--no-access-log", "--port"],
+    "r": ["Rscript", FOLDER / "r_peer.R"],
+}
+
+
+def has_r():
+    loads = f"for (name in c{R_PACKAGES!r}) find.package(name)"
+    return (
+        bool(shutil.which("Rscript")) and not subprocess.run(["Rscript", "-e", loads], capture_output=True).returncode
+    )
+
+
+@dataclass
+class Service:
+    name: str
+    port: int
+    pid: int
+
+    def requests(self, path, kind, content, fields):
+        """The (path, content type, body) of each request that one answer takes."""
+        if kind in ("json", "rows"):
+            body = orjson.dumps({"data": orjson.Fragment(content), **fields})
+            # plumber would otherwise parse the body twice.
+            label = "application/octet-stream" if self.name == "r" else "application/json"
+            return [(f"/v1/{path}" if self.name == "betahat" else f"/json/{path}", label, body)]
+        if self.name != "betahat":
+            query = quote(json.dumps(fields))
+            return [(f"/{kind.removesuffix(' form')}/{path}?fields={query}", "application/octet-stream", content)]
+        if not kind.endswith(" form"):
+            return [("/v1/datasets", "application/octet-stream", content), (f"/v1/{path}", "application/json", fields)]
+        pieces = []
+        for name, value in ({"data": content} | fields).items():
+            label = f'name="{name}"' + '; filename="data"' * (name == "data")
+            text = value if name == "data" else value.encode() if isinstance(value, str) else orjson.dumps(value)
+            pieces += [f"--0b5e55ed0ddba11\r\nContent-Disposition: form-data; {label}\r\n\r\n".encode(), text, b"\r\n"]
+        body = b"".join([*pieces, b"--0b5e55ed0ddba11--\r\n"])
+        return [(f"/v1/{path}", "multipart/form-data; boundary=0b5e55ed0ddba11", body)]
+
+    def timed(self, requests):
+        """Seconds from the first byte sent to the last one read, and the last answer."""
+        with closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=600)) as connection:
+            # A new connection each time: on a kept one, R's server waits 40 ms for a delayed acknowledgement.
+            connection.connect()
+            start, reply = time.perf_counter(), b""
+            for path, content_type, body in requests:
+                if isinstance(body, dict):
+                    body = orjson.dumps({"dataset_id": orjson.loads(reply)["dataset_id"], **body})
+                connection.request("POST", path, body, {"Content-Type": content_type})
+                response = connection.getresponse()
+                reply = response.read()
+                assert response.status < 300, f"{self.name} answered {response.status}: {reply[:300]}"
+            return time.perf_counter() - start, orjson.loads(reply)
+
+
+@contextmanager
+def running(name):
+    port = free_port()
+    with started([*COMMANDS[name], str(port)], port) as server:
+        while True:
+            assert server.process.poll() is None, server.log()
+            with socket.socket() as probe:
+                if not probe.connect_ex(("127.0.0.1", port)):
+                    break
+            time.sleep(0.005)
+        yield Service(name, port, server.process.pid)
+
+
+def encode(columns, kind):
+    if kind == "json":
+        return orjson.dumps(columns, option=orjson.OPT_SERIALIZE_NUMPY)
+    table, sink = pa.table(columns), io.BytesIO()
+    match kind.removesuffix(" form"):
+        case "rows":
+            lists = [column.to_numpy().tolist() for column in table.columns]
+            return orjson.dumps([dict(zip(columns, row, strict=True)) for row in zip(*lists, strict=True)])
+        case "csv":
+            pyarrow.csv.write_csv(table, sink)
+        case "parquet":
+            pyarrow.parquet.write_table(table, sink)
+        case "xlsx":
+            table.to_pandas().to_excel(sink, index=False)
+        case "arrow":
+            with pa.ipc.new_stream(sink, table.schema) as writer:
+                writer.write_table(table)
+    return sink.getvalue()
