@@ -139,4 +139,4 @@ def test_a_body_of_undeclared_length_is_held_to_the_limit(client_with):
 
 def test_work_past_its_time_is_refused(client_with):
     problem = client_with(max_compute_seconds=1e-9).post("/v1/fit", json=HOUSES).json()
-    assert problem["code"] in ("too_slow", "busy")
+    assert problem["code"] == "too_slow"

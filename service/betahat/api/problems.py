@@ -77,7 +77,8 @@ def problem_response(error: BetahatError, request_id: str) -> Response:
         title=error.code.replace("_", " ").capitalize(),
         status=STATUS_OF[error.code],
         code=error.code,
-        detail=str(error),
+        # It may quote a lone surrogate, which JSON in UTF-8 cannot hold.
+        detail=str(error).encode(errors="backslashreplace").decode(),
         request_id=request_id,
     )
     headers = {"Allow": error.allowed} if isinstance(error, MethodNotAllowed) else _HEADERS.get(error.code)
