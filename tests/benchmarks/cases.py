@@ -49,6 +49,9 @@ def last(part, key):
     return lambda answer: answer[part][-1][key]
 
 
+LAST_STD_ERROR = last("coefficients", "std_error")
+
+
 def first_slope(answer):
     return answer["coefficients"][1]["estimate"]
 
@@ -63,7 +66,7 @@ class Case:
     fields: dict = field(default_factory=dict)
     """Text in them may hold {terms}, for all predictors."""
     change: Callable = lambda columns, rng: columns
-    check: Callable = last("coefficients", "std_error")
+    check: Callable = LAST_STD_ERROR
     tolerance: float = 1e-6
     """Wider where the peer's method differs, as with its own folds or grid."""
     peers: tuple = ("python", "r")

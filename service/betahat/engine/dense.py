@@ -1,5 +1,6 @@
 """Small dense linear algebra, straight on LAPACK: scipy's wrappers cost more than a small fit's arithmetic."""
 
+import math
 from collections.abc import Iterable
 
 import numpy as np
@@ -11,11 +12,16 @@ from betahat.limits import checkpoint
 Array = NDArray[np.float64]
 Indices = NDArray[np.intp]
 
+# Up to here a slow loop that cannot overflow beats a fast one and its checks.
+_FEW_ENTRIES = 256
+
 
 def lengths(vectors: Array) -> Array:
     """The length of each column, even where its squares would overflow or underflow."""
+    if vectors.size <= _FEW_ENTRIES:
+        return np.asarray(np.hypot.reduce(vectors, axis=0, initial=0))
     found: Array = np.sqrt(np.einsum("ij,ij->j", vectors, vectors))
-    if found.size and not 1e-140 < found.min() <= found.max() < 1e140:
+    if not 1e-140 < found.min() <= found.max() < 1e140:
         doubtful = ~((found > 1e-140) & (found < 1e140))
         found[doubtful] = np.hypot.reduce(vectors[:, doubtful], axis=0, initial=0)
     return found
@@ -23,7 +29,7 @@ def lengths(vectors: Array) -> Array:
 
 def length(vector: Array) -> np.float64:
     """As a numpy scalar, so that dividing by 0 or overflowing gives an undefined figure and no exception."""
-    return np.float64(np.hypot.reduce(vector, initial=0))
+    return np.float64(math.hypot(*vector.tolist()) if len(vector) <= _FEW_ENTRIES else lengths(vector[:, None])[0])
 
 
 def power_of_two(sizes: Array) -> Array:

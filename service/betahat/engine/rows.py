@@ -121,6 +121,11 @@ class Rows:
             if len(components) > 1 or (components and components[0].lo is not None)
         ]
 
+    def arrays(self) -> Iterator[np.ndarray | None]:
+        for part in self.parts:
+            for each in part:
+                yield from (each.codes,) if isinstance(each, Indicators) else (each.hi, each.lo)
+
     def take(self, which: Selection) -> Rows:
         def taken(each: Component) -> Component:
             return Indicators(each.codes[which], each.width) if isinstance(each, Indicators) else each[:, which]

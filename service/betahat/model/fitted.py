@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -24,6 +24,8 @@ from betahat.model.sample import Sample
 
 _BYTES_PER_COLUMN = 1500
 _FIXED_BYTES = 12_000
+# Among the factors, solutions and covariance.
+_SQUARE_MATRICES = 11
 
 
 @dataclass(frozen=True)
@@ -152,12 +154,18 @@ class FittedModel:
     @property
     def nbytes(self) -> int:
         """What keeping the model costs beyond its table, with room for what it computes on first use."""
-        shared = set()
-        if self.data is not None:
-            columns = self.data.sample.frame.table.columns.values()
-            shared = {id(_owner(column.cells.values)) for column in columns if column.cells.values is not None}
         width = self.factor.width
-        return _FIXED_BYTES + width * (_BYTES_PER_COLUMN + 16 * width) + _array_bytes(self, shared)
+        squares = _SQUARE_MATRICES * (2 if self.solution.estimator.basis.exact else 1)
+        size = _FIXED_BYTES + width * (_BYTES_PER_COLUMN + 8 * squares * width)
+        if self.data is None:
+            return size
+        frame, rows = self.data.sample.frame, self.data.rows
+        arrays = [frame.chosen, rows.weights, *rows.arrays()]
+        if clusters := self.covariance.clusters:
+            arrays += [*clusters.loadings, *clusters.multipliers]
+        shared = {id(_owner(column.cells.values)) for column in frame.table.columns.values()}
+        owners = {id(owner): owner.nbytes for owner in map(_owner, arrays) if owner is not None}
+        return size + sum(nbytes for identity, nbytes in owners.items() if identity not in shared)
 
 
 def with_intercept(design: Design, factor: Factor, solution: Solution) -> Recoded:
@@ -167,18 +175,5 @@ def with_intercept(design: Design, factor: Factor, solution: Solution) -> Recode
     return Recoded(columns, solve(factor, columns.columns))
 
 
-def _owner(array: np.ndarray) -> np.ndarray:
-    return array.base if isinstance(array.base, np.ndarray) else array
-
-
-def _array_bytes(value: object, seen: set[int]) -> int:
-    if isinstance(value, np.ndarray):
-        owner = _owner(value)
-        size = 0 if id(owner) in seen else owner.nbytes
-        seen.add(id(owner))
-        return size
-    if isinstance(value, tuple | list):
-        return sum(_array_bytes(item, seen) for item in value)
-    if is_dataclass(value) and not isinstance(value, Design | Report):
-        return sum(_array_bytes(getattr(value, field.name), seen) for field in fields(value))
-    return 0
+def _owner(array: np.ndarray | None) -> np.ndarray | None:
+    return array.base if array is not None and isinstance(array.base, np.ndarray) else array
