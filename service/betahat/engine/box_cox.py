@@ -113,8 +113,11 @@ def profile_power(rows: Rows, solution: Solution, response: Array, counted: bool
     best = int(sizes.argmin())
     power = low = high = np.nan
     found = dict(zip(powers.tolist(), sizes.tolist(), strict=True))
-    if all(found[each] <= family.rounding(each) for each in (0, powers[powers != 0][-1], powers[0])):
+    if all(found[each] <= family.rounding(each) for each in (0, powers[0], powers[-1])):
         found = dict.fromkeys(found, 0)
+    elif sum(found[each] <= family.rounding(each) for each in powers[max(best - 1, 0) : best + 2]) > 1:
+        # No peak: the extreme rows are fitted exactly, and under further powers their rounding hides the rest.
+        found = {each: size for each, size in found.items() if size > family.rounding(each)}
     elif 0 < best < len(powers) - 1:
         power = _least(family, *powers[best - 1 : best + 2].tolist())
         found[power] = least = family.residual_size(power)

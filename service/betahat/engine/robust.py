@@ -4,15 +4,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import lapack
 
 from betahat.engine.basis import ROUNDING, Basis
 from betahat.engine.coordinates import Coordinates
-from betahat.engine.dense import Array, cholesky, length, power_of_two
+from betahat.engine.dense import Array, cholesky, invert, length, power_of_two
 from betahat.engine.rows import Rows
 from betahat.engine.solution import Estimator, Solution
 from betahat.engine.wide import Wide, product
 from betahat.errors import NotConverged
+from betahat.limits import checkpoint
 
 NORMAL_MEDIAN = 0.6745
 """The median of |z|, rounded as in MASS."""
@@ -22,6 +22,13 @@ _MOST_ITERATIONS = 5000
 _UNDAMPED_ITERATIONS = 100
 # Once steps are this small beside the scale, the weights hardly move and one factorization serves them all.
 _SETTLED = 1e-4
+_NO_WEIGHT = 1e-13
+# Fitted values this many times the typical response leave too few digits to weigh the rows by.
+_LARGEST_FITTED = 1e9
+_SWAMPED = (
+    "The robust fit cannot settle: some value is so large that its rounding swamps the other rows. "
+    "Leave it out with `where`."
+)
 
 
 @dataclass(frozen=True)
@@ -80,7 +87,7 @@ def m_estimate(rows: Rows, start: Solution, loss: Loss, intercept: bool, counted
     rounding = ROUNDING * _typical(observed.hi[0] * root_weights * per_copy, counts) / unit
 
     coordinates = Coordinates(rows, start)
-    effects, scale, moved, root = coordinates.effects(response), 0.0, np.inf, None
+    effects, scale, moved, inverse = coordinates.effects(response), 0.0, np.inf, None
     for iteration in range(_MOST_ITERATIONS + 1):
         residuals = coordinates.residuals(response, effects)
         sizes = np.abs(residuals) if counts is None else np.abs(residuals) * per_copy
@@ -93,21 +100,24 @@ def m_estimate(rows: Rows, start: Solution, loss: Loss, intercept: bool, counted
             sizes /= scale
             break
         weights = loss.weight(sizes / (scale * loss.tuning))
-        if root is None or moved > _SETTLED * scale:
-            root = _steadied_root(coordinates.gram(weights))
+        if inverse is None or moved > _SETTLED * scale:
+            inverse = _steady_inverse(coordinates.gram(weights))
         if iteration == _MOST_ITERATIONS:
             raise NotConverged(
                 f"The robust fit had not settled after {iteration:,} iterations. "
                 "Try the other `loss`, or a model with fewer terms."
             )
-        step = lapack.dpotrs(root, coordinates.effects(residuals * weights))[0]
+        step = inverse @ coordinates.effects(residuals * weights)
         effects, moved = effects + step, length(step) / n**0.5
 
     weights = loss.weight(sizes / loss.tuning)
     core = coordinates.gram((sizes < loss.tuning).astype(float))
+    is_determined = bool(np.linalg.eigvalsh(core)[0] > _NO_WEIGHT)
+    if not (scale and is_determined) and not length(effects) < _LARGEST_FITTED * n**0.5:
+        raise NotConverged(_SWAMPED)
     if not scale:
         # The iteration only creeps up on the rows that lie on the fit; one step on them alone lands there.
-        effects = effects + lapack.dpotrs(_steadied_root(core), coordinates.effects(residuals * weights))[0]
+        effects = effects + _steady_inverse(core) @ coordinates.effects(residuals * weights)
         residuals = coordinates.residuals(response, effects)
     return RobustEstimate(
         _estimator(start.estimator, centre, unit, effects),
@@ -117,7 +127,7 @@ def m_estimate(rows: Rows, start: Solution, loss: Loss, intercept: bool, counted
         sizes,
         weights,
         iteration,
-        bool(np.linalg.eigvalsh(core)[0] > 1e-13),
+        is_determined,
     )
 
 
@@ -134,12 +144,16 @@ def median(values: Array, counts: Array | None) -> float:
     return float(values[low] / 2 + values[high] / 2)
 
 
-def _steadied_root(gram: Array) -> Array:
-    """The small ridge keeps steps finite where rows have lost all weight. It does not move where they end."""
-    root = cholesky(gram + 1e-12 * np.eye(len(gram)))
-    if root is None:
-        raise NotConverged("The robust fit left a double's range. Use smaller units, or drop the wildest rows.")
-    return root
+def _steady_inverse(gram: Array) -> Array:
+    """Leaves alone any direction whose rows have lost all weight, where it would only magnify rounding."""
+    if not np.isfinite(gram).all():
+        raise NotConverged(_SWAMPED)
+    root = cholesky(gram)
+    if root is not None and np.abs(half := invert(root)).max() < _NO_WEIGHT**-0.5:
+        return half @ half.T
+    checkpoint(2 * len(gram) ** 3)
+    values, vectors = np.linalg.eigh(gram)
+    return np.asarray(vectors / np.where(values > _NO_WEIGHT, values, 1) @ vectors.T)
 
 
 def _typical(values: Array, counts: Array | None) -> float:
