@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from betahat.engine.dense import Array, Indices, divide, invert, length, qr
+from betahat.engine.dense import Array, Indices, divide, invert, lengths, qr
 from betahat.engine.rows import Rows, Selection
 from betahat.engine.wide import Wide, product
 from betahat.limits import checkpoint
@@ -95,24 +95,28 @@ def triangulate(matrix: Array, tolerance: Tolerance, *, is_triangular: bool = Fa
     directions[:sound] = q[:, :sound].T
     square = np.eye(width, order="F")
     square[:sound, :sound] = r[:sound, :sound]
-    kept = list(range(sound))
-    for column in range(sound, width):
-        checkpoint(width * height)
-        earlier, residual, along = directions[: len(kept)], matrix[:, column].copy(), np.zeros(width)
+    kept, start, count = list(range(sound)), sound, 1
+    while start < width:
+        checkpoint(count * width * height)
+        earlier, residuals = directions[: len(kept)], matrix[:, start : start + count].copy()
+        along = np.zeros((width, residuals.shape[1]))
         for _ in range(2):
-            projection = earlier @ residual
-            residual -= projection @ earlier
-            along[kept] += projection
-        weights = -divide(square, along[:, None])[: column + 1]
-        weights[column] = 1
-        size, allowed = length(residual), tolerance(weights)[0]
-        square[:, column] = along
-        if size > allowed and len(kept) < height:
-            directions[len(kept)] = residual / size
-            square[column, column] = size
-            kept.append(column)
-        else:
-            square[column, column] = allowed or 1
+            projections = earlier @ residuals
+            residuals -= earlier.T @ projections
+            along[kept] += projections
+        weights = np.eye(*along.shape, -start) - divide(square, along)
+        sizes, allowed = lengths(residuals), tolerance(weights)
+        aliased = _leading((sizes <= allowed) | (len(kept) == height))
+        done = min(aliased + 1, len(sizes))
+        columns = np.arange(start, start + done)
+        square[:, columns] = along[:, :done]
+        square[columns, columns] = np.where(allowed > 0, allowed, 1)[:done]
+        if aliased < done:
+            directions[len(kept)] = residuals[:, aliased] / sizes[aliased]
+            square[columns[-1], columns[-1]] = sizes[aliased]
+            kept.append(start + aliased)
+        # Aliased columns come in runs, as when there are more columns than rows, so try ever more at once.
+        start, count = start + done, 1 if aliased < done else 2 * count
     return Triangulation(np.array(kept, dtype=np.intp), directions[: len(kept)].T, square, invert(square))
 
 

@@ -126,7 +126,7 @@ def exact_factor(rows: Rows, shift: Array, rough: Factor | None = None) -> Facto
 
     `rough` supplies the first change of basis; without it a QR does.
     """
-    factor = rough or _qr_factor(rows, shift)
+    factor = rough or qr_factor(rows, shift)
     for _ in range(_MOST_PASSES):
         guess = triangulate(factor.root.hi, factor.tolerance, is_triangular=True)
         change = Wide(guess.inverse)
@@ -141,7 +141,8 @@ def exact_factor(rows: Rows, shift: Array, rough: Factor | None = None) -> Facto
     return factor
 
 
-def _qr_factor(rows: Rows, shift: Array) -> Factor:
+def qr_factor(rows: Rows, shift: Array) -> Factor:
+    """By Householder's QR, which takes any shape and any condition."""
     root = triangle(rows.whitened(span, shift) for span in rows.spans())
     sizes = lengths(root)
     usable = (np.maximum(sizes, np.abs(shift) * sizes[0]) < 1e304) & ((sizes > 1e-290) | (sizes == 0))

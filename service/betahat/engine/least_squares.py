@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from betahat.engine.dense import invert, length, lengths
-from betahat.engine.factor import Factor, choose_shift, exact_factor, fast_factor
+from betahat.engine.factor import Factor, choose_shift, exact_factor, fast_factor, qr_factor
 from betahat.engine.rows import Rows
 from betahat.engine.solution import Solution, solve
 from betahat.engine.wide import Wide
@@ -29,6 +29,10 @@ def least_squares(rows: Rows, intercept: bool) -> LeastSquares:
     """Regress the last column on all the others, leaving out the constant unless `intercept`."""
     columns = list(range(0 if intercept else 1, rows.width - 1))
     shift, cells = choose_shift(rows), rows.n * rows.width
+    if rows.n < len(columns) and rows.weights is None:
+        # Only a penalized fit takes more columns than rows, and its penalty keeps it well-conditioned.
+        wide = qr_factor(rows, shift)
+        return LeastSquares(wide, solve(wide, columns))
     factor = fast_factor(rows, shift)
     if factor is not None:
         allowed = _ALLOWED_SMALL_ERROR if cells <= _SMALL_CELLS else _ALLOWED_ERROR
