@@ -31,10 +31,10 @@ SAMPLE: dict[str, list[int] | list[str]] = {
         "2024-09-16", "2024-09-30", "2024-10-14", "2024-10-28", "2024-11-11", "2024-11-25",
     ],
     "agent": [
-        "Eva", "Dev", "Ada", "Eva", "Cleo", "Cleo",
-        "Dev", "Finn", "Ada", "Eva", "Ben", "Dev",
-        "Ada", "Cleo", "Finn", "Ben", "Ben", "Eva",
-        "Dev", "Cleo", "Ada", "Ben", "Finn", "Finn",
+        "A5", "A4", "A1", "A5", "A3", "A3",
+        "A4", "A6", "A1", "A5", "A2", "A4",
+        "A1", "A3", "A6", "A2", "A2", "A5",
+        "A4", "A3", "A1", "A2", "A6", "A6",
     ],
 }
 # fmt: on
