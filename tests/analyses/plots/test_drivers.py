@@ -1,0 +1,36 @@
+from xml.etree import ElementTree
+
+import pytest
+
+from tests.analyses.subset_cases import table
+
+
+def test_importance_draws_the_shares_largest_first(post):
+    fields = {"data": table(), "formula": "y ~ e + a * g + b", "resamples": 40}
+    terms = sorted(post("importance", **fields)["terms"], key=lambda term: term["rank"])
+    values = post("plots/importance", **fields)["data"]["values"]
+    assert values == [{name: term[name] for name in values[0]} for term in terms]
+    assert {"term", "shapley_r_squared", "ci_low"} <= values[0].keys()
+
+
+def test_means_draws_every_cell(post):
+    fields = {"data": table(), "formula": "y ~ g * sparse + a", "within": "sparse"}
+    means = post("means", **fields, variable="g")["means"]
+    for name in ("variable", "term"):
+        values = post("plots/means", **fields, **{name: "g"})["data"]["values"]
+        assert values == [{name: mean[name] for name in values[0]} for mean in means]
+
+
+@pytest.mark.parametrize(
+    ("kind", "fields"), [("importance", {"resamples": 20}), ("means", {"variable": "a.b'<c>", "within": "h"})]
+)
+def test_odd_names_are_drawn_as_text(client, kind, fields):
+    body = {"data": table() | {"a.b'<c>": table()["g"]}, "response": "y", "predictors": ["a.b'<c>", "h"], **fields}
+    svg = client.post(f"/v1/plots/{kind}", json=body, headers={"Accept": "image/svg+xml"}).text
+    assert "a.b'<c>" in ElementTree.fromstring(svg).itertext()
+
+
+def test_refusals(refusal):
+    assert refusal("plots/importance", data=table(), formula="one ~ a")["code"] == "not_estimable"
+    assert "`variable`" in refusal("plots/means", data=table(), formula="y ~ g")["detail"]
+    assert "Swap" in refusal("plots/means", data=table(), formula="y ~ g + C(site)", term="g", within="site")["detail"]

@@ -1,0 +1,132 @@
+import numpy as np
+import pytest
+
+from betahat.analyses import groups as module
+from tests.analyses.subset_cases import summary_of, table
+
+SIZES = {"s0": 30, "s1": 33, "s2": 48, "s3": 31, "s4": 36, "s5": 30, "few": 2, "flat": 30, "exact": 30, "lacks": 30}
+
+
+def segmented():
+    data = {name: np.array(values, dtype=object) for name, values in table(n=sum(SIZES.values())).items()}
+    seg = data["seg"] = np.repeat(list(SIZES), list(SIZES.values()))
+    data["a"][seg == "flat"] = 0.1
+    data["y"][seg == "exact"] = data["a"][seg == "exact"] * 2
+    data["g"][(seg == "lacks") & (data["g"] == "p")] = "q"
+    data["b"][[3, 40]], data["w"][[5, 70]], data["k"][6] = None, 0, 0
+    data["near"] = data["c"] + data["d"] / 20
+    data["t"] = np.rint(data["e"].astype(float) * 1000) + 1.7e12
+    data["huge"] = data["y"] * np.where(seg == "s1", 1e150, 1e-20)
+    order = np.random.default_rng(0).permutation(len(seg))
+    return {name: values[order].tolist() for name, values in data.items()}
+
+
+def only(data, name):
+    return {key: [v for v, seg in zip(values, data["seg"], strict=True) if seg == name] for key, values in data.items()}
+
+
+def assert_same(found, expected, path=""):
+    if isinstance(expected, dict):
+        assert found.keys() == expected.keys(), path
+        for key in expected:
+            assert_same(found[key], expected[key], f"{path}.{key}")
+    elif isinstance(expected, list):
+        for index, pair in enumerate(zip(found, expected, strict=True)):
+            assert_same(*pair, f"{path}[{index}]")
+    else:
+        assert type(found) is type(expected), path
+        # Adjusted R² is 1 less a ratio, so near 0 it has only that ratio's rounding.
+        rounding = 1e-15 * path.endswith("adj_r_squared")
+        assert found == (pytest.approx(expected, 1e-9, rounding) if isinstance(found, float) else expected), path
+
+
+@pytest.mark.parametrize(
+    ("fields", "is_batched"),
+    [
+        ({"formula": "y ~ a + b + c + near", "confidence_level": 0.9}, True),
+        ({"formula": "y ~ a * g + h + offset(c)", "weights": "w", "where": "d < 2.5"}, True),
+        ({"formula": "y ~ g + g:a + I(b^2)", "covariance": "HC3", "weights": "k", "weight_kind": "frequency"}, True),
+        ({"formula": "y ~ 0 + a + b", "covariance": "HC1", "weights": "w"}, True),
+        ({"formula": "huge ~ t + a", "covariance": "HC0"}, True),
+        ({"formula": "y ~ 1"}, True),
+        ({"formula": "y ~ t + I(t^2)"}, False),
+        ({"formula": "y ~ 0 + g + h"}, False),
+        ({"formula": "y ~ scale(b) + poly(c, 2)"}, False),
+        ({"formula": "y ~ b", "covariance": "CR2", "cluster": "site"}, False),
+        ({"formula": "y ~ b", "covariance": "HAC", "lags": 1, "errors": "ar1", "time": "e"}, False),
+        ({"formula": "y ~ a + b", "export": True}, False),
+    ],
+)
+def test_each_group_equals_a_fit_of_its_rows(client, post, monkeypatch, fields, is_batched):
+    data, alone, fit_alone = segmented(), set(), module._fit_alone
+    monkeypatch.setattr(module, "_fit_alone", lambda *given: alone.add(given[1]) or fit_alone(*given))
+    groups = post("fit-groups", data=data, by=["seg"], **fields)["groups"]
+    assert [group["name"] for group in groups] == sorted(SIZES)
+    assert len(alone) <= 5 if is_batched else len(alone) == len(SIZES)
+    for group in groups:
+        name, key, status = map(group.pop, ("name", "key", "status"))
+        expected = client.post("/v1/fit", json={"data": only(data, name), **fields}).json()
+        assert key == {"seg": name}
+        if "code" in expected:
+            assert (status, group["error"]) == ("error", {"code": expected["code"], "detail": expected["detail"]})
+            continue
+        del expected["dataset_id"]
+        for notice in (*group["notices"], *expected["notices"]):
+            if notice["code"] == "time_gaps":
+                # It names a row, which counts in the table as sent.
+                del notice["message"]
+        if fields.get("export"):
+            assert group.pop("model").keys() == expected.pop("model").keys()
+        assert_same(group, expected, name)
+
+
+def test_statuses_and_keys(post):
+    data = segmented()
+    data["seg"] = [None if name == "s5" else name for name in data["seg"]]
+    data = {name: data[name] for name in ("y", "a", "seg")}
+    result = post("fit-groups", data=data, formula="y ~ . + I(a^2)", by=["seg"], where='is.na(seg) | seg != "s4"')
+    statuses = {group["name"]: group["status"] for group in result["groups"] if group["status"] != "ok"}
+    assert statuses == {"exact": "exact_fit", "few": "error", "flat": "aliased", "(missing)": "missing_key"}
+    assert (result["groups"][-1]["key"], result["groups"][-1]["fit"]["n"]) == ({"seg": None}, 30)
+    assert (result["formula"], result["rows"]["filtered"], len(result["groups"])) == ("y ~ a + I(a^2)", 36, 9)
+
+
+def test_several_keys_follow_their_levels(post):
+    data = table()
+    result = post("fit-groups", data=data, formula="y ~ a", by=["h", "k"], levels={"h": ["v", "u"]})
+    assert [group["name"] for group in result["groups"]] == [f"{h}, {k}" for h in "vu" for k in (1, 2, 3)]
+    expected = post("fit", data=data, formula="y ~ a", where='h == "u" & k == 2')
+    assert_same(result["groups"][4]["coefficients"], expected["coefficients"])
+    result = post("fit-groups", data=data, formula="y ~ a", by=["g"], levels={"g": ["r", "p"]}, where='g != "q"')
+    assert [(group["name"], group["rows"]["total"]) for group in result["groups"]] == [("r", 20), ("p", 20)]
+
+
+@pytest.mark.parametrize(
+    ("value", "fields"),
+    [(0, {"formula": "y ~ log(w)"}), (-1, {"weights": "w"}), (None, {"formula": "y ~ w", "missing": "error"})],
+)
+def test_a_bad_value_harms_only_its_group(post, value, fields):
+    data = table()
+    data["w"][17] = value
+    groups = post("fit-groups", data=data, by=["site"], **{"formula": "y ~ a", **fields})["groups"]
+    assert [group["status"] for group in groups] == ["ok"] * 3 + ["error"] + ["ok"] * 8
+    assert "row 17" in groups[3]["error"]["detail"]
+
+
+def test_a_group_with_no_usable_row_is_still_listed(post):
+    data = table()
+    data["a"][:5] = [None] * 5
+    first = post("fit-groups", data=data, formula="y ~ a", by=["site"])["groups"][0]
+    assert (first["error"]["code"], first["rows"]["missing_by_column"]) == ("too_few_rows", {"a": 5})
+
+
+def test_refusals(refusal, client_with):
+    fields = {"data": table(), "formula": "y ~ a"}
+    assert refusal("fit-groups", **fields, by=["sit"])["code"] == "unknown_column"
+    for by in ([], ["g", "g"], ["y"]):
+        assert refusal("fit-groups", **fields, by=by)["code"] == "invalid_request"
+    assert refusal("fit-groups", **fields, by=["g"], where="a > 99")["code"] == "too_few_rows"
+    assert refusal("fit-groups", data=table(), formula="g ~ a", by=["site"])["code"] == "invalid_value"
+    assert refusal("fit-groups", summary=summary_of(table(), "yab"), response="y", by=["b"])["code"] == "needs_rows"
+    problem = client_with(max_groups=5).post("/v1/fit-groups", json={**fields, "by": ["site"]}).json()
+    assert "BETAHAT_MAX_GROUPS" in problem["detail"]

@@ -1,0 +1,44 @@
+from itertools import combinations
+
+import numpy as np
+import pytest
+
+from betahat.engine import best_subsets as module
+from betahat.engine.stepwise import Score
+from betahat.engine.subsets import Candidates, floors_of
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_branch_and_bound_equals_brute_force(seed, monkeypatch):
+    # A weak first pass and small stacks leave the work to the bounds and the splitting.
+    monkeypatch.setattr(module, "_BEAM", 1)
+    monkeypatch.setattr(module, "STACK_CELLS", 2000)
+    random = np.random.default_rng(seed)
+    count, n = 9, (25, 300)[seed % 2]
+    widths = random.integers(1, 2 + 2 * (seed % 3 == 0), count)
+    columns = random.normal(size=(n, widths.sum())) + random.choice([0, 0.3, 3]) * random.normal(size=(n, 1))
+    if seed % 5 == 0:
+        columns[:, -2] = columns[:, 0] - columns[:, 3]
+    slopes = random.choice([np.ones(widths.sum()), np.zeros(widths.sum()), random.normal(size=widths.sum())])
+    matrix = np.column_stack([columns, columns @ slopes + random.normal(size=n)])
+    matrix = np.linalg.qr(matrix / np.linalg.norm(matrix, axis=0), mode="r")
+    margins = [[0, term - 5] if term > 5 and seed % 4 == 0 else [] for term in range(count)]
+    noise, kept = np.full(widths.sum(), 1e-14), [2] if seed % 7 == 0 else []
+    candidates = Candidates(matrix, widths, margins, noise, floors_of(matrix[:, :-1], noise))
+    score = Score(np.exp(2 * np.arange(widths.sum() + 1) / n), np.zeros(widths.sum() + 1), 0)
+
+    def refit(terms):
+        own = matrix[:, candidates.columns(terms)]
+        estimates, _, rank, _ = np.linalg.lstsq(own, matrix[:, -1], rcond=1e-10)
+        return score(((matrix[:, -1] - own @ estimates) ** 2).sum(), rank)
+
+    def is_allowed(terms):
+        return set(terms).issuperset([*kept, *(margin for term in terms for margin in margins[term])])
+
+    found = module.best_subsets(candidates, score, kept)
+    assert list(map(len, found)) == list(range(len(kept), count + 1))
+    for terms in found:
+        assert is_allowed(terms)
+        assert refit(terms) == pytest.approx(
+            min(map(refit, filter(is_allowed, combinations(range(count), len(terms)))))
+        )
