@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from betahat.engine.dense import Array, cholesky, divide
-from betahat.engine.factor import Factor
+from betahat.engine.dense import Array, cholesky, divide, invert, lengths
+from betahat.engine.factor import Factor, choose_shift, fast_factor
 from betahat.engine.influence import Influence, mean
-from betahat.engine.least_squares import least_squares
+from betahat.engine.least_squares import LeastSquares, least_squares
 from betahat.engine.rows import Rows, Selection
 from betahat.engine.solution import Extra, Solution, solve
 from betahat.engine.wide import Wide
@@ -18,6 +18,10 @@ FAINT = 1e-7
 """Columns made from fitted values carry their rounding, so a smaller share of one is no direction of its own."""
 
 _LEAST_SPREAD = 1e-9
+# Some ten digits are left, or seven where the exact route would take long.
+_MOST_ERROR_GROWTH = 1e6
+_MOST_LARGE_ERROR_GROWTH = 1e9
+_LARGE_CELLS = 1e6
 _SCREENED_RUNS = 32
 _RUN_ROWS = 512
 
@@ -49,7 +53,7 @@ def fitted_scores(fit: Influence) -> Array | None:
     centred = response.hi - fit.solution.estimator.basis.shift[-1]
     if response.lo is not None:
         centred += response.lo
-    size = np.abs(centred).max() or 1
+    size = max(np.abs(centred).max(), np.abs(fit.residual).max())
     centred -= fit.residual
     centred /= size
     centred -= mean(centred, fit.copies)
@@ -61,7 +65,7 @@ def widened(rows: Rows, intercept: bool, columns: Array) -> Auxiliary:
     """The regression with further columns, one in each row of `columns`, less those that add no direction."""
     first, last = rows.width - 1, rows.width - 1 + len(columns)
     rows = replace(rows, parts=(*rows.parts[:-1], (Wide(columns),), rows.parts[-1]))
-    fit = least_squares(rows, intercept)
+    fit = _regress(rows, intercept)
     factor, solution, chosen = fit.factor, fit.solution, list(range(0 if intercept else 1, last))
     for column in range(first, last):
         own = np.flatnonzero(solution.kept == chosen.index(column))
@@ -75,12 +79,24 @@ def widened(rows: Rows, intercept: bool, columns: Array) -> Auxiliary:
 def squares_on_design(fit: Influence) -> Auxiliary:
     """The squared residuals on a constant and the model's own columns, unweighted."""
     rows = replace(fit.rows, weights=fit.copies, rho=0.0).with_response(fit.scaled**2)
-    found = least_squares(rows, intercept=True)
+    found = _regress(rows, intercept=True)
     return Auxiliary(rows, found.factor, found.solution, found.solution.sequential(1, rows.width - 1))
 
 
 def squares_on(fit: Influence, columns: Array) -> Auxiliary:
     return widened(Rows(fit.rows.n, ((Wide(fit.scaled[None] ** 2),),), fit.copies), True, columns)
+
+
+def _regress(rows: Rows, intercept: bool) -> LeastSquares:
+    """A test statistic needs fewer digits than an estimate, so the fast route serves more designs than in a fit."""
+    if (factor := fast_factor(rows, choose_shift(rows))) is not None:
+        sizes = lengths(factor.root.hi)
+        # A product or power is rounded before the shift.
+        loss = (factor.norms / sizes).max() if rows.rounded_parts else 1
+        allowed = _MOST_LARGE_ERROR_GROWTH if rows.n * rows.width > _LARGE_CELLS else _MOST_ERROR_GROWTH
+        if loss * np.sum(invert(factor.root.hi / sizes) ** 2) < allowed:
+            return LeastSquares(factor, solve(factor, list(range(0 if intercept else 1, rows.width - 1))))
+    return least_squares(rows, intercept)
 
 
 def screen(fit: Influence, candidates: Callable[[Selection], Array]) -> Array:

@@ -32,6 +32,7 @@ def thin(x: Array, y: Array, importance: Array) -> Indices:
     occupant = np.full(_GRID**2, -1)
     occupant[rows * _GRID + columns] = np.arange(len(x))
     kept = np.concatenate([occupant[occupant >= 0], *(largest(each, _EXTREMES) for each in (x, -x, y, -y, importance))])
+    kept = np.unique(kept)
     return np.union1d(kept, _sample(len(x), MOST_POINTS - len(kept)))
 
 

@@ -11,13 +11,14 @@ from scipy import special
 from betahat.engine import auxiliary
 from betahat.engine.auxiliary import FAINT, Auxiliary
 from betahat.engine.dense import Array
-from betahat.engine.inference import share
+from betahat.engine.inference import Covariance, share
 from betahat.engine.influence import Influence
 from betahat.engine.normality import Shape, shape_of
 from betahat.engine.outcome import Outcome, chi_squared
 from betahat.engine.replicates import Replicates, replicates_of
 from betahat.engine.serial_tests import Serial, serial_tests
 from betahat.model.covariance import classical, estimate_covariance
+from betahat.model.fields import CovarianceKind
 from betahat.model.fitted import FittedModel
 from betahat.model.report import Figure
 
@@ -61,6 +62,9 @@ class Departure:
     """Of SSE, that they explain."""
     cautious_p: float = math.nan
     """The larger of the classical p-value and the request's own, since a sandwich is too eager on few rows."""
+    regression: Auxiliary | None = None
+    candidates: int = 1
+    """How many were looked at to find these columns."""
 
 
 @dataclass(frozen=True)
@@ -173,14 +177,17 @@ class Assumptions:
         if solution.residual_size <= model.solution.rounding / fit.sigma:
             reason = "With the added powers the model fits exactly, so F is infinite."
             return Departure(Outcome(math.inf, 0.0, extra.df, fit.n - solution.rank, reason), 1.0, 0.0)
-        sample = model.rows_for("This test").sample
-        covariance = estimate_covariance(model.fields, sample, wider.rows, wider.factor, solution).covariance
+        covariance = self.covariance_of(wider, model.fields.covariance)
         test, plain = covariance.f_test(extra), classical(solution, fit.n).f_test(extra)
         if math.isnan(test.f):
             return Departure(Outcome(reason=f"The {model.fields.covariance} covariance of the powers is singular."))
         df = float(covariance.dfs(extra.directions)[0]) if extra.df == 1 else covariance.df
         outcome = Outcome(test.f, test.p_value, extra.df, df)
-        return Departure(outcome, share(extra.size, solution.residual_size), max(test.p_value, plain.p_value))
+        return Departure(outcome, share(extra.size, solution.residual_size), max(test.p_value, plain.p_value), wider)
+
+    def covariance_of(self, wider: Auxiliary, kind: CovarianceKind) -> Covariance:
+        fields, sample = self.model.fields.model_copy(update={"covariance": kind}), self.model.rows_for("A test").sample
+        return estimate_covariance(fields, sample, wider.rows, wider.factor, wider.solution).covariance
 
     def _outlier(self) -> Outcome:
         largest, df = float(np.fmax.reduce(np.abs(self.fit.studentized))), self.fit.df - 1

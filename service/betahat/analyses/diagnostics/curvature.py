@@ -32,8 +32,10 @@ class _Predictor:
         return np.asarray((self.values[which] - self.mean * centred) / self.std_dev)
 
     def spelled(self, centred: bool) -> str:
-        is_tame = 1 / _LARGEST_RAW < self.std_dev < _LARGEST_RAW and abs(self.mean) < _FARTHEST_ORIGIN * self.std_dev
-        return show(self.node) if is_tame or not centred else f"scale({show(self.node)})"
+        name, in_range = show(self.node), 1 / _LARGEST_RAW < self.std_dev < _LARGEST_RAW
+        if not centred:
+            return name if in_range else f"I({name}/{self.std_dev:.0e})"
+        return name if in_range and abs(self.mean) < _FARTHEST_ORIGIN * self.std_dev else f"scale({name})"
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,6 @@ class MissingTerm:
     terms: str
     """As in a formula, such as `I(x^2)` or `a:b`."""
     departure: Departure
-    """Its p-value allows for the number of candidates."""
 
 
 def missing_term(checks: Assumptions, least_share: float) -> MissingTerm | None:
@@ -74,7 +75,7 @@ def missing_term(checks: Assumptions, least_share: float) -> MissingTerm | None:
     names = [[predictors[index].spelled(centred) for index in each] for each in chosen]
     return MissingTerm(
         " + ".join(f"I({each[0]}^{len(each)})" if each[0] == each[1] else ":".join(each) for each in names),
-        replace(departure, cautious_p=departure.cautious_p * np.count_nonzero(~np.isnan(shares))),
+        replace(departure, candidates=int(np.count_nonzero(~np.isnan(shares)))),
     )
 
 

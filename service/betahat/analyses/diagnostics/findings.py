@@ -16,19 +16,23 @@ from betahat.engine.influence import Influence, mean, total
 from betahat.engine.normality import Shape, shape_of
 from betahat.errors import listing, quote
 from betahat.formula.terms import column_uses
+from betahat.model.fields import CovarianceKind
 from betahat.model.fitted import FittedModel
 
-# Six tests at the first level and four at the second: all together, 8% of sound models at the very most.
+# Five tests at the first level and four at the second: together, about 7% of sound models at most.
 _LEVEL = 0.01
 _STRICT_LEVEL = 0.005
 
 _LEAST_CURVATURE = 0.02
+_PLAIN_CURVATURE = {"HC3": 0.25, "HAC": 0.5}
 _LEAST_SPREAD_RATIO = 1.3
 _LEAST_CORRELATION = 0.15
 _LEAST_SKEWNESS = 0.5
 _LEAST_KURTOSIS = 1.5
 _LEAST_OUTLIER_SHARE = 0.01
-_FEWEST_BAND_ROWS = 25
+_FEWEST_BAND_ROWS = 12
+# Among a few whole numbers, ties and exact fits come by chance.
+_FEWEST_TAIL_DF = 5
 
 
 @dataclass(frozen=True)
@@ -58,14 +62,16 @@ def findings_of(checks: Assumptions) -> list[Finding]:
     outliers = _outlying(fit, local)
     # A response of two values has no tails to speak of, and no method here that would suit it better.
     has_tails = not remedies.has_two_values(model)
+    variance, independence = _constant_variance(model, unequal), _independence(checks)
     others = [
         _outliers(model, fit, outliers) if has_tails else None,
-        _constant_variance(model, unequal),
-        _independence(checks),
+        variance,
+        independence,
         _normality(checks, local, outliers) if has_tails else None,
     ]
     found = [each for each in others if each]
-    if linearity := _linearity(checks, favours_power=unequal is not None and checks.shape.skewness > _LEAST_SKEWNESS):
+    favours_power = unequal is not None and checks.shape.skewness > _LEAST_SKEWNESS
+    if linearity := _linearity(checks, "HAC" if independence else "HC3" if variance else None, favours_power):
         # One wild row can pass for curvature, and curvature for anything else.
         position = int(bool(found) and found[0].assumption == "outliers" and _share(fit, outliers) > 0.5)
         found[position:] = [linearity, *(_second_to_curvature(each) for each in found[position:])]
@@ -76,11 +82,17 @@ def _second_to_curvature(finding: Finding) -> Finding:
     return replace(finding, message=f"{finding.message} Curvature can cause this too, so address that first.")
 
 
-def _linearity(checks: Assumptions, favours_power: bool) -> Finding | None:
+def _linearity(checks: Assumptions, safer: CovarianceKind | None, favours_power: bool) -> Finding | None:
+    """`safer` allows for another fault that was found, under which the classical tests see curvature too often."""
     model = checks.model
 
     def matters(departure: Departure) -> bool:
-        return departure.cautious_p < _STRICT_LEVEL and departure.share >= _LEAST_CURVATURE
+        level, wider = _STRICT_LEVEL / departure.candidates, departure.regression
+        if not (departure.cautious_p < level and departure.share >= _LEAST_CURVATURE):
+            return False
+        if safer is None or departure.share >= _PLAIN_CURVATURE[safer]:
+            return True
+        return wider is not None and checks.covariance_of(wider, safer).f_test(wider.extra).p_value < level
 
     # What falls short of the plain one-df test's critical value is not worth a regression of its own.
     term = missing_term(checks, max(_LEAST_CURVATURE / 2, 4 / (checks.fit.df + 4)))
@@ -90,8 +102,8 @@ def _linearity(checks: Assumptions, favours_power: bool) -> Finding | None:
     evidence = [(cause, departure) for cause, departure in evidence if matters(departure)]
     if term and (matters(term.departure) or (evidence and term.departure.share > evidence[0][1].share / 2)):
         cause, departure = term.terms, term.departure
-        p_value = min(each.cautious_p for each in (departure, *(each for _, each in evidence)))
-        remedy = remedies.refit(model, formula=f"{model.report.formula} + {term.terms}")
+        p_value = min(each.cautious_p * each.candidates for each in (departure, *(each for _, each in evidence)))
+        remedy = remedies.with_terms(model, term.terms)
         advice = "Add that to the formula."
     elif evidence:
         term, (cause, departure) = None, evidence[0]
@@ -171,7 +183,7 @@ def _local_spread(fit: Influence, variances: Array) -> Array:
     for _ in range(4):
         halves = 2 * bands + (variances > band_means(variances) + 1e-9)
         smaller = np.bincount(halves, copies, 2 * bands.max() + 2).reshape(-1, 2).min(axis=1)
-        bands = np.where(smaller[bands] >= _FEWEST_BAND_ROWS / 2, halves, 2 * bands)
+        bands = np.where(smaller[bands] >= _FEWEST_BAND_ROWS, halves, 2 * bands)
     # For normal errors, the standard deviation is this multiple of the mean size.
     return np.asarray(np.maximum(band_means(np.abs(fit.scaled)) * np.sqrt(np.pi / 2), 1e-9))
 
@@ -189,8 +201,7 @@ def _share(fit: Influence, rows: Indices) -> float:
 
 
 def _outliers(model: FittedModel, fit: Influence, rows: Indices) -> Finding | None:
-    # Among a few whole numbers the others often fit exactly by chance.
-    if not len(rows) or (fit.df < 5 and np.isinf(fit.studentized[rows[0]])):
+    if not len(rows) or (fit.df < _FEWEST_TAIL_DF and np.isinf(fit.studentized[rows[0]])):
         return None
     share, distance = _share(fit, rows), fit.cooks_distance[rows].max()
     if share < _LEAST_OUTLIER_SHARE and distance < 1:
@@ -200,19 +211,20 @@ def _outliers(model: FittedModel, fit: Influence, rows: Indices) -> Finding | No
     message = (
         f"{name_rows(row_numbers(model)[rows]).capitalize()} {'lie up to' if several else 'lies'} {reach} standard "
         f"deviations from what the other rows predict, and {'make' if several else 'makes'} up {share:.0%} of the "
-        f"residual sum of squares (Cook's distance {'up to ' * several}{distance:.2g}). Check the values. "
-        "A robust fit gives such rows less weight"
+        f"residual sum of squares (Cook's distance {'up to ' * several}{distance:.2g}). Check the values."
     )
-    is_remote = fit.leverage[rows].max() > 0.5
-    message += ", though it cannot overrule one whose predictors are as remote as here." if is_remote else "."
-    return Finding("outliers", message, remedies.other_method(model, "/v1/robust-fit"))
+    if (remedy := remedies.for_tails(model, fit)).path == remedies.ROBUST_FIT:
+        message += " A robust fit gives such rows less weight"
+        is_remote = fit.leverage[rows].max() > 0.5
+        message += ", though it cannot overrule one whose predictors are as remote as here." if is_remote else "."
+    return Finding("outliers", message, remedy)
 
 
 def _normality(checks: Assumptions, local: Array | None, outliers: Indices) -> Finding | None:
     model, fit = checks.model, checks.fit
     values = fit.scaled if local is None else fit.scaled / local
     shape = checks.shape if local is None else shape_of(values, fit.copies)
-    if not _is_abnormal(shape):
+    if fit.df < _FEWEST_TAIL_DF or not _is_abnormal(shape):
         return None
     # A few stray rows among normal ones are a finding of their own.
     if 0 < len(outliers) <= max(2, fit.n / 1000) and fit.rows.n - len(outliers) >= 3:
@@ -221,15 +233,19 @@ def _normality(checks: Assumptions, local: Array | None, outliers: Indices) -> F
             return None
     # Heavy tails give a sample some skewness by chance, but far less than a skewed law has for its kurtosis.
     is_skewed = abs(shape.skewness) >= _LEAST_SKEWNESS and shape.skewness**2 > shape.excess_kurtosis / 4
-    power = remedies.box_cox(model) if is_skewed else None
+    remedy = (remedies.box_cox(model) if is_skewed else None) or remedies.for_tails(model, fit)
+    advice = {
+        remedies.BOX_COX: "A power of the response may even them out.",
+        remedies.ROBUST_FIT: "A robust fit is less swayed by the tails.",
+    }.get(remedy.path, "Look at the rows in the tails.")
     fault = f"are skewed to the {'right' if shape.skewness > 0 else 'left'}" if is_skewed else "have heavy tails"
     message = (
         f"The residuals {fault}: their skewness is {shape.skewness:.2f} and their excess kurtosis "
         f"{shape.excess_kurtosis:.2f}, where normal errors have 0 ({_p(_normality_p(shape))}). Prediction intervals "
         f"are off{', and with so few rows p-values may be too' if fit.df < 100 else ', tests much less so'}. "
-        f"{'A power of the response may even them out.' if power else 'A robust fit is less swayed by the tails.'}"
+        f"{advice}"
     )
-    return Finding("normality", message, power or remedies.other_method(model, "/v1/robust-fit"))
+    return Finding("normality", message, remedy)
 
 
 def _normality_p(shape: Shape) -> float:

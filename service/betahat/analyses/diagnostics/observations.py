@@ -149,8 +149,8 @@ def observations_at(model: FittedModel, fit: Influence, flags: Flags, which: Ind
 
 def name_rows(numbers: Indices, most: int = 5) -> str:
     """Such as `rows 3, 17 and 4 more`."""
-    rest = f" and {len(numbers) - most:,} more" if len(numbers) > most else ""
-    return f"row{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers[:most]))}{rest}"
+    *first, last = [*map(str, numbers[:most]), *[f"{len(numbers) - most:,} more"] * (len(numbers) > most)]
+    return f"rows {', '.join(first)} and {last}" if first else f"row {last}"
 
 
 def undefined_figure_notices(model: FittedModel, fit: Influence) -> list[Notice]:

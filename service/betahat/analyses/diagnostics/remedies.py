@@ -3,13 +3,25 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from betahat.analyses.robust import robust_fit
 from betahat.engine.autoregression import estimate_rho
+from betahat.engine.influence import Influence
 from betahat.errors import NotConverged
+from betahat.model.fields import ModelFields
 from betahat.model.fitted import FittedModel
+from betahat.model.fitting import fit_model
 
 # The formula stands for these three, and unlike them keeps its meaning when `time` or `cluster` is left out.
 _NAMING = {"response", "predictors", "intercept"}
 _DEPENDENCE = {"covariance", "cluster", "lags", "time", "errors"}
+# A robust fit may not settle on fewer df, or beside a larger studentized residual, so there it is tried first.
+_SAFE_DF = 30
+_SAFE_RESIDUAL = 1e6
+
+ROBUST_FIT = "/v1/robust-fit"
+BOX_COX = "/v1/box-cox"
 
 
 @dataclass(frozen=True)
@@ -29,11 +41,36 @@ def other_method(model: FittedModel, path: str) -> Remedy:
     return Remedy(path, {name: value for name, value in refit(model).fields.items() if name not in _DEPENDENCE})
 
 
+def with_terms(model: FittedModel, terms: str) -> Remedy:
+    remedy = refit(model, formula=f"{model.report.formula} + {terms}")
+    try:
+        if model.rho:
+            _fitted(model, remedy)
+    except NotConverged:
+        return Remedy(remedy.path, remedy.fields | {"errors": "independent", "covariance": "HAC"})
+    return remedy
+
+
+def for_tails(model: FittedModel, fit: Influence) -> Remedy:
+    """A robust fit, or where that would not settle, the plot that shows the rows at fault."""
+    remedy = other_method(model, ROBUST_FIT)
+    try:
+        if fit.df < _SAFE_DF or (np.abs(fit.studentized) > _SAFE_RESIDUAL).any():
+            robust_fit(_fitted(model, remedy), "huber", 0.95)
+    except NotConverged:
+        return refit(model, "/v1/plots/qq")
+    return remedy
+
+
+def _fitted(model: FittedModel, remedy: Remedy) -> FittedModel:
+    return fit_model(model.rows_for("A remedy").sample.frame.table, ModelFields(**remedy.fields))
+
+
 def box_cox(model: FittedModel) -> Remedy | None:
     """None where no power of the response can be chosen."""
     if model.design.formula.offsets or not model.spans_constant or has_two_values(model):
         return None
-    return other_method(model, "/v1/box-cox") if model.observed().min() > 0 else None
+    return other_method(model, BOX_COX) if model.observed().min() > 0 else None
 
 
 def has_two_values(model: FittedModel) -> bool:

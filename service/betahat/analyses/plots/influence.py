@@ -46,8 +46,8 @@ def _contour(axes: dict[str, Spec], distance: float, rank: int, widest: float, t
         return []
     x = np.geomspace(entry, widest, _CONTOUR_POINTS)
     y = np.sqrt(distance * rank * (1 - x) / x)
-    names = records(leverage=x[-1:], standardized_residual=y[-1:], distance=[distance])
-    label = layer("text", {**axes, "text": {"field": "distance"}}, values=names, align="left", dx=4, color=RED)
+    names = records(leverage=x[:1], standardized_residual=y[:1], distance=[distance])
+    label = layer("text", {**axes, "text": {"field": "distance"}}, values=names, align="right", dx=-4, color=RED)
     return [line(axes, x, y, strokeDash=[5, 4]), line(axes, x, -y, strokeDash=[5, 4]), label]
 
 
