@@ -141,9 +141,9 @@ def test_ill_conditioned_spans_are_told_apart_in_any_units(post, unit):
 
 
 def test_exact_fits_and_lone_rows_give_nulls_with_notices(post):
-    exact = post("compare", data=table(), formulas=["total ~ I(a + b)", "total ~ a + b"])
-    assert (exact["tests"][0]["f"], exact["models"][1]["aic"], exact["models"][1]["press"]) == (None, None, 0)
-    assert "exact_fit" in codes(exact)
+    exact = post("compare", data=table(), formulas=["total ~ a + b", "total ~ I(a + b)"])
+    assert (exact["tests"][0]["f"], exact["models"][0]["aic"], exact["models"][0]["press"]) == (None, None, 0)
+    assert codes(exact) == ["exact_fit"]
     lone = post("compare", data=table() | {"h": ["u"] * 59 + ["v"]}, formulas=["y ~ a", "y ~ a + h"])
     assert lone["models"][1]["press"] is None
     assert "leverage_one" in codes(lone)

@@ -99,6 +99,9 @@ def test_several_keys_follow_their_levels(post):
     assert_same(result["groups"][4]["coefficients"], expected["coefficients"])
     result = post("fit-groups", data=data, formula="y ~ a", by=["g"], levels={"g": ["r", "p"]}, where='g != "q"')
     assert [(group["name"], group["rows"]["total"]) for group in result["groups"]] == [("r", 20), ("p", 20)]
+    result = post("fit-groups", data=data, formula="y ~ 1", by=["site", "a"], where="b > 0")
+    passing = sorted((site, a, y) for site, a, y, b in zip(*map(data.get, ("site", *"ayb")), strict=True) if b > 0)
+    assert [group["coefficients"][0]["estimate"] for group in result["groups"]] == [y for _, _, y in passing]
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,26 @@ from betahat.engine.stepwise import Score
 from betahat.engine.subsets import Candidates, floors_of
 
 
+@pytest.mark.parametrize("correlation", [0, 0.5, 0.95])
+def test_the_bounds_cut_off_nothing_among_nearly_equal_models(correlation, monkeypatch):
+    random, count = np.random.default_rng(0), 15
+    columns = (1 - correlation) ** 0.5 * random.normal(size=(5000, count))
+    columns += correlation**0.5 * random.normal(size=(5000, 1))
+    matrix = np.column_stack([columns, columns.sum(axis=1) + random.normal(size=5000)])
+    matrix = np.linalg.qr(matrix / np.linalg.norm(matrix, axis=0), mode="r")
+    candidates = Candidates(matrix, np.ones(count, int), [[]] * count, np.zeros(count), np.zeros(count))
+    score, found = Score(np.ones(count + 1), np.zeros(count + 1), 0), []
+    monkeypatch.setattr(module, "_BEAM", 1)
+    for cheap in (0, np.inf):
+        monkeypatch.setattr(module, "_CHEAP", cheap)
+        found.append(module.best_subsets(candidates, score, []))
+    assert found[0] == found[1]
+
+
 @pytest.mark.parametrize("seed", range(24))
 def test_branch_and_bound_equals_brute_force(seed, monkeypatch):
     # A weak first pass and small stacks leave the work to the bounds and the splitting.
+    monkeypatch.setattr(module, "_CHEAP", 0)
     monkeypatch.setattr(module, "_BEAM", 1)
     monkeypatch.setattr(module, "STACK_CELLS", 2000)
     random = np.random.default_rng(seed)

@@ -86,7 +86,7 @@ def compare(source: Table | Sequence[Summary], fields: ModelFields, texts: Seque
         if previous is not None:
             same = responses[index - 1] == responses[index]
             tests.append(test := _nested_test(previous, model, index, summary) if same else None)
-            notices += _test_notices(model, test, index, same)
+            notices += _test_notices(previous if test and test.larger < index else model, test, index, same)
         shared = model.data.sample.notices if model.data else ()
         notices += [each if each in shared else _about(index, each) for each in own]
         previous = model
@@ -165,7 +165,7 @@ def _press_notices(model: FittedModel, press: float) -> list[Notice]:
 
 
 def _about(index: int, notice: Notice) -> Notice:
-    is_general = notice.code in ("no_press", "few_clusters")
+    is_general = notice.code in ("no_press", "few_clusters", "rows_dropped")
     return notice if is_general else Notice(notice.code, f"`models[{index}]`: {notice.message}")
 
 
@@ -181,11 +181,11 @@ def _nested_test(
     return NestedTest(test.f, extra.df, df, test.p_value, extra.size**2, index - (larger is first))
 
 
-def _test_notices(model: FittedModel, test: NestedTest | None, index: int, same_response: bool) -> list[Notice]:
+def _test_notices(larger: FittedModel, test: NestedTest | None, index: int, same_response: bool) -> list[Notice]:
     if test is None:
         reason = "neither model's columns span the other's" if same_response else "the responses differ"
         return [Notice("not_nested", f"`tests[{index - 1}]` is null because {reason}.")]
-    notices = undefined_test_notices(model, [(test.df, test.f)])
+    notices = undefined_test_notices(larger, [(test.df, test.f)])
     return [Notice(each.code, f"`tests[{index - 1}]`: {each.message}") for each in notices]
 
 

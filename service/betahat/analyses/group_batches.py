@@ -135,9 +135,10 @@ def _example(segments: Segments, group: int) -> tuple[FittedModel, dict[str, Con
 def _term_positions(design: Design) -> list[tuple[list[int], list[int]]] | None:
     """For each Type II test, the coefficients tested and those absent; None if one needs another coding."""
     first, positions = design.columns[0], []
+    has_factors = any(term.factors for term in design.terms)
     for term in design.terms:
         checkpoint(500 * len(design.terms))
-        if isinstance(span(design, [others(design, [term]), [term]]).columns, np.ndarray):
+        if has_factors and isinstance(span(design, [others(design, [term]), [term]]).columns, np.ndarray):
             return None
         absent = [column - first for container in design.containers[term.name] for column in container.columns]
         positions.append(([column - first for column in term.columns], absent))

@@ -184,7 +184,8 @@ def _bootstrap_notices(used: int, resamples: int, confidence_level: float) -> li
     notices = [
         Notice(
             "interval_not_a_test",
-            "A share is never negative, so even that of a term with no effect has an interval above 0.",
+            "Chance alone explains some R², more so in a resample and for a term of many columns. "
+            "So even a term with no effect has an interval above 0.",
         )
     ]
     if used < resamples:

@@ -20,6 +20,8 @@ MOST_TERMS = 62
 """A model is a bit mask in 64 bits."""
 
 _BEAM = 8
+# Up to this cost, in rough nanoseconds, trying every subset is quicker than finding out which to skip.
+_CHEAP = 1.5e6
 # Below this many open terms, trying every subset is cheaper than the sharper bounds.
 _FEWEST_BOUNDED = 5
 _MOST_BOUNDED_COLUMNS = 200
@@ -37,7 +39,7 @@ def best_subsets(candidates: Candidates, score: Score, kept: Collection[int]) ->
     search = _Search(candidates, score, order, start.root[:, :, 0])
     root = _Nodes(start, np.zeros(1, dtype=np.int64))
     # A narrow pass first: the better the models in hand, the more the bounds cut off.
-    for is_trial in (True, False):
+    for is_trial in (False,) if search.is_cheap else (True, False):
         search.descend(root, 0, is_trial)
     return [
         frozenset(kept).union(term for bit, term in enumerate(order) if mask >> bit & 1)
@@ -65,13 +67,14 @@ class _Search:
         bits = {term: 1 << bit for bit, term in enumerate(order)}
         self.margins = np.array([sum(bits.get(each, 0) for each in candidates.margins[term]) for term in order])
         self.sure_ranks = np.array([np.sum(candidates.floors[candidates.columns([term])] == 0) for term in order])
-        self.curvatures = [self._curvature(root, depth) for depth in range(self.count)]
         # The padding is for sizes past the largest, which nothing improves.
         self.best = np.append(np.full(self.count + 1, np.inf), np.zeros(self.count))
         self.masks = np.zeros(self.count + 1, dtype=np.int64)
         limit = current_limits().max_compute_seconds * 1e9
         unbounded = sum(self._cost(depth, 2.0**depth) for depth in range(self.count))
-        self.allowance = np.inf if unbounded < 2 * limit else limit * _TRIAL_SHARE
+        self.is_cheap = unbounded < _CHEAP
+        self.curvatures = [None if self.is_cheap else self._curvature(root, depth) for depth in range(self.count)]
+        self.allowance = np.inf if unbounded < limit else limit * _TRIAL_SHARE
 
     def descend(self, nodes: _Nodes, depth: int, is_trial: bool) -> None:
         while depth < self.count and (count := len(nodes.masks)):
@@ -80,7 +83,7 @@ class _Search:
                 nodes = nodes[count // 2 :]
                 continue
             nodes, depth = self._branch(nodes, depth), depth + 1
-            if depth < self.count:
+            if depth < self.count and not self.is_cheap:
                 nodes = nodes[self._likeliest(nodes) if is_trial else self._promising(nodes, depth)]
 
     def _branch(self, nodes: _Nodes, depth: int) -> _Nodes:
@@ -131,8 +134,10 @@ class _Search:
     def _least_sse(self, triangles: Triangles, depth: int) -> Array:
         """For each number of open terms added, a bound on the SSE.
 
-        All of them together give the classical one. With a diagonal D below their Gram matrix, a set of them also
-        gains at most the sum of its (x'e)²/D, and leaving a set out loses at least the sum of its b²·D.
+        All of them together give the classical one. For a sharper one, split their Gram matrix into a diagonal D and
+        a semidefinite rest, and replace the rest by its tangent at a share θ of the way from their estimates b to 0.
+        Each term then counts alone: with u = √D·b and v = x'e/√D − u, leaving a set out costs at least
+        (1 − θ)·Σu² + θ·Σ(u + v)² − θ(1 − θ)·Σv² over the set, less θ²·Σv(u + v) over all, for any θ in [0, 1].
         """
         root = triangles.root
         with_all: Array = root[-1, -1] ** 2
@@ -142,15 +147,22 @@ class _Search:
         for row in reversed(range(len(slopes))):
             slopes[row] /= root[row, row]
             slopes[:row] -= root[:row, row] * slopes[row]
-        gains = np.einsum("ijn,in->jn", root[:, :-1], root[:, -1]) ** 2 / curvature[:, None]
-        losses = slopes**2 * curvature[:, None]
+        scale = np.sqrt(curvature)[:, None]
+        u, both = slopes * scale, np.einsum("ijn,in->jn", root[:, :-1], root[:, -1]) / scale
+        v = both - u
+        parts = np.array([u * u, both * both, -v * v])
         if len(slopes) > self.count - depth:
-            starts = np.cumsum(self.widths[depth:]) - self.widths[depth:]
-            gains, losses = np.add.reduceat(gains, starts), np.add.reduceat(losses, starts)
-        least: Array = triangles.sse * (1 - 1e-8) - np.cumsum(np.sort(gains, axis=0)[::-1], axis=0)
-        least[:-1] = np.maximum(least[:-1], with_all + np.cumsum(np.sort(losses, axis=0), axis=0)[-2::-1])
-        least[-1] = with_all
-        return least
+            parts = np.add.reduceat(parts, np.cumsum(self.widths[depth:]) - self.widths[depth:], axis=1)
+        parts.sort(axis=1)
+        for left_out in range(1, parts.shape[1] - 1):
+            parts[:, left_out] += parts[:, left_out - 1]
+        at_estimates, at_zero, between = parts[:, -2::-1]
+        overall = np.einsum("jn,jn->n", v, both)
+        # The margin is for rounding, which grows with θ.
+        rise = at_zero - at_estimates + between - 1e-8 * (triangles.sse + np.abs(overall))
+        bend = np.maximum(overall + between, 1e-300)
+        share = np.minimum(np.maximum(rise / 2, 0), bend) / bend
+        return np.vstack([with_all + at_estimates + share * (rise - share * bend), with_all])
 
     def _curvature(self, root: Array, depth: int) -> Array | None:
         """A diagonal below the open columns' Gram matrix given all the others, and so given any of them."""

@@ -168,9 +168,18 @@ def _number_groups(frame: Frame, by: Sequence[str], passing: Mask) -> tuple[Indi
         present = np.unique(cells[passing])
         require("max_groups", len(present), "The number of groups")
         require("max_result_cells", 10 * len(present) * len(by), "Groups × columns of `by`")
-        places = np.searchsorted(present, cells)
-        group_of = np.where(np.append(present, -1)[places] == cells, places, len(present))
+        group_of = _places(present, cells)
         keys = [(*keys[cell // len(levels)], levels[cell % len(levels)]) for cell in present.tolist()]
 
     # numpy sorts 16-bit numbers by radix, several times as fast.
     return group_of.astype(np.min_scalar_type(len(keys))), keys
+
+
+def _places(present: Indices, cells: Indices) -> Indices:
+    """Each cell's position among the sorted ones present, or one past the last."""
+    if (size := cells.max(initial=0) + 1) > 8 * len(cells):
+        places = np.searchsorted(present, cells)
+        return np.where(np.append(present, -1)[places] == cells, places, len(present))
+    lookup = np.full(size, len(present))
+    lookup[present] = np.arange(len(present))
+    return lookup[cells]
