@@ -41,5 +41,10 @@ def figures(value, skip=("dataset_id", "rows", "notices", "conventions", "formul
     """Every number of a response by its path, to compare two responses with pytest.approx."""
     if isinstance(value, dict | list):
         items = value.items() if isinstance(value, dict) else enumerate(value)
-        return {f"{key}.{path}": each for key, item in items if key not in skip for path, each in figures(item).items()}
+        return {
+            f"{key}.{path}": each
+            for key, item in items
+            if key not in skip
+            for path, each in figures(item, skip).items()
+        }
     return {} if value is None or isinstance(value, str) else {"": value}

@@ -72,9 +72,10 @@ def box_cox(model: FittedModel, confidence_level: float) -> BoxCox:
     if not found.residual_sizes.any():
         raise NotEstimable("The model fits every power of the response exactly, so the data favour none of them.")
     sizes = np.where(found.residual_sizes > 0, found.residual_sizes, np.nan)
-    likelihoods = model.log_likelihood(1) - model.n * np.log(sizes)
+    likelihoods = model.likelihood(1, 0).log_likelihood - model.n * np.log(sizes)
     by_power = dict(zip(found.powers.tolist(), sizes, strict=True))
     least = by_power.get(found.power, np.nan)
+    greatest = model.likelihood(least, 0).log_likelihood
     tests = []
     for power in (0.0, 1.0):
         statistic = float(np.maximum(2 * model.n * np.log(by_power.get(power, np.nan) / least), 0))
@@ -95,8 +96,8 @@ def box_cox(model: FittedModel, confidence_level: float) -> BoxCox:
         power=found.power,
         ci_low=found.low,
         ci_high=found.high,
-        log_likelihood=model.log_likelihood(least),
-        cutoff=model.log_likelihood(least) - critical / 2,
+        log_likelihood=greatest,
+        cutoff=greatest - critical / 2,
         suggested=suggested,
         tests=tests,
         profile=Profile(found.powers, likelihoods),
@@ -121,7 +122,7 @@ def _response(model: FittedModel) -> Array:
         )
     if model.df_residual < 2:
         raise TooFewRows(f"Box–Cox needs at least {model.solution.rank + 2:,} rows for this model. Send more.")
-    if model.has_constant_response or ((values == values.min()) | (values == values.max())).all():
+    if model.has_constant_response or model.has_two_values:
         raise InvalidValue(f"{name} takes fewer than three values, so a power only changes its units.")
     return values
 

@@ -10,7 +10,8 @@ from betahat.analyses.fit import fit_figures
 from betahat.analyses.term_tests import undefined_test_notices
 from betahat.engine.influence import influence_of
 from betahat.errors import InvalidFormula, UnknownColumn, quote
-from betahat.formula.syntax import Call, Group, Node
+from betahat.formula.functions import unwrapped
+from betahat.formula.syntax import Node
 from betahat.formula.terms import Formula, column_uses
 from betahat.limits import checkpoint, require
 from betahat.model.fields import ModelFields
@@ -71,7 +72,7 @@ def compare(source: Table | Sequence[Summary], fields: ModelFields, texts: Seque
     columns = source.columns if isinstance(source, Table) else pool(source).columns
     each_fields = [fields.model_copy(update={"formula": text}) for text in texts]
     formulas = [_formula(index, own, list(columns)) for index, own in enumerate(each_fields)]
-    responses = [_bare(formula.response) for formula in formulas]
+    responses = [unwrapped(formula.response) for formula in formulas]
     uses = Counter(name for node in responses for name in dict(column_uses(node, columns)))
     column = next((name for name, _ in uses.most_common(1)), "")
 
@@ -128,13 +129,6 @@ def _fits(
     expressions = list(dict.fromkeys(node for formula in formulas for node in formula.expressions))
     sample = sample_of(source, each_fields[0], expressions)
     return (fit_sample(sample, formula, fields) for formula, fields in zip(formulas, each_fields, strict=True))
-
-
-def _bare(node: Node) -> Node:
-    match node:
-        case Group(inner) | Call("I", (inner,)):
-            return _bare(inner)
-    return node
 
 
 def _compared(model: FittedModel, press: float) -> ComparedModel:

@@ -1,13 +1,15 @@
 """The fit: coefficients, a test of each term, and the figures of the whole model."""
 
 from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
 from betahat.analyses.coefficients import Coefficient, coefficient_table
 from betahat.analyses.collinearity import inflation_notices, variance_inflation
 from betahat.analyses.term_tests import marginal, origin_notices, undefined_test_notices
-from betahat.engine.inference import share
+from betahat.engine.inference import FTest, share
+from betahat.engine.likelihood import Likelihood
 from betahat.model.exported import ExportedModel
 from betahat.model.fitted import FittedModel
 from betahat.model.predictor import predictor_of
@@ -49,6 +51,33 @@ class FitFigures:
     rho: Figure
     """The lag-1 correlation of the errors, under `errors` ar1."""
 
+    @classmethod
+    def of(
+        cls, n: Any, rank: int, df_model: int, explained: Any, residual: Any, test: FTest, criteria: Likelihood
+    ) -> Self:
+        """From the roots of the two sums of squares. Given arrays for many fits, it holds arrays."""
+        df_residual, total = n - rank, np.hypot(explained, residual)
+        sigma, r_squared = residual / np.sqrt(df_residual), (explained / total) ** 2
+        return cls(
+            n=n,
+            rank=rank,
+            df_model=df_model,
+            df_residual=df_residual,
+            ss_regression=explained**2,
+            ss_error=residual**2,
+            ss_total=total**2,
+            mse=sigma**2,
+            sigma=sigma,
+            r_squared=r_squared,
+            adj_r_squared=r_squared - df_model * (sigma / total) ** 2,
+            f=test.f,
+            p_value=test.p_value,
+            log_likelihood=criteria.log_likelihood,
+            aic=criteria.aic,
+            bic=criteria.bic,
+            rho=np.nan,
+        )
+
 
 @dataclass(frozen=True, kw_only=True)
 class Fit(Result):
@@ -79,29 +108,11 @@ def fit(model: FittedModel, confidence_level: float, export: bool = False) -> Fi
 
 
 def fit_figures(model: FittedModel) -> FitFigures:
-    regression, residual_size, sigma = model.regression, model.solution.residual_size, model.covariance.sigma
-    explained, total_size = regression.size, model.total_size
-    test = model.covariance.f_test(regression)
-    aic, bic = model.information_criteria(residual_size, model.solution.rank)
-    return FitFigures(
-        n=model.n,
-        rank=model.solution.rank,
-        df_model=regression.df,
-        df_residual=model.df_residual,
-        ss_regression=explained**2,
-        ss_error=residual_size**2,
-        ss_total=total_size**2,
-        mse=sigma**2,
-        sigma=sigma,
-        r_squared=share(explained, residual_size),
-        adj_r_squared=1 - (sigma / total_size) ** 2 * (regression.df + model.df_residual),
-        f=test.f,
-        p_value=test.p_value,
-        log_likelihood=model.log_likelihood(residual_size),
-        aic=aic,
-        bic=bic,
-        rho=model.rho or np.nan,
-    )
+    regression, residual, rank = model.regression, model.solution.residual_size, model.solution.rank
+    test, criteria = model.covariance.f_test(regression), model.likelihood(residual, rank)
+    figures = FitFigures.of(model.n, rank, regression.df, regression.size, residual, test, criteria)
+    figures.rho = model.rho or np.nan
+    return figures
 
 
 def _term_tests(model: FittedModel, inflation: list[float]) -> list[TermTest]:

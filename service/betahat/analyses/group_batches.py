@@ -1,6 +1,5 @@
 """What `fit` gives, for the many groups that are ordinary enough to be fitted together."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import repeat
@@ -13,7 +12,8 @@ from betahat.analyses.collinearity import HIGH_VIF, inflation_notices
 from betahat.analyses.fit import FitFigures, TermTest, fit
 from betahat.analyses.term_tests import others
 from betahat.engine.dense import Array, Indices
-from betahat.engine.inference import t_multiplier
+from betahat.engine.inference import FTest, t_multiplier
+from betahat.engine.likelihood import likelihood
 from betahat.engine.many_fits import MOST_CELLS, ManyFits, fit_runs
 from betahat.engine.sandwich import INFLATION
 from betahat.errors import InvalidValue, TooLarge
@@ -25,6 +25,7 @@ from betahat.limits import checkpoint, require
 from betahat.model.fitted import FittedModel
 from betahat.model.fitting import fit_sample
 from betahat.model.report import Convention, Notice
+from betahat.model.sample import weights_of
 from betahat.model.segments import Segments
 from betahat.tables.values import Categories
 
@@ -89,7 +90,7 @@ def _fit_alike(segments: Segments, groups: Indices, confidence_level: float) -> 
     fields = segments.fields
     try:
         frame = segments.frame_of(groups)
-        design, rows = build(segments.formula, frame, segments.weights(frame))
+        design, rows = build(segments.formula, frame, weights_of(frame, fields))
     except (InvalidValue, TooLarge):
         # Some group holds a bad value, which must not slow the others.
         for half in np.array_split(groups, 2):
@@ -170,31 +171,19 @@ def _term_tests(
 
 
 def _figures(design: Design, fits: ManyFits) -> Iterator[FitFigures]:
-    n, rank, error = fits.n, len(design.columns), fits.residual_size**2
-    df_model, df = rank - design.intercept, n - rank
-    explained, f = fits.test(range(design.intercept, rank)) if df_model else (0 * n, np.nan * n)
-    total = explained + error
-    deviance = n * (math.log(2 * math.pi) + 1 + np.log(error / n)) - fits.log_precision
-    columns = {
-        "n": n.astype(int),
-        "rank": rank,
-        "df_model": df_model,
-        "df_residual": df.astype(int),
-        "ss_regression": explained,
-        "ss_error": error,
-        "ss_total": total,
-        "mse": fits.sigma**2,
-        "sigma": fits.sigma,
-        "r_squared": explained / total,
-        "adj_r_squared": 1 - fits.sigma**2 / total * (df_model + df),
-        "f": f,
-        "p_value": special.fdtrc(df_model, df, f),
-        "log_likelihood": -deviance / 2,
-        "aic": deviance + 2 * (rank + 1),
-        "bic": deviance + np.log(n) * (rank + 1),
-        "rho": np.nan,
-    }
-    return map(FitFigures, *(np.broadcast_to(columns[name], n.shape).tolist() for name in FitFigures.__annotations__))
+    n, rank = fits.n.astype(int), len(design.columns)
+    df_model = rank - design.intercept
+    explained, f = fits.test(range(design.intercept, rank)) if df_model else (0 * fits.n, np.nan * fits.n)
+    together = FitFigures.of(
+        n,
+        rank,
+        df_model,
+        np.sqrt(explained),
+        fits.residual_size,
+        FTest(f, special.fdtrc(df_model, n - rank, f)),  # type: ignore[arg-type]
+        likelihood(fits.residual_size, fits.n, rank, fits.log_precision),
+    )
+    return map(FitFigures, *(np.broadcast_to(column, n.shape).tolist() for column in vars(together).values()))
 
 
 def _flattened(figures: Sequence[np.ndarray]) -> Iterator[list[float]]:

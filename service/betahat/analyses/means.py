@@ -9,9 +9,9 @@ from betahat.analyses.term_tests import undefined_test_notices
 from betahat.engine.dense import Array, Indices
 from betahat.engine.wide import Wide
 from betahat.errors import InvalidFormula, InvalidRequest, UnknownColumn, UnknownTerm, listing, quote
-from betahat.formula.functions import FACTOR_FUNCTIONS
+from betahat.formula.functions import column_of
 from betahat.formula.grammar import parse
-from betahat.formula.syntax import Call, Name, Node, plain, show
+from betahat.formula.syntax import Name, plain, show
 from betahat.formula.terms import column_uses
 from betahat.limits import checkpoint, require
 from betahat.model.averaging import cell_counts, mean_rows
@@ -135,24 +135,15 @@ def holm(p_values: Array) -> Array:
     return adjusted
 
 
-def _column_of(node: Node) -> str | None:
-    match node:
-        case Name(name):
-            return name
-        case Call(function, (Name(name),)) if function in FACTOR_FUNCTIONS:
-            return name
-    return None
-
-
 def _find_factor(model: FittedModel, name: str, field: str) -> int:
     design, columns = model.design, model.rows_for("Averaging predictions").sample.frame.names
     try:
         written = Name(name) if name in columns else parse(name, field)
     except InvalidFormula:
         written = Name(name)
-    column = _column_of(written)
+    column = column_of(written)
     factors = {index: each.node for index, each in enumerate(design.variables) if each.levels}
-    found = [index for index, node in factors.items() if node == written or (column and _column_of(node) == column)]
+    found = [index for index, node in factors.items() if node == written or (column and column_of(node) == column)]
     users = [node for node in design.formula.expressions[1:] if column in dict(column_uses(node, columns))]
     if not found:
         if users:

@@ -1,6 +1,5 @@
 """Least squares for a formula that is not linear in its parameters."""
 
-import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
@@ -10,6 +9,7 @@ from betahat.analyses.coefficients import Coefficient
 from betahat.engine.dense import Array, lengths
 from betahat.engine.inference import Covariance
 from betahat.engine.least_squares import least_squares
+from betahat.engine.likelihood import likelihood
 from betahat.engine.nonlinear import ACCEPTED, Descent, Linearization
 from betahat.engine.rows import Rows
 from betahat.engine.solution import Estimates
@@ -167,17 +167,14 @@ def _linear_inference(
 
 def _figures(point: Linearization, sample: Sample, size: np.float64, sigma: float, iterations: int) -> NonlinearFigures:
     n, count = sample.n, len(point.parameters)
-    weighting = 0 if sample.weights is None or sample.counted else np.log(sample.weights).sum()
-    deviance = n * (math.log(2 * math.pi / n) + 1 + 2 * math.log(size)) - weighting if size else np.nan
+    criteria = likelihood(size or np.nan, n, count, sample.log_precision)
     return NonlinearFigures(
         n=n,
         df_residual=n - count,
         ss_error=size**2,
         mse=sigma**2,
         sigma=sigma,
-        log_likelihood=-deviance / 2,
-        aic=deviance + 2 * (count + 1),
-        bic=deviance + math.log(n) * (count + 1),
+        **criteria._asdict(),
         iterations=iterations,
         relative_offset=point.offset if size else np.nan,
     )

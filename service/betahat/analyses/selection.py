@@ -150,7 +150,7 @@ def _criteria(model: FittedModel, terms: frozenset[int], residual_size: np.float
     # A model with only the constant explains nothing, and not a rounding error.
     if total_size and rank == model.design.intercept == model.spans_constant:
         unexplained, adjusted = 1, 0
-    aic, bic = model.information_criteria(residual_size, rank)
+    _, aic, bic = model.likelihood(residual_size, rank)
     return Criteria(len(terms), int(rank), residual_size**2, 1 - unexplained, adjusted, cp, aic, bic)
 
 

@@ -4,13 +4,13 @@ import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from enum import Enum
-from functools import cached_property
 from types import NoneType, UnionType
 from typing import Annotated, Any, Generic, Literal, TypeVar, Union, get_args, get_origin
 from urllib.parse import parse_qsl
 
 import msgspec
 import numpy as np
+from propcache.api import cached_property
 from pydantic import BaseModel, ValidationError
 from pydantic_core import SchemaValidator
 

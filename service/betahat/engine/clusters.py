@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from betahat.engine.basis import FULL_LEVERAGE, Basis
-from betahat.engine.dense import Array, Indices, gram_of
+from betahat.engine.dense import Array, Indices, gram_of, triangles_of
 from betahat.engine.rows import Rows
 from betahat.limits import checkpoint
 
@@ -86,7 +86,7 @@ def adjusted_scores(
             reduced = np.hstack([reduced, mapped.transpose(1, 2, 0)])
             if reduced.shape[1] > reduced.shape[2]:
                 # A rotation of a cluster's rows changes nothing, and leaves no more of them than columns.
-                reduced = np.linalg.qr(reduced, mode="r")
+                reduced = triangles_of(reduced)
         loadings, residuals = np.ascontiguousarray(reduced[:, :, :-1]), reduced[:, :, -1]
         values, vectors = np.linalg.eigh(np.eye(loadings.shape[1]) + loadings @ form @ loadings.swapaxes(1, 2))
         # A direction of leverage 1, as from a dummy for the cluster itself, has no residual to adjust.

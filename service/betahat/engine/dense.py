@@ -79,6 +79,11 @@ def triangle(blocks: Iterable[Array]) -> Array:
     return np.multiply(root, np.copysign(1, root.diagonal())[:, None])
 
 
+def triangles_of(matrices: Array) -> Array:
+    """The R of a QR of each matrix, stacked along the first axis."""
+    return np.asarray(np.linalg.qr(matrices, mode="r"))
+
+
 def gram_of(blocks: Iterable[Array]) -> Array:
     """The sum of each block times its transpose, with an error that does not grow with their number."""
     products = (block @ block.T for block in blocks)

@@ -1,10 +1,10 @@
 """One pass over the rows gives a small triangular factor, by the fast route or the exact one."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import combinations
 
 import numpy as np
+from propcache.api import cached_property
 
 from betahat.engine.basis import ROUNDING, Basis, Tolerance, rounding_of, triangulate
 from betahat.engine.dense import (

@@ -2,9 +2,9 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
+from propcache.api import cached_property
 
 from betahat.engine.basis import FULL_LEVERAGE
 from betahat.engine.dense import Array, Indices, lengths

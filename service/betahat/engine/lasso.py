@@ -5,9 +5,9 @@ One factorization serves every following penalty at which those signs still hold
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
+from propcache.api import cached_property
 from scipy.linalg import lapack
 
 from betahat.engine.dense import Array, Indices, lengths

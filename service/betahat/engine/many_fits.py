@@ -6,10 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from betahat.engine.dense import Array, Indices
+from betahat.engine.dense import Array, Indices, triangles_of
 from betahat.engine.rows import Rows
 from betahat.engine.sandwich import INFLATION
-from betahat.engine.subsets import triangles_of
 from betahat.limits import checkpoint
 
 MOST_CELLS = 1 << 16

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
+from propcache.api import cached_property
 
 from betahat.engine.basis import ROUNDING, Triangulation, rounding_of, triangulate
 from betahat.engine.dense import Array, cholesky, divide, gram_of, length, lengths, triangle

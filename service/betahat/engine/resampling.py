@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from betahat.engine.dense import Array, lengths
+from betahat.engine.dense import Array, lengths, triangles_of
 from betahat.engine.rows import Rows
 from betahat.engine.solution import Solution
-from betahat.engine.subsets import STACK_CELLS, Candidates, factoring_cost, floors_of, triangles_of
+from betahat.engine.subsets import STACK_CELLS, Candidates, factoring_cost, floors_of
 from betahat.limits import checkpoint, require
 
 # In that basis the rows' own Gram matrix is the identity, so an eigenvalue this small is a direction with no rows.

@@ -1,9 +1,9 @@
 """Ridge regression at every penalty from one singular value decomposition."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
+from propcache.api import cached_property
 
 from betahat.engine.dense import Array
 from betahat.engine.optimizers import zero_between

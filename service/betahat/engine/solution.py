@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
+from propcache.api import cached_property
 
 from betahat.engine.basis import Basis, Tolerance, orthonormalize, rounding_of
 from betahat.engine.dense import Array, Indices, length, lengths, power_of_two

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
+from propcache.api import cached_property
 
 from betahat.engine.basis import triangulate
-from betahat.engine.dense import Array, Indices, lengths
+from betahat.engine.dense import Array, Indices, lengths, triangles_of
 from betahat.limits import checkpoint
 
 STACK_CELLS = 1 << 19
@@ -140,11 +140,6 @@ def leaving_cost(size: int, width: int, count: float) -> float:
 
 def _rotating_cost(size: int, width: int, count: float) -> float:
     return width * size * (10_000 + count * (5 + 2 * size))
-
-
-def triangles_of(matrices: Array) -> Array:
-    """The R of a QR of each matrix, stacked along the first axis."""
-    return np.asarray(np.linalg.qr(matrices, mode="r"))
 
 
 def _factored(matrices: Array) -> Array:

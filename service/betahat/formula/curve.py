@@ -3,9 +3,9 @@
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
+from propcache.api import cached_property
 
 from betahat.engine.dense import Array
 from betahat.errors import InvalidFormula, InvalidRequest, UnknownColumn, listing, quote

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import combinations, product
 from math import prod
 
 import numpy as np
+from propcache.api import cached_property
 
 from betahat.engine.dense import Array
 from betahat.engine.rows import Component, Indicators, Part, Rows

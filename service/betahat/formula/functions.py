@@ -8,7 +8,7 @@ import numpy as np
 from betahat.engine.dense import Array, length
 from betahat.engine.wide import Wide
 from betahat.errors import InvalidFormula, quote, suggest
-from betahat.formula.syntax import Call, Chain, Name, Node, Number, show
+from betahat.formula.syntax import Call, Chain, Group, Name, Node, Number, show
 
 ELEMENTWISE: dict[str, Callable[[Array], Array]] = {
     "log": np.log,
@@ -136,3 +136,21 @@ def raw_powers(values: Wide, degree: int) -> Wide:
     while len(columns) < degree:
         columns.append(columns[-1] * values)
     return Wide.stack(columns)
+
+
+def unwrapped(node: Node) -> Node:
+    """Without the parentheses or I() around it."""
+    match node:
+        case Group(inner) | Call("I", (inner,)):
+            return unwrapped(inner)
+    return node
+
+
+def column_of(node: Node) -> str | None:
+    """The column that a variable is, bare or within C()."""
+    match node:
+        case Name(name):
+            return name
+        case Call(function, (Name(name),)) if function in FACTOR_FUNCTIONS:
+            return name
+    return None

@@ -1,8 +1,9 @@
 """Finds the terms and coefficients that a request names, however it spaces and orders them."""
 
 from collections.abc import Iterable
-from functools import cached_property
 from itertools import product
+
+from propcache.api import cached_property
 
 from betahat.errors import InvalidFormula, InvalidRequest, UnknownTerm, quote
 from betahat.formula.design import INTERCEPT, Design, Term

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
+from propcache.api import cached_property
 
 from betahat.engine.dense import Array, length
 from betahat.engine.factor import Factor
 from betahat.engine.inference import Covariance
+from betahat.engine.likelihood import Likelihood, likelihood
 from betahat.engine.rows import Rows
 from betahat.engine.solution import Estimates, Extra, Solution, solve
 from betahat.errors import NeedsRows
@@ -117,28 +118,14 @@ class FittedModel:
         """The root of the total sum of squares."""
         return length(np.array([self.regression.size, self.solution.residual_size]))
 
-    def log_likelihood(self, residual_size: float) -> float:
-        """Of a model on these rows with that root of SSE; NaN for an exact fit, where it has no maximum."""
-        if not residual_size > 0:
-            return np.nan
-        log_variance = 2 * math.log(residual_size) - math.log(self.n)
-        return (self._log_precision - self.n * (math.log(2 * math.pi) + 1 + log_variance)) / 2
-
-    def information_criteria(self, residual_size: float, rank: int) -> tuple[float, float]:
-        """AIC and BIC as R's, where sigma and any rho count as parameters."""
-        deviance, parameters = (
-            -2 * self.log_likelihood(residual_size),
-            rank + 1 + (self.fields.errors == "ar1"),
-        )
-        return deviance + 2 * parameters, deviance + math.log(self.n) * parameters
+    def likelihood(self, residual_size: float, rank: int) -> Likelihood:
+        """Of a model on these rows with that root of SSE; NaN for an exact fit."""
+        coefficients = rank + (self.fields.errors == "ar1")
+        return likelihood(residual_size or np.nan, self.n, coefficients, self._log_precision)
 
     @cached_property
     def _log_precision(self) -> float:
-        if self.data is None:
-            return 0
-        sample = self.data.sample
-        weighting = 0 if sample.weights is None or sample.counted else np.log(sample.weights).sum()
-        return float(weighting) + math.log1p(-(self.rho**2))
+        return self.data.sample.log_precision + math.log1p(-(self.rho**2)) if self.data else 0.0
 
     def covariance_of(self, solution: Solution) -> Covariance:
         """The request's kind of covariance for a sub-model, from that model's own residuals."""
@@ -150,6 +137,12 @@ class FittedModel:
         """The response of each row in use, before any offset is taken from it."""
         frame = self.rows_for("The response").sample.frame
         return Evaluator(frame, learned=self.design.learned).numbers(self.design.formula.response).hi
+
+    @property
+    def has_two_values(self) -> bool:
+        """Whether the response takes no more than two."""
+        values = self.observed()
+        return bool(((values == values.min()) | (values == values.max())).all())
 
     @property
     def nbytes(self) -> int:

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from betahat.engine.rows import Rows
 from betahat.engine.wide import Wide
 from betahat.errors import InvalidRequest, InvalidValue, UnknownColumn, quote
-from betahat.formula.design import Variable, require_room
+from betahat.formula.design import require_room
 from betahat.formula.evaluation import Evaluator
 from betahat.formula.frame import Frame, relabel
-from betahat.formula.functions import FACTOR_FUNCTIONS
-from betahat.formula.syntax import Call, Name, show
+from betahat.formula.functions import column_of
+from betahat.formula.syntax import show
 from betahat.formula.terms import column_uses
 from betahat.limits import require
 from betahat.model.predictor import InputColumn, Predictor
@@ -40,7 +40,7 @@ class _NewFrame(Frame):
 
     is_new: ClassVar[bool] = True
     read_columns: dict[str, Numbers | Categories] = field(default_factory=dict)
-    spellings: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    spellings: Mapping[str | None, tuple[str, ...]] = field(default_factory=dict)
 
     def read(self, name: str, as_categories: bool = False) -> Numbers | Categories:
         if not as_categories and name in self.read_columns:
@@ -64,7 +64,8 @@ def replay(predictor: Predictor, table: Table) -> NewRows:
     formula, fitted = design.formula, {column.name: column for column in predictor.columns}
     require("max_design_cells", n * len(design.columns), "Rows of `new_data` × design columns")
     require_room(formula, n)
-    frame = _NewFrame(table, spellings=dict(filter(None, map(_spelling, design.variables))))
+    spellings = {column_of(each.node): each.levels for each in design.variables if each.levels}
+    frame = _NewFrame(table, spellings=spellings)
     missing, unknown, undefined, outside = np.zeros((4, n), dtype=bool)
 
     expressions = (*formula.variables, *formula.offsets)
@@ -105,12 +106,3 @@ def replay(predictor: Predictor, table: Table) -> NewRows:
     for offset in formula.offsets:
         response -= evaluator.numbers(offset)
     return NewRows(design.rows(values, response), missing, unknown, undefined, outside)
-
-
-def _spelling(variable: Variable) -> tuple[str, tuple[str, ...]] | None:
-    match variable.node:
-        case Name(name) if variable.levels:
-            return name, variable.levels
-        case Call(function, (Name(name),)) if function in FACTOR_FUNCTIONS and variable.levels:
-            return name, variable.levels
-    return None

@@ -8,7 +8,8 @@ import numpy as np
 from betahat.engine.inference import Covariance
 from betahat.engine.solution import Estimator
 from betahat.formula.design import Design
-from betahat.formula.syntax import Call, Group, Node
+from betahat.formula.functions import unwrapped
+from betahat.formula.syntax import Call, Node
 from betahat.formula.terms import column_uses
 from betahat.model.fitted import Data, FittedModel
 from betahat.model.report import Report
@@ -62,8 +63,7 @@ class Predictor:
 
 
 def logarithm_of(response: Node) -> tuple[float, float] | None:
-    while isinstance(response, Group) or (isinstance(response, Call) and response.function == "I"):
-        response = response.inner if isinstance(response, Group) else response.arguments[0]
+    response = unwrapped(response)
     return _LOGARITHMS.get(response.function) if isinstance(response, Call) else None
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from betahat.engine.dense import Array, Indices
+from betahat.engine.dense import Array
 from betahat.errors import InvalidRequest, InvalidValue, TooFewRows, listing, quote
 from betahat.formula.evaluation import Evaluator
 from betahat.formula.frame import Frame, missing_in, without_unused_levels
@@ -46,16 +46,15 @@ class Sample:
         return int(self.weights.sum()) if self.counted and self.weights is not None else self.frame.n
 
     @property
+    def log_precision(self) -> float:
+        return 0.0 if self.weights is None or self.counted else float(np.log(self.weights).sum())
+
+    @property
     def multiplicities(self) -> Array | None:
         """How many times each row counts in what poly(), scale() and center() learn."""
         if self.weights is None or self.counted:
             return self.weights
         return self.weights / self.weights.mean() if self.scales_by_weight else None
-
-    def take(self, which: Indices) -> Sample:
-        """Some of the rows, by position. The counts stay those of the whole."""
-        weights = None if self.weights is None else self.weights[which]
-        return replace(self, frame=self.frame.take(which), weights=weights)
 
     def categories(self, column: str) -> Categories:
         """A column with no missing value in these rows, as the levels that occur."""
@@ -76,36 +75,56 @@ def formula_of(fields: ModelFields, columns: Collection[str], reserved: Iterable
 
 def sample_of(table: Table, fields: ModelFields, expressions: Sequence[Node]) -> Sample:
     """The rows that pass `where`, have every value that the expressions and fields use, and weigh something."""
-    frame = Frame(table, _level_orders(table, fields))
+    frame = Frame(table, level_orders(table, fields))
     if fields.where is not None:
-        frame = _kept(frame, Evaluator(frame, strict=False).truth(parse(fields.where, "where")) == 1)
+        frame = _kept(frame, passing(frame, fields.where))
     filtered = table.n_rows - frame.n
 
     # Before the missing values: a row of weight 0 is as good as deleted, whatever else it holds.
-    if fields.weights is not None:
-        frame = _kept(frame, _weights(frame, fields) != 0)
+    if (weights := weights_of(frame, fields)) is not None:
+        frame = _kept(frame, weights != 0)
     zero_weight = table.n_rows - filtered - frame.n
 
-    uses = dict.fromkeys(use for node in expressions for use in column_uses(node, table.columns))
-    for name, as_categories in ((fields.weights, False), (fields.cluster, True), (fields.time, False)):
-        if name is not None:
-            uses[name, as_categories] = None
-    complete, missing_by_column = complete_rows(frame, uses, refuse=fields.missing == "error")
-    missing = frame.n - complete.n
-    counts = RowCounts(table.n_rows, complete.n, missing, filtered, zero_weight, missing_by_column)
-    if not complete.n:
-        raise TooFewRows(f"No row is left to fit{account_for(counts)}.")
+    complete, by_column = complete_rows(frame, columns_used(table, fields, expressions), fields.missing == "error")
+    counts = RowCounts(table.n_rows, complete.n, frame.n - complete.n, filtered, zero_weight, by_column)
+    return ordered_sample(complete, fields, expressions, counts)
 
-    notices = [Notice(*notice) for notice in table.notices]
-    if missing:
-        message = f"{missing:,} of {frame.n:,} rows were dropped for missing values in {listing(missing_by_column)}."
-        notices.append(Notice("rows_dropped", message))
-    frame = _in_time_order(complete, fields.time) if fields.time is not None else complete
+
+def ordered_sample(frame: Frame, fields: ModelFields, expressions: Sequence[Node], counts: RowCounts) -> Sample:
+    """Of rows that are already chosen."""
+    if not counts.used:
+        raise TooFewRows(f"No row is left to fit{account_for(counts)}.")
+    notices = row_notices(frame.table, counts)
+    if fields.time is not None:
+        frame = _in_time_order(frame, fields.time)
     if fields.time is not None or fields.covariance == "HAC" or fields.errors == "ar1":
         notices += _gap_notices(frame, fields.time)
     _refuse_identifiers(frame, expressions)
-    weights = None if fields.weights is None else _weights(frame, fields)
-    return Sample(frame, weights, fields.weight_kind == "frequency", counts, tuple(notices))
+    return Sample(frame, weights_of(frame, fields), fields.weight_kind == "frequency", counts, tuple(notices))
+
+
+def passing(frame: Frame, where: str) -> Mask:
+    return np.equal(Evaluator(frame, strict=False).truth(parse(where, "where")), 1)
+
+
+def columns_used(table: Table, fields: ModelFields, expressions: Sequence[Node]) -> Collection[tuple[str, bool]]:
+    """Each column in which a gap drops the row, and whether it is read as categories."""
+    uses = [use for node in expressions for use in column_uses(node, table.columns)]
+    for name, as_categories in ((fields.weights, False), (fields.cluster, True), (fields.time, False)):
+        if name is not None:
+            uses.append((name, as_categories))
+    return dict.fromkeys(uses)
+
+
+def row_notices(table: Table, counts: RowCounts) -> list[Notice]:
+    notices = [Notice(*notice) for notice in table.notices]
+    if counts.missing:
+        message = (
+            f"{counts.missing:,} of {counts.missing + counts.used:,} rows were dropped for missing values in "
+            f"{listing(counts.missing_by_column)}."
+        )
+        notices.append(Notice("rows_dropped", message))
+    return notices
 
 
 def account_for(counts: RowCounts) -> str:
@@ -130,7 +149,7 @@ def times_of(frame: Frame, column: str) -> Array:
     return frame.ordered(column, read).codes.astype(float)
 
 
-def _level_orders(table: Table, fields: ModelFields) -> dict[str, tuple[str, ...]]:
+def level_orders(table: Table, fields: ModelFields) -> dict[str, tuple[str, ...]]:
     orders = {}
     for name, levels in (fields.levels or {}).items():
         table.column(name)
@@ -144,14 +163,15 @@ def _kept(frame: Frame, keep: Mask) -> Frame:
     return frame if keep.all() else frame.take(np.flatnonzero(keep))
 
 
-def _weights(frame: Frame, fields: ModelFields) -> Array:
-    assert fields.weights is not None
+def weights_of(frame: Frame, fields: ModelFields) -> Array | None:
+    if fields.weights is None:
+        return None
     weights = Evaluator(frame).numbers(Name(fields.weights)).hi
     faults = [(weights < 0, "A weight cannot be negative.")]
     if fields.weight_kind == "frequency":
         faults += [
             (weights % 1 > 0, "A frequency weight is a whole number; for inverse variances use `precision`."),
-            (weights > _MOST_COPIES / frame.n, "That is too many rows to count exactly."),
+            (weights > _MOST_COPIES / max(frame.n, 1), "That is too many rows to count exactly."),
         ]
     for fault, reason in faults:
         if fault.any():

@@ -2,30 +2,30 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 import numpy as np
+from propcache.api import cached_property
 
 from betahat.engine.dense import Indices
-from betahat.errors import TooFewRows, listing
+from betahat.errors import TooFewRows
 from betahat.formula.evaluation import Evaluator
 from betahat.formula.frame import Frame, missing_in, relabel
-from betahat.formula.grammar import parse
 from betahat.formula.syntax import Name
-from betahat.formula.terms import Formula, column_uses
+from betahat.formula.terms import Formula
 from betahat.limits import checkpoint, require
 from betahat.model.fields import ModelFields
 from betahat.model.report import Notice, RowCounts
 from betahat.model.sample import (
     Mask,
     Sample,
-    _gap_notices,
-    _in_time_order,
-    _level_orders,
-    _refuse_identifiers,
-    _weights,
     account_for,
+    columns_used,
     complete_rows,
+    level_orders,
+    ordered_sample,
+    passing,
+    row_notices,
+    weights_of,
 )
 from betahat.tables.table import Table
 from betahat.tables.values import Categories, Numbers
@@ -65,19 +65,14 @@ class Segments:
 
     def __init__(self, table: Table, fields: ModelFields, formula: Formula, by: Sequence[str]) -> None:
         self.fields, self.formula = fields, formula
-        self.frame = frame = _RememberingFrame(table, _level_orders(table, fields))
-        passing = np.ones(frame.n, dtype=bool)
-        if fields.where is not None:
-            passing = Evaluator(frame, strict=False).truth(parse(fields.where, "where")) == 1
-        self._group_of, self.keys = _number_groups(frame, by, passing)
+        self.frame = frame = _RememberingFrame(table, level_orders(table, fields))
+        wanted = np.ones(frame.n, dtype=bool) if fields.where is None else passing(frame, fields.where)
+        self._group_of, self.keys = _number_groups(frame, by, wanted)
 
-        weighed = passing
+        weighed = wanted
         if fields.weights is not None:
-            weighed = passing & (Evaluator(frame).numbers(Name(fields.weights)).hi != 0)
-        self._uses = dict.fromkeys(use for node in formula.expressions for use in column_uses(node, table.columns))
-        for name, as_categories in ((fields.weights, False), (fields.cluster, True), (fields.time, False)):
-            if name is not None:
-                self._uses[name, as_categories] = None
+            weighed = wanted & (Evaluator(frame).numbers(Name(fields.weights)).hi != 0)
+        self._uses = columns_used(table, fields, formula.expressions)
         complete, gaps_by_column = weighed.copy(), {}
         for name, as_categories in self._uses:
             checkpoint(frame.n)
@@ -89,7 +84,7 @@ class Segments:
         self.used = self._runs(complete)
         self._weighed = self._runs(weighed) if gaps_by_column else self.used
         # A last entry is for the whole table.
-        stages = np.array([self._sizes(slice(None)), self._sizes(passing), self._weighed.sizes, self.used.sizes])
+        stages = np.array([self._sizes(slice(None)), self._sizes(wanted), self._weighed.sizes, self.used.sizes])
         stages = np.column_stack([stages, [frame.n, *stages[1:].sum(axis=1)]])
         tallies = {name: [*counts.tolist(), int(counts.sum())] for name, counts in gaps_by_column.items()}
         *self.counts, self.all_counts = (
@@ -108,38 +103,20 @@ class Segments:
 
     def sample(self, group: int) -> Sample:
         """Raises whatever a fit of that group alone would, naming rows as they are in the whole table."""
-        fields, counts, frame = self.fields, self.counts[group], self.frame_of([group])
-        if not counts.used:
-            raise TooFewRows(f"No row is left to fit{account_for(counts)}.")
-        notices = self.notices(counts)
-        frame = frame if fields.time is None else _in_time_order(frame, fields.time)
-        if fields.time is not None or fields.covariance == "HAC" or fields.errors == "ar1":
-            notices += _gap_notices(frame, fields.time)
-        _refuse_identifiers(frame, self.formula.expressions)
-        return Sample(frame, self.weights(frame), fields.weight_kind == "frequency", counts, tuple(notices))
+        return ordered_sample(self.frame_of([group]), self.fields, self.formula.expressions, self.counts[group])
 
     def frame_of(self, groups: Sequence[int] | Indices) -> Frame:
         """The rows in use of these ascending groups. Refuses a bad weight, or a gap under `missing` error."""
         frame = self.frame.take(self.used.of(groups))
         if any(self.counts[group].missing for group in groups):
             with_gaps = self.frame.take(self._weighed.of(groups))
-            self.weights(with_gaps)
+            weights_of(with_gaps, self.fields)
             if self.fields.missing == "error":
                 complete_rows(with_gaps, self._uses, refuse=True)
         return frame
 
-    def weights(self, frame: Frame) -> np.typing.NDArray[np.float64] | None:
-        return None if self.fields.weights is None else _weights(frame, self.fields)
-
     def notices(self, counts: RowCounts) -> list[Notice]:
-        notices = [Notice(*notice) for notice in self.frame.table.notices]
-        if counts.missing:
-            message = (
-                f"{counts.missing:,} of {counts.missing + counts.used:,} rows were dropped for missing values in "
-                f"{listing(counts.missing_by_column)}."
-            )
-            notices.append(Notice("rows_dropped", message))
-        return notices
+        return row_notices(self.frame.table, counts)
 
     def _sizes(self, rows: Mask | slice) -> Indices:
         return np.bincount(self._group_of[rows], minlength=len(self.keys) + 1)[:-1]
@@ -150,7 +127,7 @@ class Segments:
         return _Runs(chosen[np.argsort(self._group_of[chosen], kind="stable")], self._sizes(rows))
 
 
-def _number_groups(frame: Frame, by: Sequence[str], passing: Mask) -> tuple[Indices, list[tuple[str | None, ...]]]:
+def _number_groups(frame: Frame, by: Sequence[str], wanted: Mask) -> tuple[Indices, list[tuple[str | None, ...]]]:
     """Each row's group, or one past the last for a group that `where` leaves out; and each group's levels."""
     group_of, keys = np.zeros(frame.n, dtype=np.intp), [tuple[str | None, ...]()]
     for name in by:
@@ -159,13 +136,13 @@ def _number_groups(frame: Frame, by: Sequence[str], passing: Mask) -> tuple[Indi
         assert isinstance(found, Categories)
         if order := frame.levels.get(name):
             # Only rows that pass `where` must have one of the levels named.
-            frame.ordered(name, replace(found, codes=np.where(passing, found.codes, -1)))
+            frame.ordered(name, replace(found, codes=np.where(wanted, found.codes, -1)))
             codes = relabel(found, order)
             group_of[(codes < 0) & (found.codes >= 0)] = len(keys)
             found = Categories(codes, tuple(order))
         levels = (*found.levels, None)
         cells = group_of * len(levels) + found.codes % len(levels)
-        present = np.unique(cells[passing])
+        present = np.unique(cells[wanted])
         require("max_groups", len(present), "The number of groups")
         require("max_result_cells", 10 * len(present) * len(by), "Groups × columns of `by`")
         group_of = _places(present, cells)

@@ -3,11 +3,11 @@
 import re
 from collections import Counter
 from collections.abc import Collection
-from functools import cached_property
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from propcache.api import cached_property
 
 from betahat import limits
 from betahat.errors import quote

@@ -2,10 +2,10 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal
 
 import numpy as np
+from propcache.api import cached_property
 from scipy import special
 
 from betahat.engine import auxiliary

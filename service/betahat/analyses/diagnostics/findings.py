@@ -61,7 +61,7 @@ def findings_of(checks: Assumptions) -> list[Finding]:
     local = None if unequal is None else _local_spread(fit, unequal.variances)
     outliers = _outlying(fit, local)
     # A response of two values has no tails to speak of, and no method here that would suit it better.
-    has_tails = not remedies.has_two_values(model)
+    has_tails = not model.has_two_values
     variance, independence = _constant_variance(model, unequal), _independence(checks)
     others = [
         _outliers(model, fit, outliers) if has_tails else None,

@@ -68,14 +68,9 @@ def _fitted(model: FittedModel, remedy: Remedy) -> FittedModel:
 
 def box_cox(model: FittedModel) -> Remedy | None:
     """None where no power of the response can be chosen."""
-    if model.design.formula.offsets or not model.spans_constant or has_two_values(model):
+    if model.design.formula.offsets or not model.spans_constant or model.df_residual < 2 or model.has_two_values:
         return None
     return other_method(model, BOX_COX) if model.observed().min() > 0 else None
-
-
-def has_two_values(model: FittedModel) -> bool:
-    values = model.observed()
-    return bool(((values == values.min()) | (values == values.max())).all())
 
 
 def for_serial_correlation(model: FittedModel) -> Remedy:
