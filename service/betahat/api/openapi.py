@@ -1,6 +1,6 @@
 """Builds the OpenAPI document from the operations' contracts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from fastapi import FastAPI
@@ -8,15 +8,14 @@ from fastapi.openapi.utils import get_openapi
 from pydantic import ConfigDict, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode
 
+from betahat.api.client_types import SCHEMAS, Schema, VegaLiteSpec, never_null, suit_generators
 from betahat.api.decoding import RequestDecoder
 from betahat.api.operation import Contract, Operation
+from betahat.api.plotting import SVG
 from betahat.api.problems import PROBLEM_JSON, STATUS_OF, Problem
 from betahat.api.responses import CSV, DATASET_ID_HEADER, JSON, NOTICES_HEADER
 from betahat.tables.files import ReadOptions
 
-Schema = dict[str, Any]
-
-_SCHEMAS = "#/components/schemas/"
 _FILE = {"type": "string", "format": "binary"}
 _FILE_DESCRIPTION = "Delimited text, xlsx, Parquet, Arrow IPC or JSON, gzipped or not."
 _REFUSALS = {
@@ -42,6 +41,7 @@ def build_openapi(app: FastAPI) -> Schema:
         return app.openapi_schema
     operations = [route for route in app.routes if isinstance(route, Operation)]
     schema_of, definitions = _schemas(list(_types_in(operations)))
+    suit_generators(definitions)
     document = get_openapi(title=app.title, version=app.version, description=app.description, routes=app.routes)
     paths: dict[str, Schema] = {}
     for operation in operations:
@@ -69,10 +69,15 @@ def build_openapi(app: FastAPI) -> Schema:
     return app.openapi_schema
 
 
-class _Untitled(GenerateJsonSchema):
+class _ForClients(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: Any) -> bool:
         # Client generators name a class after each title, and fields of one name would collide.
         return False
+
+    def field_is_required(self, field: Any, total: bool) -> bool:
+        # A result has every one of its fields, those with a default too.
+        is_in_result = self.mode == "serialization" and field["type"] == "dataclass-field"
+        return is_in_result or super().field_is_required(field, total)
 
 
 def _types_in(operations: Sequence[Operation]) -> Iterator[tuple[Any, JsonSchemaMode]]:
@@ -83,15 +88,20 @@ def _types_in(operations: Sequence[Operation]) -> Iterator[tuple[Any, JsonSchema
         if contract.decoder:
             yield contract.decoder.request_type, "validation"
         yield from ((path_type, "validation") for path_type in contract.path_types.values())
-        yield from ((reply, "serialization") for _, reply in contract.replies.values() if reply)
+        yield from ((reply, "serialization") for _, reply in _replies(contract).values() if reply)
+
+
+def _replies(contract: Contract) -> Mapping[int, tuple[str, Any]]:
+    # A spec is built as a plain dict, whose type would tell a client nothing.
+    return {200: ("The plot.", VegaLiteSpec)} if SVG in contract.media_types else contract.replies
 
 
 def _schemas(types: Sequence[tuple[Any, JsonSchemaMode]]) -> tuple[dict[Any, Schema], Schema]:
     """Each type's schema, and the definitions that they refer to."""
-    config = ConfigDict(use_attribute_docstrings=True, json_schema_serialization_defaults_required=True)
+    config = ConfigDict(use_attribute_docstrings=True)
     # A plain dataclass takes its configuration from what holds it, so each type is put in a list.
     lists = [(each, mode, TypeAdapter(list[each], config=config)) for each, mode in dict.fromkeys(types)]  # type: ignore[valid-type]
-    schemas, shared = TypeAdapter.json_schemas(lists, ref_template=_SCHEMAS + "{model}", schema_generator=_Untitled)
+    schemas, shared = TypeAdapter.json_schemas(lists, ref_template=SCHEMAS + "{model}", schema_generator=_ForClients)
     return {key: schema["items"] for key, schema in schemas.items()}, shared["$defs"]
 
 
@@ -111,7 +121,7 @@ def _operation(operation: Operation, schema_of: dict[Any, Schema], definitions: 
         for status, name in _REFUSALS.items()
         if content or status in (401, 404, 503)
     }
-    for status, (meaning, reply) in contract.replies.items():
+    for status, (meaning, reply) in _replies(contract).items():
         responses[status] = {"description": meaning}
         if reply:
             responses[status]["content"] = {
@@ -145,11 +155,11 @@ def _request_content(contract: Contract, schema_of: dict[Any, Schema], definitio
     if not contract.decoder:
         return {}
     reference = schema_of[contract.decoder.request_type, "validation"]
-    name = reference["$ref"].removeprefix(_SCHEMAS)
+    name = reference["$ref"].removeprefix(SCHEMAS)
     definitions[f"{name}Form"] = _form(contract.decoder, definitions[name])
     return {
         JSON: {"schema": reference, "example": contract.example},
-        "multipart/form-data": {"schema": {"$ref": f"{_SCHEMAS}{name}Form"}},
+        "multipart/form-data": {"schema": {"$ref": f"{SCHEMAS}{name}Form"}},
     }
 
 
@@ -158,7 +168,7 @@ def _form(decoder: RequestDecoder[Any], request: Schema) -> Schema:
         if name in decoder.table_fields:
             return _FILE | {"description": _FILE_DESCRIPTION}
         if name in decoder.text_fields:
-            return _never_null(schema)
+            return never_null(schema)
         return {"type": "string", "description": f"Written as JSON. {schema.get('description', '')}".strip()}
 
     parts = {name: part(name, schema) for name, schema in request["properties"].items()}
@@ -166,7 +176,7 @@ def _form(decoder: RequestDecoder[Any], request: Schema) -> Schema:
 
 
 def _query_parameter(name: str, schema: Schema) -> Schema:
-    schema = _never_null(schema)
+    schema = never_null(schema)
     description = schema.pop("description", "")
     return {
         "name": name,
@@ -174,13 +184,6 @@ def _query_parameter(name: str, schema: Schema) -> Schema:
         "description": f"For a file. {description}".strip(),
         "schema": schema,
     }
-
-
-def _never_null(schema: Schema) -> Schema:
-    """Text has no null, and a default that clients would send is better left out."""
-    plain = {key: value for key, value in schema.items() if key not in ("anyOf", "default")}
-    members = [member for member in schema.get("anyOf", ()) if member != {"type": "null"}]
-    return plain | ({"anyOf": members} if len(members) > 1 else members[0] if members else {})
 
 
 def _refusal(status: int, problem: Schema) -> Schema:
