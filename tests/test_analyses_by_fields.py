@@ -131,10 +131,11 @@ def test_filters_and_counts_equal_the_rows_that_they_stand_for(ask, path):
 @pytest.mark.parametrize("path", ANALYSES)
 def test_the_answer_is_the_same_with_the_cache_off_cold_or_warm(client_with, path):
     request = {**BASE, **ANALYSES[path][0], "weights": "w"}
-    cached, data = client_with(access_log=False), {"data": columns(TABLE)}
+    cached, data = client_with(access_log=False), {"data": columns(TABLE.assign(y=TABLE.y + 20 * (TABLE.t == 5)))}
     off = client_with(access_log=False, cache_mb=0).post(f"/v1/{path}", json=request | data).json()
     cold = cached.post(f"/v1/{path}", json=request | data).json()
     dataset_id = cached.post("/v1/fit", json=BASE | data | {"weights": "w", "export": True}).json()["dataset_id"]
     warm = cached.post(f"/v1/{path}", json=request | {"dataset_id": dataset_id}).json()
     assert off | {"dataset_id": None} == cold | {"dataset_id": None} == warm | {"dataset_id": None}
     assert content(off)
+    assert off.get("findings", True)

@@ -55,12 +55,11 @@ def probe(request: ProbeRequest, call: Call) -> Probe:
 
 
 analysis(router, "/probe", example={}, per_row=lambda result: {"value": result.strided})(probe)
-analysis(router, "/heavy", example={}, heavy=True)(probe)
 
 
-@analysis(router, "/draw/{shape}", example={"shape": "dot"}, media_types=("image/svg+xml",))
-def draw(request: AnalysisRequest, call: Call, shape: Literal["dot", "line"]) -> dict[str, str] | Response:
-    return {"shape": shape} if call.media_type == JSON else Response(f"<{shape}/>", media_type=call.media_type)
+@analysis(router, "/draw", example={}, media_types=("image/svg+xml",))
+def draw(request: AnalysisRequest, call: Call) -> dict[str, str] | Response:
+    return {"shape": "dot"} if call.media_type == JSON else Response("<dot/>", media_type=call.media_type)
 
 
 @analysis(router, "/broken", example={})
@@ -83,7 +82,6 @@ def test_arrays_of_any_layout_are_encoded_with_nan_as_null(post):
 
 def test_dear_work_leaves_the_event_loop(post):
     assert post("/probe", **HOUSES, new_data=SAMPLE, operations=1e12)["on_thread"]
-    assert post("/heavy", **HOUSES, new_data=SAMPLE)["on_thread"]
     assert post("/probe", **HOUSES, new_data={"a": [1.5] * 50_000})["on_thread"]
 
 
@@ -138,12 +136,9 @@ def test_negotiation(accept, chosen):
     assert negotiate(accept.encode(), (JSON, CSV, ARROW)) == chosen
 
 
-def test_a_path_parameter_is_checked_and_described(client, post, refusal):
-    assert post("/draw/dot") == {"shape": "dot"}
-    assert client.post("/draw/line", json={}, headers={"Accept": "image/*"}).text == "<line/>"
-    assert "'dot' or 'line'" in refusal("/draw/cube")["detail"]
-    parameter = client.get("/openapi.json").json()["paths"]["/draw/{shape}"]["post"]["parameters"][0]
-    assert (parameter["schema"]["enum"], parameter["example"]) == (["dot", "line"], "dot")
+def test_a_route_answers_its_own_media_types(client, post):
+    assert post("/draw") == {"shape": "dot"}
+    assert client.post("/draw", json={}, headers={"Accept": "image/*"}).text == "<dot/>"
 
 
 def test_a_fault_of_ours_shows_nothing_to_the_client(client):

@@ -20,6 +20,8 @@ from tests.servers import running_service
 
 DOCUMENT = json.loads(json.dumps(create_app(Settings()).openapi()))
 SCHEMA = schemathesis.openapi.from_dict(DOCUMENT)
+# Schemathesis fails on its own binary values when it mutates a form, so there files are plain strings.
+WITHOUT_BINARY = schemathesis.openapi.from_dict(json.loads(json.dumps(DOCUMENT).replace(', "format": "binary"', "")))
 OPERATIONS = [(path, method) for path, methods in DOCUMENT["paths"].items() for method in methods]
 CHECKS = [
     not_a_server_error,
@@ -44,7 +46,7 @@ def test_generated_requests(url, path, method, examples):
     example = content.get("application/json", {}).get("example")
     cases = operation.as_strategy()
     if content:
-        cases |= operation.as_strategy(generation_mode=GenerationMode.NEGATIVE)
+        cases |= WITHOUT_BINARY[path][method].as_strategy(generation_mode=GenerationMode.NEGATIVE)
 
     @seed(2718)
     @settings(

@@ -1,7 +1,6 @@
 """What a route's function may ask of the service: the request's table, and models fitted to it."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from betahat.api.operation import Visit
 from betahat.api.requests import AnalysisRequest
@@ -23,7 +22,6 @@ _ROUND_TRIP = 1e9
 
 class Call:
     def __init__(self, visit: Visit, request: AnalysisRequest, reading: Reading | None, media_type: str) -> None:
-        self.path_params: dict[str, Any] = visit.path_params
         self.media_type = media_type
         """What `Accept` chose among the route's media types."""
         self._visit = visit
@@ -33,7 +31,7 @@ class Call:
         self._source: Table | Sequence[Summary] | None = None
         self._cached: Table | None = None
         """The source, if the cache has it or is going to."""
-        self._new_models: dict[str, FittedModel] = {}
+        self._new_model: FittedModel | None = None
 
     def source(self) -> Table | Sequence[Summary]:
         if self._source is None:
@@ -45,19 +43,16 @@ class Call:
             raise NeedsRows("This analysis reads the rows, which a `summary` lacks. Send `data` or `dataset_id`.")
         return source
 
-    def model(self, fields: ModelFields | None = None) -> FittedModel:
-        """The fit for `fields`, by default the request's own."""
-        source = self.source()
-        fields = fields or self._request
-        if self._cached is None:
-            return fit_model(source, fields)
-        key = fields.model_key()
-        model = self._new_models.get(key) or self._cache.find_model(self._visit.key_scope, self._cached, key)
-        self._visit.service.metrics.count_lookup("model", model is not None)
-        if model is None:
-            # The model keeps its fields, and must not keep the request's other tables alive in the cache.
-            model = self._new_models[key] = fit_model(source, _model_fields_of(fields))
-        return model
+    def model(self) -> FittedModel:
+        """The fit for the request's model fields."""
+        source, key = self.source(), self._request.model_key()
+        if self._cached is not None:
+            model = self._cache.find_model(self._visit.key_scope, self._cached, key)
+            self._visit.service.metrics.count_lookup("model", model is not None)
+            if model is not None:
+                return model
+        self._new_model = fit_model(source, self._request.model_fields_only())
+        return self._new_model
 
     def keep(self) -> str | None:
         """Cache what the request used, now that it has succeeded, and give the table's id."""
@@ -66,9 +61,8 @@ class Call:
         scope = self._visit.key_scope
         if self._request.data is not None and not self._cache.keep(scope, Dataset(self._cached, self._reading)):
             return None
-        if not self._visit.no_store:
-            for key, model in self._new_models.items():
-                self._cache.keep_model(scope, self._cached, key, model)
+        if self._new_model and not self._visit.no_store:
+            self._cache.keep_model(scope, self._cached, self._request.model_key(), self._new_model)
         return self._cached.digest
 
     def _find_source(self) -> Table | Sequence[Summary]:
@@ -88,8 +82,3 @@ class Call:
             return request.data
         self._cached = self._cache.twin_of(self._visit.key_scope, request.data)
         return self._cached
-
-
-def _model_fields_of(request: ModelFields) -> ModelFields:
-    values = vars(request)
-    return ModelFields(**{name: values[name] for name in _MODEL_FIELDS})

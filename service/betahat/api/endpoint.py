@@ -8,9 +8,7 @@ from types import UnionType
 from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from fastapi import APIRouter
-from pydantic import TypeAdapter, ValidationError
 from starlette.responses import Response
-from starlette.routing import compile_path
 
 from betahat.api.admission import SMALL_BODY
 from betahat.api.call import Call
@@ -26,7 +24,6 @@ from betahat.api.responses import (
     negotiate,
 )
 from betahat.api.uploads import Body
-from betahat.errors import InvalidRequest
 from betahat.limits import NotCheap
 from betahat.model.report import Result
 
@@ -39,7 +36,6 @@ def analysis(
     path: str,
     *,
     example: Mapping[str, object],
-    heavy: bool = False,
     media_types: Sequence[str] = (),
     per_row: PerRow | None = None,
 ) -> Callable[[FunctionT], FunctionT]:
@@ -48,30 +44,22 @@ def analysis(
     The function's name is the operation's id, its docstring the summary, and its annotations the schemas.
     It may run twice for one request, so it must change nothing.
 
-    A `{name}` in the path is a further parameter of the function, annotated with an enum or a Literal,
-    whose value in the example is `example[name]`.
-
-    heavy: never try it on the event loop, as it imports slow modules or is slow without checkpoints.
     media_types: what it answers besides JSON, by returning a Response for `call.media_type`.
     per_row: takes columns from the result, to answer CSV and Arrow with.
     """
 
     def register(function: FunctionT) -> FunctionT:
         hints = get_type_hints(function, include_extras=True)
-        path_types = {name: hints.get(name, str) for name in compile_path(path)[2]}
         decoder = RequestDecoder(next(iter(hints.values())))
         offered = tuple(dict.fromkeys((JSON, *media_types, *((CSV, ARROW) if per_row else ()))))
-        path_adapters = {name: TypeAdapter(hints[name]) for name in path_types if name in hints}
         contract = Contract(
             function=function,
             replies={200: ("The result.", _json_type(hints["return"]))},
             decoder=decoder,
-            example={name: value for name, value in example.items() if name not in path_types},
-            path_types=path_types,
-            path_example={name: value for name, value in example.items() if name in path_types},
+            example=example,
             media_types=offered,
         )
-        endpoint = _Endpoint(function, decoder, path_adapters, offered, per_row, heavy)
+        endpoint = _Endpoint(function, decoder, offered, per_row)
         router.routes.append(Operation(router, "POST", path, endpoint.answer, contract))
         return function
 
@@ -82,17 +70,15 @@ def analysis(
 class _Endpoint:
     function: Callable[..., object]
     decoder: RequestDecoder[Any]
-    path_adapters: Mapping[str, TypeAdapter[Any]]
     media_types: tuple[str, ...]
     per_row: PerRow | None
-    heavy: bool
 
     async def answer(self, visit: Visit) -> Response:
         body = await visit.body()
         media_type = negotiate(visit.headers.get(b"accept", b""), self.media_types)
         compute = partial(self._compute, visit, body, media_type)
         # A form may hold a packed file of any size, and reading or writing one imports pyarrow.
-        if not self.heavy and media_type == JSON and isinstance(body, memoryview) and len(body) <= SMALL_BODY:
+        if media_type == JSON and isinstance(body, memoryview) and len(body) <= SMALL_BODY:
             try:
                 call, result = await visit.service.workers.if_cheap(compute)
             except NotCheap:
@@ -105,17 +91,9 @@ class _Endpoint:
         return await visit.on_thread(lambda: self._respond(*compute()))
 
     def _compute(self, visit: Visit, body: Body, media_type: str) -> tuple[Call, object]:
-        arguments = {name: self._path_value(name, visit.path_params[name]) for name in self.path_adapters}
         request, readings = self.decoder.decode(body, visit.query)
         call = Call(visit, request, readings.get("data"), media_type)
-        return call, self.function(request, call, **arguments)
-
-    def _path_value(self, name: str, text: str) -> object:
-        try:
-            return self.path_adapters[name].validate_python(text)
-        except ValidationError as error:
-            expectation = error.errors()[0]["msg"].removeprefix("Input ")
-            raise InvalidRequest(f"The path's `{name}` {expectation}.") from None
+        return call, self.function(request, call)
 
     def _respond(self, call: Call, result: object) -> Response:
         dataset_id = call.keep()

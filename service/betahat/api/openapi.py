@@ -110,7 +110,6 @@ def _operation(operation: Operation, schema_of: dict[Any, Schema], definitions: 
     summary, description = contract.summary_and_description
     parameters: list[Schema] = [
         {"name": name, "in": "path", "required": True, "schema": schema_of[path_type, "validation"]}
-        | ({"example": contract.path_example[name]} if name in contract.path_example else {})
         for name, path_type in contract.path_types.items()
     ]
     content = _request_content(contract, schema_of, definitions)

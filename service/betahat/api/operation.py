@@ -69,7 +69,6 @@ class Contract:
     takes_file: bool = False
     example: object = None
     path_types: Mapping[str, Any] = field(default_factory=dict)
-    path_example: Mapping[str, object] = field(default_factory=dict)
     media_types: Sequence[str] = (JSON,)
 
     @property

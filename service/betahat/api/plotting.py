@@ -26,9 +26,7 @@ _PREFIX = "/v1/plots/"
 DrawT = TypeVar("DrawT", bound=Callable[[Any, Call], Spec])
 
 
-def plot(
-    router: APIRouter, kind: str, *, example: Mapping[str, object], heavy: bool = False
-) -> Callable[[DrawT], DrawT]:
+def plot(router: APIRouter, kind: str, *, example: Mapping[str, object]) -> Callable[[DrawT], DrawT]:
     """Serve `function(request: AnAnalysisRequest, call: Call) -> Spec` at POST /v1/plots/`kind`, from any router.
 
         @plot(router, "ridge-trace", example=_EXAMPLE)
@@ -51,7 +49,7 @@ def plot(
                 response.headers[NOTICES_HEADER] = ", ".join(codes)
             return response
 
-        analysis(router, _PREFIX + kind, example=example, heavy=heavy, media_types=(SVG, PNG))(answer)
+        analysis(router, _PREFIX + kind, example=example, media_types=(SVG, PNG))(answer)
         return draw
 
     return register

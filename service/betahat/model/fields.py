@@ -81,6 +81,10 @@ class ModelFields(BaseModel):
         """The model fields alone, also when this is a whole request."""
         return repr([getattr(self, name) for name in _FIELD_NAMES])
 
+    def model_fields_only(self) -> "ModelFields":
+        """A fitted model keeps its fields, and must not keep a whole request's tables alive."""
+        return ModelFields(**{name: getattr(self, name) for name in self.model_fields_set.intersection(_FIELD_NAMES)})
+
     def refuse(self, analysis: str, *names: str) -> None:
         """Refuse any of the named fields that is not at its default, since `analysis` cannot honour it."""
         for name in names:

@@ -9,15 +9,15 @@ from numpy.typing import NDArray
 from pydantic import GetPydanticSchema
 
 
-def _described_as(wire_type: object) -> GetPydanticSchema:
+def described_as(wire_type: object) -> GetPydanticSchema:
     return GetPydanticSchema(lambda _, handler: handler(wire_type))
 
 
 # In code an undefined figure is NaN; the JSON encoder writes it as null.
-Figure = Annotated[float, _described_as(float | None)]
-Figures = Annotated[NDArray[np.float64], _described_as(list[float | None])]
-FigureMatrix = Annotated[NDArray[np.float64], _described_as(list[list[float | None]])]
-RowNumbers = Annotated[NDArray[np.intp], _described_as(list[int])]
+Figure = Annotated[float, described_as(float | None)]
+Figures = Annotated[NDArray[np.float64], described_as(list[float | None])]
+FigureMatrix = Annotated[NDArray[np.float64], described_as(list[list[float | None]])]
+RowNumbers = Annotated[NDArray[np.intp], described_as(list[int])]
 
 Convention = str | bool | int | float | dict[str, str] | None
 

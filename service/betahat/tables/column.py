@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,8 @@ from betahat.tables.cells import NESTED, NO_TEXT, SEPARATOR, Cells
 from betahat.tables.labels import categories_of, is_decimal, tidy
 from betahat.tables.typed_cells import TypedCells, number_labels
 from betahat.tables.values import Categories, Numbers, label_of
+
+ColumnKind = Literal["number", "date", "boolean", "text", "invalid"]
 
 _DATE_OR_BOOLEAN = re.compile(rb"\d{4}-\d\d-\d\d|(?:true|false)(?:\0|$)", re.IGNORECASE)
 _BYTES_PER_STRING = 84
@@ -74,8 +77,8 @@ class Column:
             codes = np.maximum(codes, NO_TEXT)
         return Column(self.name, self.cells._replace(values=values, codes=codes)).categories(named), unusable
 
-    def describe(self) -> tuple[str, int]:
-        """The type (number, date, boolean, text or invalid) and how many values are missing."""
+    def describe(self) -> tuple[ColumnKind, int]:
+        """The type and how many values are missing."""
         natural = self._natural or self._type()
         if isinstance(natural, Numbers):
             n_missing = int(np.isnan(natural.values).sum()) if natural.has_missing else 0

@@ -1,7 +1,7 @@
 """Requests that address a finding, each with the model fields that its path takes."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from betahat.errors import NotConverged
 from betahat.model.fields import ModelFields
 from betahat.model.fitted import FittedModel
 from betahat.model.fitting import fit_model
+from betahat.model.report import described_as
 
 # The formula stands for these three, and unlike them keeps its meaning when `time` or `cluster` is left out.
 _NAMING = {"response", "predictors", "intercept"}
@@ -20,23 +21,24 @@ _DEPENDENCE = {"covariance", "cluster", "lags", "time", "errors"}
 _SAFE_DF = 30
 _SAFE_RESIDUAL = 1e6
 
-ROBUST_FIT = "/v1/robust-fit"
-BOX_COX = "/v1/box-cox"
+RemedyPath = Literal["/v1/fit", "/v1/robust-fit", "/v1/box-cox", "/v1/ridge", "/v1/plots/residuals", "/v1/plots/qq"]
+ROBUST_FIT: RemedyPath = "/v1/robust-fit"
+BOX_COX: RemedyPath = "/v1/box-cox"
 
 
 @dataclass(frozen=True)
 class Remedy:
-    path: str
-    fields: dict[str, Any]
+    path: RemedyPath
+    fields: Annotated[dict[str, Any], described_as(ModelFields)]
     """With the same `data` or `dataset_id`, the whole body."""
 
 
-def refit(model: FittedModel, path: str = "/v1/fit", **changes: object) -> Remedy:
+def refit(model: FittedModel, path: RemedyPath = "/v1/fit", **changes: object) -> Remedy:
     kept = model.fields.model_dump(exclude_defaults=True, exclude=_NAMING)
     return Remedy(path, kept | {"formula": model.report.formula} | changes)
 
 
-def other_method(model: FittedModel, path: str) -> Remedy:
+def other_method(model: FittedModel, path: RemedyPath) -> Remedy:
     """For a method that takes the rows as independent, and has no sandwich."""
     return Remedy(path, {name: value for name, value in refit(model).fields.items() if name not in _DEPENDENCE})
 

@@ -14,6 +14,7 @@ from betahat.api.uploads import Body
 from betahat.cache.memory import Dataset
 from betahat.errors import InvalidRequest
 from betahat.model.report import Notice
+from betahat.tables.column import ColumnKind
 from betahat.tables.files import Reading, read_file
 
 router = APIRouter(tags=["Data"])
@@ -31,8 +32,8 @@ class DatasetColumn:
     """What a column was found to hold."""
 
     name: str
-    type: str
-    """`number`, `date`, `boolean`, `text`, or `invalid` for one that a model could not use as it is."""
+    type: ColumnKind
+    """`invalid` for one that a model could not use as it is."""
     missing: int
 
 
