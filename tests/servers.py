@@ -39,7 +39,7 @@ def free_port():
 
 
 @contextmanager
-def _started(command, port, environment=None):
+def started(command, port, environment=None):
     with tempfile.TemporaryDirectory() as folder:
         log_path = Path(folder, "log")
         with log_path.open("wb") as log:
@@ -62,7 +62,7 @@ def running_service(*, workers=1, program=(sys.executable, "-m", "betahat"), **s
     environment = {name: value for name, value in os.environ.items() if not name.startswith("BETAHAT_")}
     environment |= {f"BETAHAT_{name.upper()}": str(value) for name, value in settings.items()}
     command = [*program, "serve", "--port", str(port), "--workers", str(workers)]
-    with _started(command, port, environment) as server:
+    with started(command, port, environment) as server:
         server.wait_for_log("Application startup complete", workers)
         server.wait_for_log("Uvicorn running on")
         yield server
@@ -72,6 +72,6 @@ def running_service(*, workers=1, program=(sys.executable, "-m", "betahat"), **s
 def running_redis(port=None):
     port = port or free_port()
     command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
-    with _started(command, port) as server:
+    with started(command, port) as server:
         server.wait_for_log("Ready to accept connections")
         yield server

@@ -26,7 +26,7 @@ FIELDS = {
 }
 DEPENDENCE = {"ar1", *SANDWICHES}
 
-# Each analysis's own fields, the model fields that it refuses, and those that by their meaning change none of its figures.
+# Each analysis's own fields, the model fields that it refuses, and those that cannot change its figures.
 ANALYSES = {
     "fit": ({}, (), ()),
     "extra-ss": ({"test": ["z"]}, (), ()),

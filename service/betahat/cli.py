@@ -50,6 +50,8 @@ def worker_app() -> "FastAPI":
     sys.setswitchinterval(0.001)
     # uvicorn stops reading a body at this size until the loop's next turn. At its 64 KiB, a busy loop starves uploads.
     vars(httptools_impl)["HIGH_WATER_LIMIT"] = 2 * MEGABYTE
+    # Once glibc has freed a block this large, it keeps smaller ones for reuse and spares each request its page faults.
+    bytes(8 * MEGABYTE)
     gc.freeze()
     return app
 

@@ -4,7 +4,9 @@ import argparse
 import math
 import statistics
 import sys
+import time
 from contextlib import ExitStack
+from operator import itemgetter
 
 import numpy as np
 
@@ -12,27 +14,30 @@ from tests.benchmarks.cases import SECTIONS
 from tests.benchmarks.resources import MEASURES
 from tests.benchmarks.services import R_PACKAGES, encode, has_r, running
 
-FEWEST_ROUNDS, MOST_ROUNDS = 3, 200
-SECONDS_A_CASE = 1.5
+ROUNDS = 5
+BURST_SECONDS, LONGEST_BURST = 0.05, 30
+# BLAS threads spin for a while after their work, on the cores that the next service needs.
+SETTLE_SECONDS = 0.15
 # A peer that takes this long is timed once: it is far from being the one to beat.
 SLOW_SECONDS = 4
 
 
 def time_case(case, services, rng):
-    """Each service's median seconds. All get the same new table in each round, in a rotating order."""
-    times, fields, rounds = {service.name: [] for service in services}, case.request_fields(), 0
-    while rounds <= FEWEST_ROUNDS or (
-        rounds <= MOST_ROUNDS and sum(sum(each[1:]) for each in times.values()) < SECONDS_A_CASE
-    ):
-        content, checks = encode(case.columns(rng), case.kind), {}
-        for service in np.roll(services, rounds):
-            if service.name == "betahat" or not rounds or times[service.name][0] < SLOW_SECONDS:
-                seconds, answer = service.timed(service.requests(case.path, case.kind, content, fields))
-                times[service.name].append(seconds)
-                checks[service.name] = case.check(answer) if service.name == "betahat" else answer["check"]
-        if not all(math.isclose(check, checks["betahat"], rel_tol=case.tolerance) for check in checks.values()):
+    """Each service's median seconds. In each round they take turns at the same new tables, in a rotating order."""
+    times, fields, burst = {service.name: [] for service in services}, case.request_fields(), 1
+    for turn in range(ROUNDS + 1):
+        contents, checks = [encode(case.columns(rng), case.kind) for _ in range(burst)], {}
+        for service in np.roll(services, turn):
+            if service.name == "betahat" or not turn or times[service.name][0] < SLOW_SECONDS:
+                prepared = [service.requests(case.path, case.kind, content, fields) for content in contents]
+                time.sleep(SETTLE_SECONDS)
+                seconds, answers = zip(*map(service.timed, prepared), strict=True)
+                times[service.name] += seconds
+                check = case.check if service.name == "betahat" else itemgetter("check")
+                checks[service.name] = list(map(check, answers))
+        if not all(np.allclose(each, checks["betahat"], rtol=case.tolerance, atol=0) for each in checks.values()):
             sys.exit(f"The answers to {case.label} differ: {checks}")
-        rounds += 1
+        burst = min(math.ceil(BURST_SECONDS / times["betahat"][-1]), LONGEST_BURST)
     # The first round warms up.
     return {name: statistics.median(each[1:] or each) for name, each in times.items()}
 

@@ -171,6 +171,7 @@ _REMEDIES = [
         change=with_response(lambda columns, noise: (5 + columns["x1"] + noise / 4) ** 2),
         check=lambda answer: answer["power"],
         tolerance=1e-2,
+        peers=("r",),
     ),
     Case(
         "nonlinear",

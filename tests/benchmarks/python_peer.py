@@ -112,10 +112,11 @@ def standardized(frame, formula):
 
 @analysis
 def collinearity(frame, formula):
-    x, _ = arrays(frame, formula)
-    correlation, design = np.corrcoef(x.T), sm.add_constant(x)
+    from statsmodels.stats.outliers_influence import variance_inflation_factor
+
+    design = sm.add_constant(arrays(frame, formula)[0])
     values = np.linalg.svd(design / np.linalg.norm(design, axis=0), compute_uv=False)
-    inflation = np.linalg.inv(correlation).diagonal().tolist()
+    inflation = [variance_inflation_factor(design, column) for column in range(1, design.shape[1])]
     return {"vif": inflation, "indices": (values[0] / values).tolist(), "check": inflation[-1]}
 
 
@@ -217,21 +218,6 @@ def lasso(frame, formula):
 def robust_fit(frame, formula):
     result = smf.rlm(formula, frame).fit()
     return table_of(result) | {"check": result.params.iloc[1]}
-
-
-@analysis
-def box_cox(frame, formula):
-    from scipy import optimize, special
-
-    x, y = arrays(frame, formula)
-    basis, y = np.linalg.qr(sm.add_constant(x))[0], y / np.exp(np.log(y).mean())
-
-    def deviance(power):
-        transformed = special.boxcox(y, power)
-        return len(y) * np.log(((transformed - basis @ (basis.T @ transformed)) ** 2).sum())
-
-    profile = [deviance(power) for power in np.linspace(-2, 2, 41)]
-    return {"profile": profile, "check": optimize.minimize_scalar(deviance, (0, 1)).x}
 
 
 @analysis

@@ -7,9 +7,10 @@ import shutil
 import socket
 import subprocess
 import sys
+import threading
 import time
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote
 
@@ -18,8 +19,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
-from tests.servers import _started as started
-from tests.servers import free_port
+from tests.servers import free_port, started
 
 FOLDER = Path(__file__).parent
 R_PACKAGES = ("plumber", "data.table", "car", "lmtest", "sandwich", "estimatr", "leaps", "glmnet", "MASS")
@@ -42,6 +42,7 @@ class Service:
     name: str
     port: int
     pid: int
+    _local: threading.local = field(default_factory=threading.local)
 
     def requests(self, path, kind, content, fields):
         """The (path, content type, body) of each request that one answer takes."""
@@ -65,18 +66,21 @@ class Service:
 
     def timed(self, requests):
         """Seconds from the first byte sent to the last one read, and the last answer."""
-        with closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=600)) as connection:
-            # A new connection each time: on a kept one, R's server waits 40 ms for a delayed acknowledgement.
+        # On a kept connection R's server waits 40 ms for a delayed acknowledgement, and servers close idle ones.
+        connection = getattr(self._local, "connection", None)
+        if connection is None or self.name == "r" or time.perf_counter() - self._local.last_used > 1:
+            connection = self._local.connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=600)
             connection.connect()
-            start, reply = time.perf_counter(), b""
-            for path, content_type, body in requests:
-                if isinstance(body, dict):
-                    body = orjson.dumps({"dataset_id": orjson.loads(reply)["dataset_id"], **body})
-                connection.request("POST", path, body, {"Content-Type": content_type})
-                response = connection.getresponse()
-                reply = response.read()
-                assert response.status < 300, f"{self.name} answered {response.status}: {reply[:300]}"
-            return time.perf_counter() - start, orjson.loads(reply)
+        start, reply = time.perf_counter(), b""
+        for path, content_type, body in requests:
+            if isinstance(body, dict):
+                body = orjson.dumps({"dataset_id": orjson.loads(reply)["dataset_id"], **body})
+            connection.request("POST", path, body, {"Content-Type": content_type})
+            response = connection.getresponse()
+            reply = response.read()
+            assert response.status < 300, f"{self.name} answered {response.status}: {reply[:300]}"
+        self._local.last_used = time.perf_counter()
+        return self._local.last_used - start, orjson.loads(reply)
 
 
 @contextmanager

@@ -93,3 +93,13 @@ def test_threads_keep_it_consistent():
     for table in tables:
         cache.forget("", table.digest)
     assert cache.sweep() == 0
+
+
+def test_only_the_latest_small_tables_keep_their_models():
+    cache, tables = MemoryCache(10**8, 60), [table_from_json(b'{"x": [%d]}' % number) for number in range(200)]
+    large = table_from_json(json.dumps({"x": [0.5] * 20_000}).encode())
+    for table in (large, *tables):
+        cache.keep("", Dataset(table))
+        cache.keep_model("", table, "fit", Model())
+    assert [bool(cache.find_model("", table, "fit")) for table in (large, tables[0], tables[-1])] == [True, False, True]
+    assert cache.find("", tables[0].digest)

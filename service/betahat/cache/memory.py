@@ -1,5 +1,6 @@
 """Tables and their fitted models, kept in this process."""
 
+from collections import OrderedDict
 from dataclasses import dataclass, field, replace
 from threading import Lock
 
@@ -13,6 +14,9 @@ from betahat.tables.table import Table
 _TABLE_OVERHEAD = 8192
 _MODEL_OVERHEAD = 16384
 _MOST_MODELS_PER_TABLE = 64
+# A small table is refitted in a millisecond, while thousands of such models would stall the garbage collector.
+_SMALL_TABLE_BYTES = 2**17
+_MOST_SMALL_TABLES_WITH_MODELS = 128
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,7 @@ class MemoryCache:
             max_bytes, ttl_seconds, getsizeof=lambda entry: entry.nbytes
         )
         self._lock = Lock()
+        self._small_with_models: OrderedDict[tuple[str, str], None] = OrderedDict()
 
     def has_room_for(self, table: Table) -> bool:
         return _size_of(table) <= self.max_bytes
@@ -91,8 +96,8 @@ class MemoryCache:
         digest = table.digest
         with self._lock:
             entry = self._entries.get((scope, digest))
-        if entry and entry.dataset.table is table and model_key in entry.models:
-            return entry.models[model_key][0]
+            if entry and entry.dataset.table is table and model_key in entry.models:
+                return entry.models[model_key][0]
         return None
 
     def keep_model(self, scope: str, table: Table, model_key: str, model: FittedModel) -> None:
@@ -107,6 +112,14 @@ class MemoryCache:
             while len(entry.models) > _MOST_MODELS_PER_TABLE or entry.nbytes > self.max_bytes:
                 del entry.models[next(iter(entry.models))]
             self._entries[key] = entry
+            if entry.table_bytes < _SMALL_TABLE_BYTES:
+                self._small_with_models[key] = None
+                self._small_with_models.move_to_end(key)
+                if len(self._small_with_models) > _MOST_SMALL_TABLES_WITH_MODELS:
+                    oldest, _ = self._small_with_models.popitem(last=False)
+                    # In place, so that the table's time to live runs on. The bytes stay counted until its next use.
+                    if stale := self._entries.get(oldest):
+                        stale.models.clear()
 
     def sweep(self) -> int:
         """Free what has expired, and give the bytes that remain."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import combinations, product
 from math import prod
 
@@ -19,10 +20,11 @@ from betahat.formula.frame import Frame, without_unused_levels
 from betahat.formula.functions import polynomial_of
 from betahat.formula.syntax import Call, Name, Node, plain, show
 from betahat.formula.terms import Formula
-from betahat.limits import checkpoint, require
+from betahat.limits import checkpoint, current_limits, require
 from betahat.tables.values import Categories
 
 INTERCEPT = "(Intercept)"
+_LONGEST_REMEMBERED = 500
 
 Effect = frozenset[int]
 """Variables whose product, with every factor coded by contrasts, is one irreducible piece of a model."""
@@ -109,7 +111,7 @@ class Design:
             for term in self.terms
         }
 
-    @property
+    @cached_property
     def reference_levels(self) -> dict[str, str]:
         contrasted = {index for term in self.terms for index in term.factors - term.full}
         return {
@@ -145,6 +147,18 @@ def lay_out(formula: Formula, levels: Sequence[tuple[str, ...] | None], learned:
     """Code each term, given each variable's levels."""
     if not formula.terms and not formula.intercept:
         raise InvalidFormula("The model has no terms and no intercept, so there is nothing to fit.")
+    if not learned and not any(levels) and len(formula.text) <= _LONGEST_REMEMBERED:
+        return _numeric_design(formula, current_limits().max_design_columns)
+    return _design(formula, levels, learned)
+
+
+@lru_cache(maxsize=128)
+def _numeric_design(formula: Formula, _limit: int) -> Design:
+    """It owes nothing to the data, so it can be remembered without keeping any."""
+    return _design(formula, [None] * len(formula.variables), {})
+
+
+def _design(formula: Formula, levels: Sequence[tuple[str, ...] | None], learned: Learned) -> Design:
     variables = tuple(map(Variable, formula.variables, levels))
     design = _lay_out(formula, variables, [plain(node) for node in formula.variables], learned)
     if not _names_are_distinct(design):

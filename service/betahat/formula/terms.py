@@ -2,14 +2,19 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
+
+from propcache.api import cached_property
 
 from betahat.errors import InvalidFormula, InvalidRequest, UnknownColumn, quote
 from betahat.formula.functions import FACTOR_FUNCTIONS, operands_of
 from betahat.formula.grammar import parse
 from betahat.formula.syntax import Call, Chain, Dot, Group, Name, Node, Number, Unary, children, show
-from betahat.limits import checkpoint, require
+from betahat.limits import checkpoint, current_limits, require
 
 CONSTANTS = {"TRUE": True, "FALSE": False, "true": True, "false": False}
+
+_LONGEST_REMEMBERED = 500
 
 # An ordered set of terms, each a bit mask of its variables.
 _Terms = dict[int, None]
@@ -28,7 +33,7 @@ class Formula:
     def expressions(self) -> tuple[Node, ...]:
         return (self.response, *self.variables, *self.offsets)
 
-    @property
+    @cached_property
     def text(self) -> str:
         names = [show(variable) for variable in self.variables]
         parts = [":".join(names[index] for index in term) for term in self.terms]
@@ -71,6 +76,19 @@ def sides(text: str, field: str = "formula") -> tuple[Node, Node]:
 
 def expand(text: str, columns: Collection[str], reserved: Collection[str] = ()) -> Formula:
     """`reserved` are the columns that `.` leaves out, besides those of the response."""
+    if len(text) + sum(map(len, columns)) > _LONGEST_REMEMBERED:
+        return _expand(text, columns, reserved)
+    limits = current_limits()
+    return _remembered(text, tuple(columns), frozenset(reserved), limits.max_formula_length, limits.max_design_columns)
+
+
+@lru_cache(maxsize=128)
+def _remembered(text: str, columns: tuple[str, ...], reserved: frozenset[str], *_limits: int) -> Formula:
+    """A client tends to send one formula over and over, and expanding it is a tenth of a small fit."""
+    return _expand(text, dict.fromkeys(columns), reserved)
+
+
+def _expand(text: str, columns: Collection[str], reserved: Collection[str]) -> Formula:
     response, right = sides(text)
     excluded = {*reserved, *(name for name, _ in column_uses(response, columns))}
     expansion = _Expansion(columns, excluded)

@@ -24,7 +24,8 @@ _Batch = TypeVar("_Batch")
 # The decoders hold the GIL, and Python objects for one batch of this size stay in the processor's cache.
 _BATCH_BYTES = 1 << 17
 _ARROW_BATCH_BYTES = 1 << 19
-_BYTES_WORTH_ARROW = 1 << 22
+_BYTES_WORTH_ARROW = 1 << 18
+_BYTES_WORTH_THREADS = 1 << 21
 _OPERATIONS_PER_BYTE = 5
 _MOST_STRUCT_FIELDS = 200
 _MOST_INTEGER_DIGITS = 400
@@ -151,7 +152,7 @@ def _decode_columns(arrays: list[tuple[str, memoryview]], is_large: bool, field:
         return builder.finish(n_rows)
 
     names, texts = [name for name, _ in arrays], [array for _, array in arrays]
-    return dict(zip(names, map_columns(decode, texts, is_large), strict=True))
+    return dict(zip(names, map_columns(decode, texts, sum(map(len, texts)) >= _BYTES_WORTH_THREADS), strict=True))
 
 
 def _from_rows(text: memoryview, opening: int, field: str) -> dict[str, Cells]:

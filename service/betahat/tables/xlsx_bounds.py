@@ -13,6 +13,8 @@ _BLOCK_BYTES = 1 << 21
 _CELL_TAG = re.compile(rb"[<:]c[\s/>]")
 # A cell that closes at once has only a format, and takes no room.
 _USUAL_CELL = re.compile(rb'<c r="(?:([A-Z]{1,3}[0-9]{1,7})"(?: [st]="\w+")*+>|\w+"(?: [st]="\w+")*+ ?/>)')
+_DIMENSION = re.compile(rb'<dimension ref="[A-Z]+[0-9]+:([A-Z]{1,2})([1-9][0-9]{0,6})"')
+_PREFIXED_CELL = re.compile(rb":c[\s/>]")
 _ANY_TAG = re.compile(rb"""<(?:[^\s<>:]++:)?(c|row)(?=[\s/>])((?:[^>"']|"[^"]*+"|'[^']*+')*+)>?""")
 _REFERENCE = re.compile(rb"""(?<![^\s"'])r\s*=\s*["']([A-Za-z]{0,9})0*([0-9]{0,12})""")
 _STRING_START = re.compile(rb"[<:]si[\s/>]")
@@ -31,7 +33,7 @@ def require_workbook_within_limits(content: bytes) -> None:
             sheets.append(member)
     size = 0
     for sheet in sheets:
-        n_rows, n_columns = _usual_extent(sheet) or _extent(sheet)
+        n_rows, n_columns = _declared_extent(sheet) or _usual_extent(sheet) or _extent(sheet)
         require_shape(n_rows, n_columns)
         size += _BYTES_PER_CELL * n_rows * n_columns + _shared_text_bytes(sheet, lengths)
         require_unpacked(size, "The workbook's cells, from A1 to the last one in use")
@@ -45,6 +47,23 @@ def _blocks(sheet: bytes) -> Iterator[bytes]:
         end = len(sheet) if end < 0 else end
         yield sheet[start:end]
         start = end
+
+
+def _declared_extent(sheet: bytes) -> tuple[int, int] | None:
+    """The declared size, rounded up after its first letter and digit, if that is small and no cell lies outside it."""
+    if not (declared := _DIMENSION.search(sheet, 0, 4096)):
+        return None
+    letters, digits = declared.groups()
+    n_rows, n_columns = int(digits[:1].ljust(len(digits), b"9")), _column_number(letters[:1].ljust(len(letters), b"Z"))
+    allowed = limits.current_limits()
+    most_cells = min(allowed.max_unpacked_mb * 2**20 / _BYTES_PER_CELL / 2, allowed.max_table_cells)
+    if n_rows * n_columns > most_cells or n_columns > allowed.max_table_columns:
+        return None
+    inside = rb"[A-%b]?[A-Z]{%d}[1-%b]?[0-9]{0,%d}" % (letters[:1], len(letters) - 1, digits[:1], len(digits) - 1)
+    stray = re.compile(rb'<c(?! r="(?=[A-Z]++[1-9])%b"(?: [st]="\w++")*+ ?/?>)[\s/>]' % inside)
+    if any(stray.search(block) or _PREFIXED_CELL.search(block) for block in _blocks(sheet)):
+        return None
+    return n_rows, n_columns
 
 
 def _usual_extent(sheet: bytes) -> tuple[int, int] | None:
