@@ -10,7 +10,7 @@ from operator import itemgetter
 
 import numpy as np
 
-from tests.benchmarks.cases import SECTIONS
+from tests.benchmarks.cases import FITS, SECTIONS
 from tests.benchmarks.resources import MEASURES
 from tests.benchmarks.services import R_PACKAGES, encode, has_r, running
 
@@ -20,6 +20,7 @@ BURST_SECONDS, LONGEST_BURST = 0.05, 30
 SETTLE_SECONDS = 0.15
 # A peer that takes this long is timed once: it is far from being the one to beat.
 SLOW_SECONDS = 4
+FILLING_TABLES = 24
 
 
 def time_case(case, services, rng):
@@ -42,6 +43,13 @@ def time_case(case, services, rng):
     return {name: statistics.median(each[1:] or each) for name, each in times.items()}
 
 
+def fill_cache(ours, rng):
+    """Brings betahat to the state in which it runs for good: each new table takes the memory of an old one."""
+    content = encode(FITS[3].columns(rng), "csv")
+    for index in range(FILLING_TABLES):
+        ours.timed([("/v1/datasets", "text/csv", content.replace(b'"y"', b'"y%d"' % index, 1))])
+
+
 def milliseconds(seconds):
     return "" if seconds is None else f"{seconds * 1e3:,.{2 if seconds < 0.01 else 0}f}"
 
@@ -62,6 +70,7 @@ def main():
     rng = np.random.default_rng()
     with ExitStack() as stack:
         services = [stack.enter_context(running(name)) for name in names]
+        fill_cache(services[0], rng)
         for section in options.sections or [*SECTIONS, "resources"]:
             if section == "resources":
                 print("\n| resources | Measured | Goal |\n|---|---|---|")
