@@ -70,9 +70,11 @@ def _nested_cells(n_rows: int) -> Cells:
 
 
 def doubles(column: Chunks) -> NDArray[np.float64]:
-    chunks = column.cast(pa.float64(), safe=False).chunks
-    parts = [_doubles(chunk) for chunk in chunks if len(chunk)]
-    return np.require(parts[0], requirements="A") if len(parts) == 1 else np.concatenate([np.empty(0), *parts])
+    chunks = [chunk for chunk in column.cast(pa.float64(), safe=False).chunks if len(chunk)]
+    if not chunks:
+        return np.empty(0)
+    # Joined by Arrow, whose allocator keeps freed pages for the next table.
+    return np.require(_doubles(chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)), requirements="A")
 
 
 def _doubles(chunk: Any) -> NDArray[np.float64]:
