@@ -1,13 +1,16 @@
 """The size and time that one request may take, and the two calls that hold work to them."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from time import monotonic
+from typing import TypeVar
 
 from betahat.errors import TooLarge, TooSlow
+
+_Step = TypeVar("_Step")
 
 # A cautious rate for numpy on one core, used only to tell cheap steps from dear ones.
 _OPERATIONS_PER_SECOND = 1e9
@@ -85,10 +88,26 @@ def checkpoint(operations: float = 0) -> None:
         if monotonic() + operations / _OPERATIONS_PER_SECOND > budget.deadline:
             raise NotCheap
     elif monotonic() > budget.deadline:
-        raise TooSlow(
-            f"The work takes longer than the limit of {_figure(budget.limits.max_compute_seconds)} seconds. "
-            "Ask for less, or raise BETAHAT_MAX_COMPUTE_SECONDS."
-        )
+        raise _too_slow(budget)
+
+
+def paced(steps: Sequence[_Step]) -> Iterator[_Step]:
+    """Steps of about equal cost, refused as soon as those so far show that the rest cannot finish in time."""
+    budget, started = _budget.get(_UNTIMED), monotonic()
+    for done, step in enumerate(steps):
+        checkpoint()
+        spent = monotonic() - started
+        # Only after a second and by a wide margin, so that a passing stall refuses nothing.
+        if spent > 1 and done and spent / done * len(steps) > 3 * (budget.deadline - started):
+            raise _too_slow(budget)
+        yield step
+
+
+def _too_slow(budget: Budget) -> TooSlow:
+    return TooSlow(
+        f"The work takes longer than the limit of {_figure(budget.limits.max_compute_seconds)} seconds. "
+        "Ask for less, or raise BETAHAT_MAX_COMPUTE_SECONDS."
+    )
 
 
 def _figure(amount: float) -> str:

@@ -21,7 +21,7 @@ from betahat.errors import InvalidRequest, listing, quote
 from betahat.formula.design import Term
 from betahat.formula.lookup import find_terms
 from betahat.formula.submodels import missing_margin, require_margins
-from betahat.limits import checkpoint, require
+from betahat.limits import paced, require
 from betahat.model.fitted import FittedModel
 from betahat.model.report import Figure, Notice, Result
 
@@ -161,10 +161,7 @@ def partial_r_squared(model: FittedModel, given: Sequence[str] | None) -> Partia
     held = find_terms(design, given, "given")
     require_margins(design, held)
     terms, notices, names = [], [], [term.name for term in held]
-    for term in design.terms:
-        checkpoint()
-        if term.name in names:
-            continue
+    for term in paced([term for term in design.terms if term.name not in names]):
         if lacking := missing_margin(design, [*held, term]):
             message = f"{quote(term.name)} has no partial R² unless its margin {quote(lacking[1].name)} is given."
             notices.append(Notice("margin_missing", message))

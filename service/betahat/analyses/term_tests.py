@@ -11,7 +11,7 @@ from betahat.errors import NotEstimable, quote
 from betahat.formula.design import Design, Term
 from betahat.formula.submodels import recode, span
 from betahat.formula.syntax import Call
-from betahat.limits import checkpoint
+from betahat.limits import checkpoint, paced
 from betahat.model.fitted import FittedModel
 from betahat.model.report import Notice
 
@@ -62,7 +62,7 @@ def sequential(model: FittedModel) -> list[Addition]:
 def marginal(model: FittedModel) -> list[Addition]:
     """Type II: each term given all others that do not contain it."""
     design, solution, first = model.design, model.solution, model.design.columns[0]
-    additions = []
+    additions, to_solve = {}, []
     for term in design.terms:
         checkpoint()
         left_out = [*design.containers[term.name], term]
@@ -70,14 +70,16 @@ def marginal(model: FittedModel) -> list[Addition]:
         # Without a fully coded factor among them, leaving the terms out is the same as dropping their columns.
         extra = None if any(each.full for each in left_out) else _dropping(solution, positions)
         if extra is None:
-            additions.append(adding(model, [term], others(design, [term])))
+            to_solve.append(term)
         elif len(left_out) == 1:
-            additions.append(Addition(extra, solution.residual_size, solution))
+            additions[term.name] = Addition(extra, solution.residual_size, solution)
         else:
             count = len(positions) - len(term.columns)
             residual_size = length(np.append(extra.effects[:count], solution.residual_size))
-            additions.append(Addition(extra.after(count), residual_size, solution))
-    return additions
+            additions[term.name] = Addition(extra.after(count), residual_size, solution)
+    for term in paced(to_solve):
+        additions[term.name] = _within_whole(model, adding(model, [term], others(design, [term])))
+    return [additions[term.name] for term in design.terms]
 
 
 def last_in(model: FittedModel) -> list[Addition]:
@@ -100,7 +102,7 @@ def last_in(model: FittedModel) -> list[Addition]:
             reordered = np.hstack([np.delete(coded.columns, positions, axis=1), coded.columns[:, positions]])
             solution = solve(model.factor, reordered)
             extra = solution.sequential(coded.ends[-1] - len(positions), coded.ends[-1])
-        additions.append(Addition(extra, whole.residual_size, solution))
+        additions.append(_within_whole(model, Addition(extra, whole.residual_size, solution)))
     return additions
 
 
@@ -131,6 +133,11 @@ def undefined_test_notices(model: FittedModel, figures: Sequence[tuple[int, floa
         )
         notices.append(Notice("singular_covariance", message))
     return notices
+
+
+def _within_whole(model: FittedModel, addition: Addition) -> Addition:
+    """Lets go of the sub-model's solution, since one for each term would fill the memory."""
+    return Addition(addition.within(model), addition.residual_size, model.solution)
 
 
 def _dropping(solution: Solution, positions: list[int]) -> Extra | None:

@@ -29,8 +29,8 @@ def least_squares(rows: Rows, intercept: bool) -> LeastSquares:
     """Regress the last column on all the others, leaving out the constant unless `intercept`."""
     columns = list(range(0 if intercept else 1, rows.width - 1))
     shift, cells = choose_shift(rows), rows.n * rows.width
-    if rows.n < len(columns) and rows.weights is None:
-        # Only a penalized fit takes more columns than rows, and its penalty keeps it well-conditioned.
+    if rows.n < len(columns):
+        # The exact route would cost the cube of the width, for a fit that is penalized or mostly aliased.
         wide = qr_factor(rows, shift)
         return LeastSquares(wide, solve(wide, columns))
     factor = fast_factor(rows, shift)
