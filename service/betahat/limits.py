@@ -24,6 +24,7 @@ class Limits:
 
     max_body_mb: float = 256
     max_unpacked_mb: float = 1024
+    max_unpack_ratio: float = 500
     max_json_depth: int = 32
     max_field_values: int = 10_000_000
     max_table_columns: int = 20_000

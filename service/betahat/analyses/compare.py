@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from betahat.analyses.diagnostics.observations import influence_in
 from betahat.analyses.fit import fit_figures
 from betahat.analyses.term_tests import undefined_test_notices
-from betahat.engine.influence import influence_of
 from betahat.errors import InvalidFormula, UnknownColumn, quote
 from betahat.formula.functions import unwrapped
 from betahat.formula.syntax import Node
@@ -144,8 +144,7 @@ def _compared(model: FittedModel, press: float) -> ComparedModel:
 def _press(model: FittedModel) -> float:
     if model.data is None or model.fields.errors == "ar1":
         return np.nan
-    influence = influence_of(model.data.rows, model.solution, model.design.intercept, model.data.sample.counted)
-    return float(np.square(influence.press_size))
+    return float(np.square(influence_in(model, "PRESS").press_size))
 
 
 def _press_notices(model: FittedModel, press: float) -> list[Notice]:

@@ -18,12 +18,15 @@ from betahat.errors import NeedsRows
 from betahat.formula.design import Design
 from betahat.formula.evaluation import Evaluator
 from betahat.formula.submodels import Span, recode
+from betahat.limits import require
 from betahat.model.covariance import classical, estimate_covariance
 from betahat.model.fields import ModelFields
 from betahat.model.report import Report
 from betahat.model.sample import Sample
 
 _BYTES_PER_COLUMN = 1500
+# Residuals, leverages and the like, which an analysis of the rows holds however narrow the table is.
+_WORKING_BYTES_PER_ROW = 100
 _FIXED_BYTES = 12_000
 # Among the factors, solutions and covariance.
 _SQUARE_MATRICES = 11
@@ -64,6 +67,7 @@ class FittedModel:
     def rows_for(self, purpose: str) -> Data:
         if self.data is None:
             raise NeedsRows(f"{purpose} needs the rows, which a `summary` lacks. Send `data` or `dataset_id`.")
+        require("max_unpacked_mb", self.data.rows.n * _WORKING_BYTES_PER_ROW / 2**20, "Working memory in MB")
         return self.data
 
     @property

@@ -3,6 +3,7 @@
 import struct
 from collections import defaultdict
 from collections.abc import Sequence
+from contextvars import ContextVar
 from itertools import count
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -16,6 +17,10 @@ NO_TEXT = -1
 NESTED = -2
 SEPARATOR = "\0"
 EXACT_INTEGERS = 2**53
+_BYTES_FOR_ANY_FILE = 2**25
+
+file_bytes: ContextVar[int] = ContextVar("file_bytes", default=0)
+"""The size of the file being read, so that a few kilobytes cannot unpack to a gigabyte."""
 
 Mark = Literal[".", ","]
 DateOrder = Literal["dmy", "mdy", "ymd"]
@@ -76,6 +81,8 @@ def require_shape(n_rows: int, n_columns: int) -> None:
 
 def require_unpacked(n_bytes: float, what: str = "The unpacked file") -> None:
     limits.require("max_unpacked_mb", n_bytes / 2**20, f"{what}, in MB")
+    if n_bytes > _BYTES_FOR_ANY_FILE and (sent := file_bytes.get()):
+        limits.require("max_unpack_ratio", n_bytes / sent, f"{what}, as a multiple of the file's size")
 
 
 def require_few_absent(n_cells: int) -> None:

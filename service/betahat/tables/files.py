@@ -7,6 +7,7 @@ from typing import Literal
 from betahat import limits
 from betahat.errors import InvalidRequest, MalformedBody, UnreadableFile, listing
 from betahat.tables.arrow import table_from_arrow
+from betahat.tables.cells import file_bytes
 from betahat.tables.json_table import table_from_json
 from betahat.tables.options import Format, Reading, ReadOptions
 from betahat.tables.packed import gunzip, unzip, zip_names
@@ -52,6 +53,14 @@ _OPTIONS: dict[Format, set[str]] = {
 def read_file(content: Content, options: ReadOptions) -> tuple[Table, Reading]:
     """The table may be a view of `content`, which must not change afterwards."""
     limits.checkpoint(_OPERATIONS_PER_FILE)
+    token = file_bytes.set(len(content))
+    try:
+        return _read_packed(content, options)
+    finally:
+        file_bytes.reset(token)
+
+
+def _read_packed(content: Content, options: ReadOptions) -> tuple[Table, Reading]:
     start = bytes(content[:4])
     compression: Literal["gzip", "zip"] | None = None
     if start.startswith(_GZIP):
