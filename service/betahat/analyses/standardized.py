@@ -46,10 +46,8 @@ class Standardized(Result):
 
 def by_correlation(model: FittedModel, confidence_level: float) -> Standardized:
     """Scales each design column and the response to unit variance."""
-    spreads = model.moments.spreads
-    factors = np.where(spreads > 0, spreads / spreads[-1], np.nan)
     notices = origin_notices(model.design, model.design.terms, "the standardized coefficients describe effects")
-    return _result(model, model, factors, confidence_level, "correlation", notices)
+    return _result(model, model, model.moments.spread_ratios, confidence_level, "correlation", notices)
 
 
 def by_refit(model: FittedModel, confidence_level: float) -> Standardized:

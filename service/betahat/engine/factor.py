@@ -91,6 +91,11 @@ class Factor:
         return np.where(centred > 2 * ROUNDING * self.norms, centred * self.scale, 0)
 
     @property
+    def spread_ratios(self) -> Array:
+        """s_x/s_y for each column, or NaN for one that does not vary."""
+        return np.where(self.spreads > 0, self.spreads / self.spreads[-1], np.nan)
+
+    @property
     def standardized(self) -> Array:
         """A root of the correlation matrix of all columns, with zeros for those that do not vary."""
         root: Array = self.root.hi[1:] * np.where(self.spreads > 0, self.scale / self.spreads, 0)

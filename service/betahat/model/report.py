@@ -71,3 +71,7 @@ class Result:
     rows: RowCounts
     conventions: dict[str, Convention]
     notices: list[Notice]
+
+    @property
+    def report(self) -> Report:
+        return Report(self.formula, self.rows, self.conventions, self.notices)

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from betahat.analyses.diagnostics.observations import influence_in, row_numbers, undefined_figure_notices
-from betahat.analyses.plots.spec import INK, RED, Records, Spec, chart, layer, records
+from betahat.analyses.plots.spec import INK, RED, Records, Spec, chart, layer, records, thinning
 from betahat.engine import scatter
 from betahat.engine.dense import Array, Indices
 from betahat.engine.influence import Influence
@@ -65,8 +65,9 @@ class Cloud:
     def kept(self, rows: Indices, count: int) -> Indices:
         """Says so if these rows are fewer than `count`."""
         if len(rows) < count:
-            self.notes.append(f"Thinned to {len(rows):,} of {count:,} rows, keeping the extreme ones.")
-            self.notices.append(Notice("thinned", self.notes[-1]))
+            self.notices.append(
+                thinning(self.notes, f"Thinned to {len(rows):,} of {count:,} rows, keeping the extreme ones.")
+            )
         return rows
 
     def records(self, rows: Indices, **figures: Array) -> Records:

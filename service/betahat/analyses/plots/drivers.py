@@ -4,11 +4,21 @@ import numpy as np
 
 from betahat.analyses.importance import importance
 from betahat.analyses.means import adjusted_means
-from betahat.analyses.plots.spec import INK, Spec, category, chart, layer, quantity, records, series
+from betahat.analyses.plots.spec import (
+    INK,
+    Spec,
+    category,
+    chart,
+    height_for,
+    layer,
+    quantity,
+    records,
+    series,
+    thinning,
+)
 from betahat.errors import InvalidRequest, NotEstimable, quote
 from betahat.formula.syntax import plain
 from betahat.model.fitted import FittedModel
-from betahat.model.report import Notice, Report
 
 _MOST_TERMS = 40
 _MOST_MEANS = 200
@@ -23,8 +33,7 @@ def importance_bars(model: FittedModel, resamples: int, seed: int, confidence_le
     terms = sorted(result.terms, key=lambda term: -term.shapley_r_squared)
     notes, notices = [f"The terms' parts add up to R² = {result.r_squared:.3g}."], []
     if len(terms) > _MOST_TERMS:
-        notes.append(f"The largest {_MOST_TERMS} of {len(terms):,} terms are shown.")
-        notices.append(Notice("thinned", notes[-1]))
+        notices.append(thinning(notes, f"The largest {_MOST_TERMS} of {len(terms):,} terms are shown."))
     fields = ["term", "shapley_r_squared", "share", *(("ci_low", "ci_high", "ranks_first") if resamples else ())]
     values = records(**{name: [getattr(term, name) for term in terms[:_MOST_TERMS]] for name in fields})
     names, title = category("term", "Term"), "Part of R²"
@@ -36,8 +45,8 @@ def importance_bars(model: FittedModel, resamples: int, seed: int, confidence_le
         layers.append(layer("rule", {"y": names, **ends}, color=INK, strokeWidth=1.5))
     if result.conventions["orders"] != "all":
         notes.append(f"Estimated from {result.conventions['orders']:,} random orders of the terms")
-    report = Report(result.formula, result.rows, result.conventions, result.notices).adding(*notices)
-    return chart(report, "Importance (Shapley)", values, *layers, notes=notes, height=_height(len(values)))
+    report = result.report.adding(*notices)
+    return chart(report, "Importance (Shapley)", values, *layers, notes=notes, height=height_for(len(values)))
 
 
 def means_with_intervals(model: FittedModel, variable: str, within: str | None, confidence_level: float) -> Spec:
@@ -52,8 +61,7 @@ def means_with_intervals(model: FittedModel, variable: str, within: str | None, 
     notes = [f"{100 * confidence_level:.6g}% confidence intervals, {model.fields.covariance} covariance"]
     notices, shown = [], set(levels[: _MOST_MEANS // strata])
     if len(shown) < len(levels):
-        notes.append(f"The first {len(shown)} of {len(levels):,} levels are shown.")
-        notices.append(Notice("thinned", notes[-1]))
+        notices.append(thinning(notes, f"The first {len(shown)} of {len(levels):,} levels are shown."))
     means = [mean for mean in result.means if mean.name in shown]
     if any(np.isnan(mean.ci_low) for mean in means):
         notes.append("A mean or interval that is undefined is not drawn.")
@@ -64,7 +72,7 @@ def means_with_intervals(model: FittedModel, variable: str, within: str | None, 
         place["y"]["scale"] = {"paddingInner": 0.35, "paddingOuter": 0.2}
         place |= {"color": series("within", result.within), "yOffset": {"field": "within", "sort": None}}
     return chart(
-        Report(result.formula, result.rows, result.conventions, result.notices).adding(*notices),
+        result.report.adding(*notices),
         "Adjusted means",
         values,
         # Unseen, and first: it gives a place on the axis to a level that has no figure.
@@ -72,9 +80,5 @@ def means_with_intervals(model: FittedModel, variable: str, within: str | None, 
         layer("rule", place | {"x": quantity("ci_low", title), "x2": {"field": "ci_high"}}, strokeWidth=2),
         layer("circle", place | {"x": quantity("estimate", title)}, tooltip=fields, size=70, opacity=1),
         notes=notes,
-        height=_height(len(values)),
+        height=height_for(len(values)),
     )
-
-
-def _height(marks: int) -> int:
-    return max(80, marks * (28 if marks <= 20 else 14))

@@ -3,13 +3,25 @@
 import numpy as np
 
 from betahat.analyses.collinearity import correlations
-from betahat.analyses.plots.spec import BLUE, INK, RED, Spec, category, chart, layer, quantity, records, rule
+from betahat.analyses.plots.spec import (
+    BLUE,
+    INK,
+    RED,
+    Spec,
+    category,
+    chart,
+    height_for,
+    layer,
+    quantity,
+    records,
+    rule,
+    thinning,
+)
 from betahat.errors import InvalidRequest
 from betahat.formula.design import Term
 from betahat.formula.lookup import find_terms
 from betahat.formula.syntax import plain
 from betahat.model.fitted import FittedModel
-from betahat.model.report import Notice
 
 _MOST_COEFFICIENTS = 100
 _MOST_CORRELATED = 50
@@ -25,14 +37,13 @@ def coefficients(model: FittedModel, confidence_level: float, term: str | None, 
     notes = [f"{100 * confidence_level:.6g}% confidence intervals, {model.fields.covariance} covariance"]
     notices = []
     if len(positions) > _MOST_COEFFICIENTS:
-        notes.append(f"The {_MOST_COEFFICIENTS} of {len(positions):,} coefficients with the largest |t| are shown.")
-        notices.append(Notice("thinned", notes[-1]))
+        notices.append(
+            thinning(
+                notes, f"The {_MOST_COEFFICIENTS} of {len(positions):,} coefficients with the largest |t| are shown."
+            )
+        )
         positions = np.sort(positions[np.argsort(-np.abs(inference.t[positions]), kind="stable")[:_MOST_COEFFICIENTS]])
-    scale = np.ones(len(positions))
-    if standardized:
-        spreads = model.moments.spreads
-        own = spreads[design.columns][positions]
-        scale = np.where(own > 0, own / spreads[-1], np.nan)
+    scale = model.moments.spread_ratios[design.columns][positions] if standardized else np.ones(len(positions))
     if np.isnan(inference.ci_low[positions] * scale).any():
         notes.append("An estimate or interval that is undefined is not drawn.")
     values = records(
@@ -56,7 +67,7 @@ def coefficients(model: FittedModel, confidence_level: float, term: str | None, 
         layer("rule", {"y": names, "x": quantity("ci_low", title), "x2": {"field": "ci_high"}}, strokeWidth=2),
         layer("circle", {"y": names, "x": quantity("estimate", title)}, tooltip=list(values[0]), size=70, opacity=1),
         notes=notes,
-        height=max(80, len(values) * (28 if len(values) <= 20 else 14)),
+        height=height_for(len(values)),
     )
 
 
@@ -67,10 +78,14 @@ def correlation(model: FittedModel) -> Spec:
     response = plain(design.formula.response) + (" less the offset" if design.formula.offsets else "")
     names = [*design.names[1:], response]
     matrix = correlations(model.factor.standardized)[1:, 1:]
-    notes, notices = [], []
+    notes: list[str] = []
+    notices = []
     if len(names) > _MOST_CORRELATED:
-        notes.append(f"The {_MOST_CORRELATED} of {len(names):,} columns with the strongest correlations are shown.")
-        notices.append(Notice("thinned", notes[-1]))
+        notices.append(
+            thinning(
+                notes, f"The {_MOST_CORRELATED} of {len(names):,} columns with the strongest correlations are shown."
+            )
+        )
         strongest = np.nan_to_num(np.abs(matrix - np.eye(len(names)))).max(axis=0)[:-1]
         shown = [*np.sort(np.argsort(-strongest, kind="stable")[: _MOST_CORRELATED - 1]), len(names) - 1]
         names, matrix = [names[index] for index in shown], matrix[np.ix_(shown, shown)]

@@ -6,10 +6,20 @@ import numpy as np
 
 from betahat.analyses.box_cox import BoxCox
 from betahat.analyses.penalized import LassoFit, PenalizedFit, RidgeFit
-from betahat.analyses.plots.spec import BLUE, RED, Spec, chart, layer, quantity, records, rule, series
+from betahat.analyses.plots.spec import (
+    BLUE,
+    RED,
+    Spec,
+    chart,
+    layer,
+    quantity,
+    records,
+    rule,
+    series,
+    thinning,
+)
 from betahat.engine.dense import Array
 from betahat.errors import NotEstimable
-from betahat.model.report import Notice, Report, Result
 
 # As many as the theme has colours.
 _MOST_LINES = 10
@@ -49,7 +59,7 @@ def box_cox_profile(result: BoxCox, confidence_level: float) -> Spec:
         marks.append(rule(x=result.power, color=RED))
     curve = layer("line", axes, tooltip=["power", "log_likelihood"], interpolate="monotone")
     values = records(power=powers, log_likelihood=likelihoods)
-    return chart(_report(result).adding(), "Box–Cox profile", values, *marks, curve, notes=notes)
+    return chart(result.report.adding(), "Box–Cox profile", values, *marks, curve, notes=notes)
 
 
 def _paths(
@@ -68,8 +78,9 @@ def _paths(
     notes += [f"Grey line: {penalty:.4g}, {meaning}" for meaning, penalty in other_penalties.items()]
     names, notices = list(slopes), []
     if len(names) > _MOST_LINES:
-        notes.append(f"The {_MOST_LINES} of {len(names):,} coefficients that are largest in the fit are shown.")
-        notices.append(Notice("thinned", notes[-1]))
+        notices.append(
+            thinning(notes, f"The {_MOST_LINES} of {len(names):,} coefficients that are largest in the fit are shown.")
+        )
         at = int(np.argmax(penalties == fit.penalty))
         largest = set(sorted(names, key=lambda name: (-abs(slopes[name][at]), -abs(slopes[name]).max()))[:_MOST_LINES])
         names = [name for name in names if name in largest]
@@ -90,7 +101,7 @@ def _paths(
         "color": series("name", "Coefficient"),
     }
     return chart(
-        _report(fit).adding(*notices),
+        fit.report.adding(*notices),
         title,
         values,
         rule(y=0),
@@ -99,7 +110,3 @@ def _paths(
         *([rule(x=fit.penalty, color=RED)] if fit.penalty > 0 else []),
         notes=notes,
     )
-
-
-def _report(result: Result) -> Report:
-    return Report(result.formula, result.rows, result.conventions, result.notices)

@@ -23,7 +23,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from betahat.model.report import ResultFields
+from betahat.model.report import Notice, ResultFields
 
 Spec = dict[str, Any]
 Records = list[dict[str, Any]]
@@ -83,6 +83,17 @@ def chart(
             "notices": [asdict(notice) for notice in report["notices"]],
         },
     }
+
+
+def thinning(notes: list[str], message: str) -> Notice:
+    """Adds the message to the subtitle's `notes`, and gives the notice that says the same."""
+    notes.append(message)
+    return Notice("thinned", message)
+
+
+def height_for(names: int) -> int:
+    """Of a plot with one line for each name."""
+    return max(80, names * (28 if names <= 20 else 14))
 
 
 def records(**columns: NDArray[Any] | Sequence[Any]) -> Records:
