@@ -74,9 +74,10 @@ def test_spark(recipes, url, parquet, direct, monkeypatch):
     assert answer["rows"]["missing"] == direct["rows"]["missing"]
 
 
-def test_duckdb(recipes, url, parquet, direct):
+@pytest.mark.parametrize("threads", [1, 2, 3])
+def test_duckdb_however_it_splits_the_rows(recipes, url, parquet, direct, threads):
     import duckdb
 
-    with duckdb.connect() as connection:
+    with duckdb.connect(config={"threads": threads}) as connection:
         connection.read_parquet(str(parquet)).create_view("sales")
         assert_same_fit(recipes["fit_sql"](connection, "sales", ["y", "time", "a", "b"], FORMULA, url), direct)
