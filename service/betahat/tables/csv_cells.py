@@ -12,20 +12,33 @@ from numpy.typing import NDArray
 from betahat.tables.arrow_cells import Chunks, doubles, flags, text_cells, with_texts
 from betahat.tables.assembly import file_style, text_evidence
 from betahat.tables.cells import EXACT_INTEGERS, Cells, Mark, Style
+from betahat.tables.layout import Row
 from betahat.tables.number_text import decimal_evidence
 from betahat.tables.options import ReadOptions
 from betahat.tables.threads import ROWS_WORTH_THREADS, map_columns
 from betahat.tables.typed_cells import MISSING_MARKERS
 
 _PLAIN = re.compile(r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?", re.ASCII)
+# Not three decimals, which could be thousands.
+_SURE_FRACTION = re.compile(r"-?\d{1,9}\.(?=\d{0,3}[1-9])(?:\d\d?|\d{4,})", re.ASCII)
 _HEAD_CELLS = 24
 _CELLS_FOR_EVIDENCE = 300
 
 
-def cells_from_text(texts: Sequence[Chunks], delimiter: str, options: ReadOptions) -> tuple[list[Cells], Style]:
-    converted = map_columns(
-        lambda column: _convert(column, options.decimal), texts, len(texts[0]) >= ROWS_WORTH_THREADS
-    )
+def fraction_columns(rows: Sequence[Row], decimal: Mark | None) -> set[int]:
+    """Columns whose first cells prove a decimal point and rule out codes, so that their text has no more to tell."""
+    columns = zip(*(row.cells for row in rows[:_HEAD_CELLS]), strict=False) if decimal != "," else ()
+    return {
+        index
+        for index, cells in enumerate(columns)
+        if any(map(_SURE_FRACTION.fullmatch, cells)) and all(map(_PLAIN.fullmatch, filter(None, cells)))
+    }
+
+
+def cells_from_text(texts: Sequence[Chunks | Cells], delimiter: str, options: ReadOptions) -> tuple[list[Cells], Style]:
+    """Those given as Cells are fraction columns."""
+    is_large = any(not isinstance(column, Cells) and len(column) >= ROWS_WORTH_THREADS for column in texts)
+    converted = map_columns(lambda column: _convert(column, options.decimal), texts, is_large)
     columns = [cells for cells, _ in converted]
     if options.decimal:
         return columns, options.style()
@@ -38,7 +51,7 @@ def cells_from_text(texts: Sequence[Chunks], delimiter: str, options: ReadOption
     unproven = []
     for index, (_, mark) in enumerate(converted):
         if mark == ".":
-            if "." in decimal_evidence(_spread_sample(texts[index]))[0]:
+            if isinstance(texts[index], Cells) or "." in decimal_evidence(_spread_sample(texts[index]))[0]:
                 marks.add(".")
             else:
                 unproven.append(index)
@@ -52,8 +65,10 @@ def cells_from_text(texts: Sequence[Chunks], delimiter: str, options: ReadOption
     return columns, style
 
 
-def _convert(column: Chunks, decimal: Mark | None) -> tuple[Cells, Mark | None]:
+def _convert(column: Chunks | Cells, decimal: Mark | None) -> tuple[Cells, Mark | None]:
     """The cells, and the mark under which they were converted to numbers, if they were."""
+    if isinstance(column, Cells):
+        return column, "."
     head = [cell for cell in column.slice(0, _HEAD_CELLS).to_pylist() if cell]
     numbers = [cell.strip() for cell in head if cell.strip().lower() not in MISSING_MARKERS]
     if all(map(_PLAIN.fullmatch, numbers)):
@@ -104,11 +119,16 @@ def _numbers(plain: Chunks, markers: tuple[Chunks, NDArray[np.bool_]] | None) ->
     column, keep_text = markers or (plain, np.zeros(len(values), np.bool_))
     if _may_be_codes(values) and _has_leading_zero(plain):
         return None
-    if not max(np.fmax.reduce(values, initial=0), -np.fmin.reduce(values, initial=0)) < EXACT_INTEGERS:
+    if may_be_rounded(values):
         keep_text = keep_text | (
             flags(pc.match_substring_regex(plain, r"^-?\d+$")) & (np.abs(values) >= EXACT_INTEGERS)
         )
     return with_texts(values, column, keep_text)
+
+
+def may_be_rounded(values: NDArray[np.float64]) -> bool:
+    """Whether any is so large that it may have been written as a whole number that no double holds."""
+    return not max(np.fmax.reduce(values, initial=0), -np.fmin.reduce(values, initial=0)) < EXACT_INTEGERS
 
 
 def _may_be_codes(values: NDArray[np.float64]) -> bool:

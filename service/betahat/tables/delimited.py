@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -13,10 +13,10 @@ import pyarrow.csv
 
 from betahat import limits
 from betahat.errors import UnreadableFile
-from betahat.tables.arrow_cells import Chunks
+from betahat.tables.arrow_cells import Chunks, doubles
 from betahat.tables.assembly import assemble
-from betahat.tables.cells import require_few_absent, require_shape
-from betahat.tables.csv_cells import cells_from_text
+from betahat.tables.cells import Cells, require_few_absent, require_shape
+from betahat.tables.csv_cells import cells_from_text, fraction_columns, may_be_rounded
 from betahat.tables.layout import HEAD_ROWS, TAIL_ROWS, Header, Row, find_footer, find_header
 from betahat.tables.options import WHITESPACE, Reading, ReadOptions
 from betahat.tables.records import (
@@ -83,7 +83,8 @@ def read_delimited(data: bytes, options: ReadOptions) -> tuple[Table, Reading]:
     names, width, is_shifted = _names_and_width(header, head[header.n_rows :], delimiter, data[start : start + 1])
     body = _Body(data, start, end, first_line, delimiter, width)
     require_shape(0, width)
-    texts = _split_quickly(body)
+    fractions = fraction_columns(head[header.n_rows :], options.decimal)
+    texts = (fractions and _split_quickly(body, fractions)) or _split_quickly(body, ())
     if texts is None:
         texts, careful_notices = _split_carefully(body, options)
         notices = notices + careful_notices
@@ -140,8 +141,8 @@ def _names_and_width(
     raise _ragged(beyond, len(names))
 
 
-def _split_quickly(body: _Body) -> list[Chunks] | None:
-    """By Arrow. None when the rows are uneven or the quotes need care."""
+def _split_quickly(body: _Body, fractions: Collection[int]) -> list[Chunks | Cells] | None:
+    """By Arrow, which converts `fractions` as it goes. None when the rows are uneven or some cells need care."""
     data, start, end = body.data, body.start, body.end
     has_quotes = data.find(b'"', start, end) >= 0
     delimiter = body.delimiter
@@ -164,7 +165,7 @@ def _split_quickly(body: _Body) -> list[Chunks] | None:
             ),
             pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=has_quotes),
             pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()),
+                column_types={name: pa.float64() if int(name) in fractions else pa.string() for name in names},
                 check_utf8=False,
                 null_values=[""],
                 strings_can_be_null=True,
@@ -173,8 +174,15 @@ def _split_quickly(body: _Body) -> list[Chunks] | None:
     except pa.ArrowInvalid:
         return None
     require_shape(arrow.num_rows, body.width)
-    # Arrow lets a stray quote swallow the lines after it.
-    return None if has_quotes and any(map(_spans_lines, arrow.columns)) else arrow.columns
+
+    def checked(column: Chunks) -> Chunks | Cells | None:
+        if column.type == pa.string():
+            # Arrow lets a stray quote swallow the lines after it.
+            return None if has_quotes and _spans_lines(column) else column
+        return None if may_be_rounded(values := doubles(column)) else Cells(values)
+
+    columns = list(map(checked, arrow.columns))
+    return None if any(column is None for column in columns) else columns
 
 
 def _has_padded_quotes(body: _Body) -> bool:
