@@ -1,9 +1,11 @@
 """Reads one sheet of an Excel workbook."""
 
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
+from functools import partial
 from itertools import islice
+from operator import itemgetter
 from typing import Any
 
 from python_calamine import (
@@ -23,17 +25,19 @@ from betahat.tables.layout import HEAD_ROWS, TAIL_ROWS, Row, find_footer, find_h
 from betahat.tables.options import Reading, ReadOptions
 from betahat.tables.table import Notice, Table
 from betahat.tables.values import label_of
-from betahat.tables.xlsx_bounds import require_workbook_within_limits
+from betahat.tables.xlsx_bounds import inspect_workbook
 
 _Grid = list[list[Any]]
 
 
 def read_xlsx(content: bytes, options: ReadOptions) -> tuple[Table, Reading]:
-    require_workbook_within_limits(content)
+    has_merges = inspect_workbook(content)
     try:
         with CalamineWorkbook.from_filelike(io.BytesIO(content)) as workbook:
-            sheet, notices = _choose_sheet(workbook, options.sheet)
-            grid = _grid(sheet)
+            # To find merged cells, calamine parses the whole sheet a second time.
+            load = partial(workbook.get_sheet_by_name, load_merged_cells=has_merges)
+            sheet, notices = _choose_sheet(workbook, load, options.sheet)
+            grid = _grid(sheet, has_merges)
     except BaseException as error:
         # A Rust panic arrives as a BaseException whose class cannot be imported.
         if isinstance(error, CalamineError | ValueError | OverflowError) or "Panic" in type(error).__name__:
@@ -53,7 +57,7 @@ def read_xlsx(content: bytes, options: ReadOptions) -> tuple[Table, Reading]:
         end = tail[footer].line - 1 if footer < len(tail) else end
         notices += footer_notices
     body = grid[start:end]
-    columns = [_cells([row[index] for row in body]) for index in range(len(grid[0]))]
+    columns = [_cells(list(map(itemgetter(index), body))) for index in range(len(grid[0]))]
     style = file_style(options, text_evidence(columns)[0])
 
     def line_of(row: int) -> int:
@@ -64,7 +68,9 @@ def read_xlsx(content: bytes, options: ReadOptions) -> tuple[Table, Reading]:
     return table, Reading("xlsx", sheet=sheet.name, header=has_header, skip=header.line - 1, row_names=has_row_names)
 
 
-def _choose_sheet(workbook: CalamineWorkbook, wanted: str | None) -> tuple[CalamineSheet, list[Notice]]:
+def _choose_sheet(
+    workbook: CalamineWorkbook, load: Callable[[str], CalamineSheet], wanted: str | None
+) -> tuple[CalamineSheet, list[Notice]]:
     """By default, the first visible sheet with numbers in it."""
     sheets = [sheet for sheet in workbook.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
     names = [sheet.name for sheet in sheets]
@@ -72,14 +78,15 @@ def _choose_sheet(workbook: CalamineWorkbook, wanted: str | None) -> tuple[Calam
         name = wanted if wanted in names else {str(n): name for n, name in enumerate(names, 1)}.get(wanted)
         if name is None:
             raise UnreadableFile(f"The workbook has no `sheet` {quote(wanted)}. {suggest(wanted, names)}")
-        return workbook.get_sheet_by_name(name, load_merged_cells=True), []
+        return load(name), []
     best, best_rank, tables = None, -1, []
-    for name in (sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible):
+    visible = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
+    for name in visible:
         limits.checkpoint()
-        sheet = workbook.get_sheet_by_name(name, load_merged_cells=True)
+        sheet = load(name)
         if sheet.width > 1 and sheet.height > 1:
             tables.append(name)
-        if sheet.height and (rank := _likeness_to_data(sheet)) > best_rank:
+        if sheet.height and (rank := _likeness_to_data(sheet) if len(visible) > 1 else 0) > best_rank:
             best, best_rank = sheet, rank
     if best is None:
         raise UnreadableFile("The workbook has no visible sheet with anything in it. `sheet` opens a hidden one.")
@@ -97,12 +104,12 @@ def _likeness_to_data(sheet: CalamineSheet) -> int:
     return 2 if sheet.width > 1 and is_table else min(n_with_values, 1)
 
 
-def _grid(sheet: CalamineSheet) -> _Grid:
+def _grid(sheet: CalamineSheet, has_merges: bool) -> _Grid:
     """Every row from the first, without the empty columns on the left."""
     grid: _Grid = sheet.to_python(preserve_errors=True, empty_as_none=True)
     top, left = sheet.start or (0, 0)
     # A cell merged down several rows is stored in the first, but is seen to hold for all.
-    for (first, column), (last, _) in sheet.merged_cell_ranges or ():
+    for (first, column), (last, _) in sheet.merged_cell_ranges if has_merges else ():
         limits.checkpoint()
         if 0 <= first - top < len(grid) and 0 <= column - left < len(grid[0]):
             for row in grid[first - top + 1 : last - top + 1]:

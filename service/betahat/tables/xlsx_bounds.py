@@ -22,7 +22,8 @@ _SHARED_CELL = re.compile(rb"""t\s*=\s*["']s["'](?:[^<>]{0,200}><(?:\w+:)?v>([0-
 _DECLARED_COUNT = re.compile(rb"""uniqueCount\s*=\s*["']\+?0*([0-9]{1,30})""")
 
 
-def require_workbook_within_limits(content: bytes) -> None:
+def inspect_workbook(content: bytes) -> bool:
+    """Refuses one that is past the limits, and tells whether any sheet may have merged cells."""
     sheets, lengths = [], [0]
     for name, member in unzip(content):
         if name.lower().endswith("sharedstrings.xml"):
@@ -37,6 +38,7 @@ def require_workbook_within_limits(content: bytes) -> None:
         require_shape(n_rows, n_columns)
         size += _BYTES_PER_CELL * n_rows * n_columns + _shared_text_bytes(sheet, lengths)
         require_unpacked(size, "The workbook's cells, from A1 to the last one in use")
+    return any(b"mergeCell" in sheet for sheet in sheets)
 
 
 def _blocks(sheet: bytes) -> Iterator[bytes]:
