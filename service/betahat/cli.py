@@ -14,6 +14,7 @@ import uvicorn
 from pydantic import ValidationError
 from uvicorn.protocols.http import httptools_impl
 
+from betahat.api.allocator import share_one_heap
 from betahat.api.logs import LOG_CONFIG, log
 from betahat.settings import MEGABYTE, PREFIX, Settings
 
@@ -42,6 +43,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 def worker_app() -> "FastAPI":
     """The app, in a process that is tuned to run nothing else."""
+    share_one_heap()
     # Imported late, since numpy and prometheus_client read on import the variables that _serve sets.
     from betahat.api.app import create_app
 
@@ -50,8 +52,6 @@ def worker_app() -> "FastAPI":
     sys.setswitchinterval(0.001)
     # uvicorn stops reading a body at this size until the loop's next turn. At its 64 KiB, a busy loop starves uploads.
     vars(httptools_impl)["HIGH_WATER_LIMIT"] = 2 * MEGABYTE
-    # Once glibc has freed a block this large, it keeps smaller ones for reuse and spares each request its page faults.
-    bytes(8 * MEGABYTE)
     gc.freeze()
     return app
 

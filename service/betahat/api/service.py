@@ -3,10 +3,12 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from itertools import count
 
 from threadpoolctl import threadpool_limits
 
 from betahat.api.admission import Admission
+from betahat.api.allocator import release_free_pages
 from betahat.api.auth import Keys
 from betahat.api.metrics import Metrics
 from betahat.api.workers import Workers
@@ -14,6 +16,7 @@ from betahat.cache.memory import MemoryCache
 from betahat.settings import MEGABYTE, Settings
 
 _SWEEP_SECONDS = 1
+_SWEEPS_PER_RELEASE = 60
 
 
 class Service:
@@ -43,9 +46,11 @@ class Service:
         self.metrics.in_flight_bytes.set(self.admission.in_flight)
 
     async def _keep_sweeping(self) -> None:
-        while True:
+        for turn in count(1):
             await asyncio.sleep(_SWEEP_SECONDS)
             self.sweep()
+            if turn % _SWEEPS_PER_RELEASE == 0:
+                await asyncio.to_thread(release_free_pages)
 
 
 def _cache_for(settings: Settings) -> MemoryCache:
