@@ -57,12 +57,12 @@ class ClusterLeverage:
 
 def cluster_scores(rows: Rows, basis: Basis, codes: NDArray[np.int32]) -> list[Array]:
     """Blocks of scores, one column for each cluster. `codes` number the clusters from 0 with no gaps."""
-    return [
-        np.sum(
-            [np.einsum("kgr,gr->kg", mapped[:-1], mapped[-1]) for _, mapped in _pieces(rows, basis, members)], axis=0
-        )
-        for members in _batches(codes, rows.block_rows)
-    ]
+    totals = np.zeros((len(basis.matrix.hi) - 1, int(codes.max()) + 1))
+    for span in rows.spans():
+        mapped, members = basis.of_whitened(rows, span), codes[span].astype(np.intp)
+        for total, scores in zip(totals, mapped[:-1] * mapped[-1], strict=True):
+            np.add.at(total, members, scores)
+    return [totals[:, start : start + rows.block_rows] for start in range(0, totals.shape[1], rows.block_rows)]
 
 
 def adjusted_scores(

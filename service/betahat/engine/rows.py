@@ -81,10 +81,10 @@ class Rows:
         hi[0] = 1
         lo = np.zeros_like(hi) if exact and self.rounded_parts else None
         for part, start, stop in zip(self.parts, self.starts, self.starts[1:], strict=False):
-            values = _product(part, which, exact)
             if not exact:
-                np.subtract(values.hi, shift[start:stop, None], out=hi[start:stop])
+                np.subtract(_plain_product(part, which), shift[start:stop, None], out=hi[start:stop])
                 continue
+            values = _exact_product(part, which)
             hi[start:stop] = values.hi
             if lo is not None and values.lo is not None:
                 lo[start:stop] = values.lo
@@ -141,16 +141,28 @@ class Rows:
         return replace(self, parts=(*self.parts[:-1], (Wide(values[None]),)))
 
 
-def _columns(component: Component, which: Selection) -> Wide:
-    if isinstance(component, Wide):
-        return component[:, which]
-    return Wide((component.codes[which] == np.arange(component.width)[:, None]).astype(float))
+def _columns(component: Component, which: Selection) -> Array:
+    if isinstance(component, Indicators):
+        return np.asarray(component.codes[which] == np.arange(component.width)[:, None], float)
+    # take() is quicker than indexing, but first copies the whole of an array that is not contiguous.
+    if isinstance(which, slice) or not component.hi.flags.c_contiguous:
+        return component.hi[:, which]
+    return component.hi.take(which, axis=1)
 
 
-def _product(part: Part, which: Selection, exact: bool) -> Wide:
+def _plain_product(part: Part, which: Selection) -> Array:
     values = _columns(part[0], which)
     for component in part[1:]:
-        slow, fast = _columns(component, which)[:, None], values[None]
-        crossed = slow * fast if exact else Wide(slow.hi * fast.hi)
-        values = crossed.map(lambda array: array.reshape(-1, array.shape[-1]))
+        values = _flat(_columns(component, which)[:, None] * values)
     return values
+
+
+def _exact_product(part: Part, which: Selection) -> Wide:
+    values, *others = (each[:, which] if isinstance(each, Wide) else Wide(_columns(each, which)) for each in part)
+    for other in others:
+        values = (other[:, None] * values[None]).map(_flat)
+    return values
+
+
+def _flat(crossed: Array) -> Array:
+    return crossed.reshape(-1, crossed.shape[-1])

@@ -252,8 +252,14 @@ def number_labels(values: NDArray[np.float64], is_date: bool) -> tuple[NDArray[n
     distinct = np.unique(values)
     distinct = distinct[~np.isnan(distinct)]
     limits.checkpoint(1000 * len(distinct))
-    codes = np.searchsorted(distinct, values).astype(np.int32)
-    codes[codes == len(distinct)] = -1
+    if len(distinct) and distinct[-1] < distinct[0] + len(values) and (distinct == np.rint(distinct)).all():
+        # Ids and years: a table of places is several times faster than a search.
+        places = np.full(int(distinct[-1] - distinct[0]) + 2, -1, np.int32)
+        places[(distinct - distinct[0]).astype(np.intp)] = np.arange(len(distinct))
+        codes = places.take(np.fmin(values - distinct[0], len(places) - 1).astype(np.intp))
+    else:
+        codes = np.searchsorted(distinct, values).astype(np.int32)
+        codes[codes == len(distinct)] = -1
     return codes, date_labels(distinct) if is_date else list(map(label_of, distinct.tolist()))
 
 
