@@ -14,6 +14,7 @@ from betahat.model.fitted import FittedModel
 from betahat.model.report import Figure, FigureMatrix, Figures, Notice, Result
 
 HIGH_VIF = 10
+_MILD_CONDITION = 100
 
 
 @dataclass
@@ -67,8 +68,8 @@ def correlations(standardized: Array) -> Array:
     """From a root of the matrix; NaN for a column that does not vary."""
     checkpoint(standardized.size * len(standardized) / 10)
     varies = np.where(standardized.any(axis=0), 1, np.nan)
-    matrix: Array = np.clip(standardized.T @ standardized, -1, 1) * np.outer(varies, varies)
-    np.fill_diagonal(matrix, varies)
+    matrix: Array = (standardized.T @ standardized).clip(-1, 1) * (varies * varies[:, None])
+    matrix.flat[:: len(matrix) + 1] = varies
     return matrix
 
 
@@ -81,8 +82,10 @@ def variance_inflation(model: FittedModel) -> list[float]:
         by_column[solution.involvement.any(axis=0)] = np.inf
     inflation, exact = [], solution.estimator.basis.exact
     for start, stop in zip(coded.ends, coded.ends[1:], strict=False):
-        if stop - start == 1 or np.isinf(by_column[start:stop]).any():
-            inflation.append(max(by_column[start:stop].max(), 1))
+        if stop - start == 1:
+            inflation.append(max(by_column[start], 1))
+        elif np.isinf(by_column[start:stop]).any():
+            inflation.append(np.inf)
         else:
             log_volume = _log_volume(columns[:, start:stop], exact) + _log_volume(inverse[:, start:stop], exact)
             inflation.append(max(np.exp(2 * log_volume), 1))
@@ -124,11 +127,12 @@ def _belsley(model: FittedModel) -> tuple[Array, Array]:
         return np.zeros(0), np.zeros((0, 0))
     checkpoint(20 * len(columns) ** 3)
     norms = model.factor.norms[columns]
-    # A singular value is accurate only near the largest, so take the small ones from the inverse.
-    inverse = model.coefficients.coordinates[:, model.solution.kept] * (norms * model.factor.scale[columns])
-    _, direct, direct_axes = np.linalg.svd(model.factor.unshifted[:, columns] / norms, full_matrices=False)
-    _, inverted, inverted_axes = np.linalg.svd(inverse)
-    small = direct < np.sqrt(direct[0] / inverted[0])
-    values = np.where(small, 1 / inverted[::-1], direct)
-    variances = (np.where(small[:, None], inverted_axes[::-1], direct_axes) / values[:, None]) ** 2
+    _, values, axes = np.linalg.svd(model.factor.unshifted[:, columns] / norms, full_matrices=False)
+    if not values[0] < _MILD_CONDITION * values[-1]:
+        # A singular value is accurate only near the largest, so take the small ones from the inverse.
+        inverse = model.coefficients.coordinates[:, model.solution.kept] * (norms * model.factor.scale[columns])
+        _, inverted, inverted_axes = np.linalg.svd(inverse)
+        small = values < np.sqrt(values[0] / inverted[0])
+        values, axes = np.where(small, 1 / inverted[::-1], values), np.where(small[:, None], inverted_axes[::-1], axes)
+    variances = (axes / values[:, None]) ** 2
     return values[0] / values, variances / variances.sum(axis=0)

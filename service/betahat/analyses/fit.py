@@ -8,6 +8,7 @@ import numpy as np
 from betahat.analyses.coefficients import Coefficient, coefficient_table
 from betahat.analyses.collinearity import inflation_notices, variance_inflation
 from betahat.analyses.term_tests import marginal, origin_notices, undefined_test_notices
+from betahat.engine.dense import lengths
 from betahat.engine.inference import FTest, share
 from betahat.engine.likelihood import Likelihood
 from betahat.model.exported import ExportedModel
@@ -91,7 +92,7 @@ class Fit(Result):
 def fit(model: FittedModel, confidence_level: float, export: bool = False) -> Fit:
     coefficients, figures = coefficient_table(model, confidence_level), fit_figures(model)
     inflation = variance_inflation(model)
-    terms = _term_tests(model, inflation)
+    terms = _term_tests(model, coefficients, inflation)
     tests = [(term.df, term.f) for term in terms] + [(1, each.t) for each in coefficients if not each.aliased]
     notices = [
         *inflation_notices(model, inflation),
@@ -115,11 +116,24 @@ def fit_figures(model: FittedModel) -> FitFigures:
     return figures
 
 
-def _term_tests(model: FittedModel, inflation: list[float]) -> list[TermTest]:
+def _term_tests(model: FittedModel, coefficients: list[Coefficient], inflation: list[float]) -> list[TermTest]:
+    design, solution, first = model.design, model.solution, model.design.columns[0]
+    sizes = np.abs(model.coefficients.values) / lengths(model.coefficients.coordinates)
+    is_regular = not len(solution.aliased) and not solution.is_exact_fit
+    # Such a term's test is its coefficient's t test, which is already at hand.
+    lone = {
+        term.name: term.columns[0] - first
+        for term in design.terms
+        if is_regular and len(term.columns) == 1 and not term.full and not design.containers[term.name]
+    }
+    additions = iter(marginal(model, [term for term in design.terms if term.name not in lone]))
     tests = []
-    for term, addition, vif in zip(model.design.terms, marginal(model), inflation, strict=True):
-        extra = addition.within(model)
-        test, size = model.covariance.f_test(extra), extra.size
-        partial = share(size, model.solution.residual_size)
-        tests.append(TermTest(term.name, extra.df, size**2, test.f, test.p_value, partial, vif))
+    for term, vif in zip(design.terms, inflation, strict=True):
+        if (position := lone.get(term.name)) is None:
+            extra = next(additions).within(model)
+            df, size, test = extra.df, extra.size, model.covariance.f_test(extra)
+        else:
+            coefficient = coefficients[position]
+            df, size, test = 1, sizes[position], FTest(coefficient.t * coefficient.t, coefficient.p_value)
+        tests.append(TermTest(term.name, df, size**2, test.f, test.p_value, share(size, solution.residual_size), vif))
     return tests

@@ -9,8 +9,8 @@ from typing import Literal
 import numpy as np
 
 from betahat.engine.best_subsets import best_subsets
-from betahat.engine.dense import Array, Indices, length
-from betahat.engine.solution import solve
+from betahat.engine.dense import Array, Indices
+from betahat.engine.solution import Solution, solve
 from betahat.engine.stepwise import Score, first_best, walk
 from betahat.engine.subsets import Candidates
 from betahat.errors import NotEstimable, TooFewRows, TooSlow, listing
@@ -70,7 +70,7 @@ def select(model: FittedModel, search: Search, criterion: Criterion, keep: Seque
     named = {design.terms.index(term) for term in find_terms(design, keep, "keep")}
     kept = sorted(named.union(*(candidates.margins[index] for index in named)))
     # The candidates' response has length 1, so their sums of squares are shares of the square of this.
-    unit = _sizes_and_ranks(model, [frozenset()])[0][0] or 1
+    unit = _size_beyond(model.solution, design.intercept) or 1
     score, table, steps = _score(model, criterion, candidates, unit), None, None
     if search == "exhaustive":
         subsets = _exhaustive(candidates, score, kept)
@@ -127,9 +127,14 @@ def _sizes_and_ranks(model: FittedModel, subsets: Sequence[frozenset[int]]) -> t
         columns = span(model.design, [[model.design.terms[index] for index in group] for group in groups])
         solution = solve(model.factor, columns.columns)
         for subset, rank in zip(chain, np.searchsorted(solution.kept, columns.ends[1:]), strict=True):
-            size = length(np.append(solution.effects[rank:], solution.residual_size))
-            found[subset] = 0 if solution.is_exact_fit and size <= solution.rounding else size, rank
+            found[subset] = _size_beyond(solution, rank), rank
     return np.array([found[each][0] for each in subsets], float), np.array([found[each][1] for each in subsets])
+
+
+def _size_beyond(solution: Solution, rank: int) -> float:
+    """The root of SSE with only that many leading columns."""
+    size = math.hypot(*solution.effects[rank:].tolist(), solution.residual_size)
+    return 0 if solution.is_exact_fit and size <= solution.rounding else size
 
 
 def _chains(subsets: Sequence[frozenset[int]]) -> Iterator[list[frozenset[int]]]:

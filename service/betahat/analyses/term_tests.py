@@ -1,5 +1,6 @@
 """What each term adds to a model, under the three types of sums of squares."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -59,11 +60,12 @@ def sequential(model: FittedModel) -> list[Addition]:
     return additions[::-1]
 
 
-def marginal(model: FittedModel) -> list[Addition]:
-    """Type II: each term given all others that do not contain it."""
+def marginal(model: FittedModel, terms: Sequence[Term] | None = None) -> list[Addition]:
+    """Type II: each term, or each of `terms`, given all others that do not contain it."""
     design, solution, first = model.design, model.solution, model.design.columns[0]
+    terms = design.terms if terms is None else terms
     additions, to_solve = {}, []
-    for term in design.terms:
+    for term in terms:
         checkpoint()
         left_out = [*design.containers[term.name], term]
         positions = [column - first for each in left_out for column in each.columns]
@@ -79,7 +81,7 @@ def marginal(model: FittedModel) -> list[Addition]:
             additions[term.name] = Addition(extra.after(count), residual_size, solution)
     for term in paced(to_solve):
         additions[term.name] = _within_whole(model, adding(model, [term], others(design, [term])))
-    return [additions[term.name] for term in design.terms]
+    return [additions[term.name] for term in terms]
 
 
 def last_in(model: FittedModel) -> list[Addition]:
@@ -126,7 +128,7 @@ def undefined_test_notices(model: FittedModel, figures: Sequence[tuple[int, floa
     notices = []
     if any(not df for df, _ in figures):
         notices.append(Notice("no_df", "What adds nothing to the span of the other columns has 0 df and no test."))
-    if model.covariance.sigma > 0 and any(df and np.isnan(statistic) for df, statistic in figures):
+    if model.covariance.sigma > 0 and any(df and math.isnan(statistic) for df, statistic in figures):
         message = (
             f"Some tests are null because their {model.fields.covariance} covariance is singular: "
             "too few clusters or rows carry information on them."

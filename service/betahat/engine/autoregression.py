@@ -1,6 +1,7 @@
 """The lag-1 correlation of the errors, by iterated Prais–Winsten."""
 
 import numpy as np
+from scipy.linalg import lapack
 
 from betahat.engine.dense import gram_of
 from betahat.engine.rows import Rows
@@ -23,11 +24,13 @@ def estimate_rho(rows: Rows, start: Solution) -> tuple[float, int]:
     def pairs(span: slice) -> np.typing.NDArray[np.float64]:
         mapped = basis.of_whitened(rows, slice(max(span.start - 1, 0), span.stop))
         mapped[-1] *= unit
-        return np.vstack([mapped[:, :-1], mapped[:, 1:]])
+        return np.concatenate([mapped[:, :-1], mapped[:, 1:]])
 
     products = gram_of(map(pairs, rows.spans()))
     before, across, after = products[:size, :size], products[:size, size:], products[size:, size:]
     first = pairs(slice(0, 2))[:size]
+    # The Gram matrix of the differenced rows is a quadratic in rho.
+    constant, linear, quadratic = after + first @ first.T, across + across.T, before - first @ first.T
     residual, rho = np.eye(size)[-1], 0.0
     for iteration in range(1, _MOST_ITERATIONS + 1):
         checkpoint(size**3)
@@ -39,8 +42,9 @@ def estimate_rho(rows: Rows, start: Solution) -> tuple[float, int]:
             )
         if abs(rho - previous) < _TOLERANCE:
             return rho, iteration
-        gram = after - rho * (across + across.T) + rho**2 * before + (1 - rho**2) * (first @ first.T)
-        residual = np.append(-np.linalg.solve(gram[:-1, :-1], gram[:-1, -1]), 1)
+        gram = constant - rho * (linear - rho * quadratic)
+        if size > 1:
+            residual[:-1] = -lapack.dgesv(gram[:-1, :-1], gram[:-1, -1])[2]
     raise NotConverged(
         f"The AR(1) correlation had not settled after {_MOST_ITERATIONS} iterations. Use `covariance` HAC."
     )

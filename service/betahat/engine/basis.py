@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from propcache.api import cached_property
 
 from betahat.engine.dense import Array, Indices, divide, invert, lengths, qr
 from betahat.engine.rows import Rows, Selection
@@ -41,6 +42,13 @@ class Basis:
         if self.exact:
             return self.of_shifted(vectors - Wide(self.shift[:, None]) * vectors[:1])
         return self.of_shifted(Wide(vectors.hi - self.shift[:, None] * vectors.hi[:1]))
+
+    @cached_property
+    def origin(self) -> Array:
+        """The image of the row that is 0 but for the constant."""
+        constant = np.zeros((len(self.scale), 1))
+        constant[0] = 1
+        return self.of_vectors(Wide(constant)).hi
 
     def of_rows(self, rows: Rows, which: Selection) -> Array:
         """Map rows as they are, before weighting."""
@@ -146,4 +154,4 @@ def orthonormalize(
 
 
 def _leading(holds: np.typing.NDArray[np.bool_]) -> int:
-    return len(holds) if holds.all() else int(holds.argmin())
+    return [*holds.tolist(), False].index(False)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from betahat.engine.dense import Array, Indices, invert, lengths
-from betahat.engine.stepwise import TIE, Score, first_best, forward_order
+from betahat.engine.stepwise import TIE, Score, forward_order
 from betahat.engine.subsets import STACK_CELLS, Candidates, Triangles, leaving_cost
 from betahat.errors import TooSlow
 from betahat.limits import checkpoint, current_limits
@@ -34,17 +34,28 @@ def best_subsets(candidates: Candidates, score: Score, kept: Collection[int]) ->
     """From `kept` alone up to all the terms. Raises TooSlow as soon as the search looks hopeless."""
     if candidates.count - len(kept) > MOST_TERMS:
         raise TooSlow
-    order = forward_order(candidates, score, kept)
+    order = sorted(set(range(candidates.count)).difference(kept), key=lambda term: len(candidates.margins[term]))
+    # The order serves the bounds, which a cheap search does without.
+    if not (is_cheap := _unbounded_cost(candidates.widths[order].tolist()) < _CHEAP):
+        order = forward_order(candidates, score, kept)
     start = candidates.in_order([*kept, *order]).taking(int(candidates.widths[list(kept)].sum()))
-    search = _Search(candidates, score, order, start.root[:, :, 0])
+    search = _Search(candidates, score, order, start.root[:, :, 0], is_cheap)
     root = _Nodes(start, np.zeros(1, dtype=np.int64))
     # A narrow pass first: the better the models in hand, the more the bounds cut off.
-    for is_trial in (False,) if search.is_cheap else (True, False):
+    for is_trial in (False,) if is_cheap else (True, False):
         search.descend(root, 0, is_trial)
     return [
         frozenset(kept).union(term for bit, term in enumerate(order) if mask >> bit & 1)
         for mask in search.masks.tolist()
     ]
+
+
+def _unbounded_cost(widths: list[int]) -> float:
+    return sum(_step_cost(widths[depth:], 2.0**depth) for depth in range(len(widths)))
+
+
+def _step_cost(open_widths: list[int], count: float) -> float:
+    return leaving_cost(sum(open_widths) + 1, open_widths[0], count)
 
 
 @dataclass(frozen=True)
@@ -61,20 +72,19 @@ class _Nodes:
 
 
 class _Search:
-    def __init__(self, candidates: Candidates, score: Score, order: list[int], root: Array) -> None:
-        self.score, self.count = score, len(order)
+    def __init__(self, candidates: Candidates, score: Score, order: list[int], root: Array, is_cheap: bool) -> None:
+        self.score, self.count, self.is_cheap = score, len(order), is_cheap
         self.widths = candidates.widths[order]
         bits = {term: 1 << bit for bit, term in enumerate(order)}
         self.margins = np.array([sum(bits.get(each, 0) for each in candidates.margins[term]) for term in order])
-        self.sure_ranks = np.array([np.sum(candidates.floors[candidates.columns([term])] == 0) for term in order])
+        owners = np.repeat(np.arange(candidates.count), candidates.widths)
+        self.sure_ranks = np.bincount(owners[candidates.floors == 0], minlength=candidates.count)[order]
         # The padding is for sizes past the largest, which nothing improves.
         self.best = np.append(np.full(self.count + 1, np.inf), np.zeros(self.count))
         self.masks = np.zeros(self.count + 1, dtype=np.int64)
         limit = current_limits().max_compute_seconds * 1e9
-        unbounded = sum(self._cost(depth, 2.0**depth) for depth in range(self.count))
-        self.is_cheap = unbounded < _CHEAP
         self.curvatures = [None if self.is_cheap else self._curvature(root, depth) for depth in range(self.count)]
-        self.allowance = np.inf if unbounded < limit else limit * _TRIAL_SHARE
+        self.allowance = np.inf if _unbounded_cost(self.widths.tolist()) < limit else limit * _TRIAL_SHARE
 
     def descend(self, nodes: _Nodes, depth: int, is_trial: bool) -> None:
         while depth < self.count and (count := len(nodes.masks)):
@@ -87,7 +97,7 @@ class _Search:
                 nodes = nodes[self._likeliest(nodes) if is_trial else self._promising(nodes, depth)]
 
     def _branch(self, nodes: _Nodes, depth: int) -> _Nodes:
-        cost = self._cost(depth, len(nodes.masks))
+        cost = _step_cost(self.widths[depth:].tolist(), len(nodes.masks))
         self.allowance -= cost * (3 if self.curvatures[depth] is not None else 1.5)
         if self.allowance < 0:
             raise TooSlow
@@ -100,16 +110,15 @@ class _Search:
             return taken
         return _Nodes(taken.triangles + nodes.triangles.leaving(width), np.append(taken.masks, nodes.masks))
 
-    def _cost(self, depth: int, count: float) -> float:
-        return leaving_cost(int(self.widths[depth:].sum()) + 1, int(self.widths[depth]), count)
-
     def _record(self, nodes: _Nodes) -> None:
         scores, sizes = self.score(nodes.triangles.sse, nodes.triangles.rank), nodes.sizes
         better = np.flatnonzero(scores < self.best[sizes] * (1 - TIE))
-        for size in set(sizes[better].tolist()):
-            rivals = better[sizes[better] == size]
-            winner = rivals[first_best(scores[rivals])]
-            self.best[size], self.masks[size] = scores[winner], nodes.masks[winner]
+        scores, sizes, masks = scores[better], sizes[better], nodes.masks[better]
+        np.minimum.at(self.best, sizes, scores)
+        # Of models that tie, the one with the earlier terms wins.
+        tied = scores <= self.best[sizes] * (1 + TIE)
+        self.masks[sizes] = 1 << MOST_TERMS
+        np.minimum.at(self.masks, sizes[tied], masks[tied])
 
     def _likeliest(self, nodes: _Nodes) -> Indices:
         """A few of each size, judged by where they are and where they could get to."""

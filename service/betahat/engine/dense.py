@@ -19,7 +19,7 @@ _FEW_ENTRIES = 256
 def lengths(vectors: Array) -> Array:
     """The length of each column, even where its squares would overflow or underflow."""
     if vectors.size <= _FEW_ENTRIES:
-        return np.asarray(np.hypot.reduce(vectors, axis=0, initial=0))
+        return np.asarray(np.hypot.reduce(vectors, initial=0.0))
     found: Array = np.sqrt(np.einsum("ij,ij->j", vectors, vectors))
     if not 1e-140 < found.min() <= found.max() < 1e140:
         doubtful = ~((found > 1e-140) & (found < 1e140))
@@ -81,7 +81,8 @@ def triangle(blocks: Iterable[Array]) -> Array:
 
 def triangles_of(matrices: Array) -> Array:
     """The R of a QR of each matrix, stacked along the first axis."""
-    return np.asarray(np.linalg.qr(matrices, mode="r"))
+    packed = np.linalg.qr(matrices, mode="raw")[0].swapaxes(1, 2)[:, : matrices.shape[2]]
+    return np.where(np.arange(packed.shape[1])[:, None] <= np.arange(packed.shape[2]), packed, 0)
 
 
 def gram_of(blocks: Iterable[Array]) -> Array:

@@ -18,6 +18,7 @@ Selection = slice | Indices
 
 _BLOCK_CELLS = 65_536
 _FEWEST_BLOCK_ROWS = 1024
+_MOST_HELD_CELLS = 4096
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ Part = tuple[Component, ...]
 
 
 def part_width(part: Part) -> int:
-    return math.prod(each.width if isinstance(each, Indicators) else len(each.hi) for each in part)
+    return math.prod([each.width if isinstance(each, Indicators) else len(each.hi) for each in part])
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class Rows:
             starts.append(starts[-1] + part_width(part))
         return starts
 
-    @property
+    @cached_property
     def width(self) -> int:
         return self.starts[-1]
 
@@ -76,6 +77,20 @@ class Rows:
 
     def block(self, which: Selection, shift: Array, exact: bool) -> Wide:
         """The columns less `shift`, before weighting. With `exact`, products and the shift round nothing."""
+        if exact or self._held is None:
+            return self._assembled(which, shift, exact)
+        block = np.subtract(self._held[:, which], shift[:, None], order="C")
+        block[0] = 1
+        return Wide(block)
+
+    @cached_property
+    def _held(self) -> Array | None:
+        """The whole of a tiny design, which costs more to assemble than to multiply."""
+        if self.n * self.width > _MOST_HELD_CELLS:
+            return None
+        return np.concatenate([np.ones((1, self.n)), *(_plain_product(part, slice(None)) for part in self.parts)])
+
+    def _assembled(self, which: Selection, shift: Array, exact: bool) -> Wide:
         count = len(range(self.n)[which]) if isinstance(which, slice) else len(which)
         hi = np.empty((self.width, count))
         hi[0] = 1
@@ -114,14 +129,10 @@ class Rows:
     @cached_property
     def rounded_parts(self) -> list[int]:
         """The parts whose values doubles cannot hold."""
-        numeric = ([each for each in part if isinstance(each, Wide)] for part in self.parts)
-        return [
-            index
-            for index, components in enumerate(numeric)
-            if len(components) > 1 or (components and components[0].lo is not None)
-        ]
+        return [index for index, part in enumerate(self.parts) if _is_rounded(part)]
 
     def arrays(self) -> Iterator[np.ndarray | None]:
+        yield self._held
         for part in self.parts:
             for each in part:
                 yield from (each.codes,) if isinstance(each, Indicators) else (each.hi, each.lo)
@@ -139,6 +150,11 @@ class Rows:
 
     def with_response(self, values: Array) -> Rows:
         return replace(self, parts=(*self.parts[:-1], (Wide(values[None]),)))
+
+
+def _is_rounded(part: Part) -> bool:
+    numeric = part if len(part) == 1 else [each for each in part if isinstance(each, Wide)]
+    return len(numeric) > 1 or (len(numeric) == 1 and isinstance(numeric[0], Wide) and numeric[0].lo is not None)
 
 
 def _columns(component: Component, which: Selection) -> Array:
@@ -165,4 +181,4 @@ def _exact_product(part: Part, which: Selection) -> Wide:
 
 
 def _flat(crossed: Array) -> Array:
-    return crossed.reshape(-1, crossed.shape[-1])
+    return crossed.reshape(crossed.shape[0] * crossed.shape[1], crossed.shape[2])

@@ -143,9 +143,9 @@ class Solution:
     def coefficients(self, columns: Sequence[int]) -> Estimates:
         """The coefficients of these columns of the factor, with aliased ones held at 0."""
         basis = self.estimator.basis
-        mapped = basis.matrix.hi[:, columns] / basis.scale[columns]
+        mapped = (basis.matrix.hi / basis.scale).take(columns, axis=1)
         if len(columns) and columns[0] == 0:
-            mapped[:, :1] = basis.of_vectors(Wide(np.eye(len(basis.scale), 1))).hi
+            mapped[:, :1] = basis.origin
         return self.estimator.estimates(mapped)
 
     def _extra(self, effects: Array, directions: Array) -> Extra:
@@ -218,13 +218,10 @@ class _Choice:
 def _choose(factor: Factor, columns: Columns) -> _Choice:
     if not isinstance(columns, np.ndarray) and len(columns) and columns[0] == 0:
         picked = [*columns, factor.width - 1]
-        return _Choice(
-            factor.root[:, picked],
-            picked,
-            rounding_of(factor.norms[picked], factor.offsets[picked]),
-            factor.exact,
-            is_triangular=picked[:-1] == list(range(len(columns))),
-        )
+        is_leading = picked[:-1] == list(range(len(columns)))
+        which = slice(None) if is_leading and len(picked) == factor.width else np.array(picked)
+        tolerance = rounding_of(factor.norms[which], factor.offsets[which])
+        return _Choice(factor.root[:, which], picked, tolerance, factor.exact, is_triangular=is_leading)
 
     identity = np.eye(factor.width)
     weights = columns if isinstance(columns, np.ndarray) else identity[:, list(columns)]

@@ -16,7 +16,8 @@ _SPLITTER = 2.0**27 + 1
 _CHUNK = 8192
 
 
-@dataclass(frozen=True, slots=True)
+# Never changed, yet not frozen: a small fit makes a hundred of them, and freezing triples that cost.
+@dataclass(slots=True)
 class Wide:
     hi: Array
     """The value rounded to a double."""
@@ -29,10 +30,10 @@ class Wide:
 
     @staticmethod
     def stack(parts: Sequence[Wide]) -> Wide:
-        hi = np.vstack([part.hi for part in parts])
+        hi = np.concatenate([part.hi for part in parts])
         if all(part.lo is None for part in parts):
             return Wide(hi)
-        return Wide(hi, np.vstack([np.zeros_like(part.hi) if part.lo is None else part.lo for part in parts]))
+        return Wide(hi, np.concatenate([np.zeros_like(part.hi) if part.lo is None else part.lo for part in parts]))
 
     def map(self, move: Callable[[Array], Array]) -> Wide:
         """Apply a linear step that rounds nothing, such as a reshape or a scaling by powers of two."""
@@ -42,7 +43,7 @@ class Wide:
         return Wide(self.hi[index], None if self.lo is None else self.lo[index])
 
     def transposed(self) -> Wide:
-        return self.map(np.transpose)
+        return Wide(self.hi.T, None if self.lo is None else self.lo.T)
 
     def scaled(self, powers_of_two: Array | float) -> Wide:
         return self.map(lambda part: part * powers_of_two)

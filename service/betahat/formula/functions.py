@@ -128,14 +128,14 @@ def orthogonal_powers(values: Wide, recurrence: tuple[float, ...]) -> Wide:
         following = (centred - Wide.of(shift)) * columns[-1] - Wide.of(size) * columns[-2]
         size = next_size
         columns.append(following * Wide(1 / np.array([size])))
-    return Wide.stack(columns[2:])
+    return Wide.stack([column[None] for column in columns[2:]])
 
 
 def raw_powers(values: Wide, degree: int) -> Wide:
     columns = [values]
     while len(columns) < degree:
         columns.append(columns[-1] * values)
-    return Wide.stack(columns)
+    return Wide.stack([column[None] for column in columns])
 
 
 def unwrapped(node: Node) -> Node:

@@ -78,7 +78,7 @@ class FittedModel:
     def rho(self) -> float:
         return self.data.rows.rho if self.data else 0.0
 
-    @property
+    @cached_property
     def spans_constant(self) -> bool:
         return self.about_mean.solution.rank == self.solution.rank
 
@@ -117,7 +117,7 @@ class FittedModel:
         extra = centred.sequential(1, self.about_mean.span.ends[-1])
         return extra if centred is self.solution else self.solution.rebased(extra, centred)
 
-    @property
+    @cached_property
     def total_size(self) -> np.float64:
         """The root of the total sum of squares."""
         return length(np.array([self.regression.size, self.solution.residual_size]))

@@ -219,8 +219,9 @@ def _in_time_order(frame: Frame, column: str) -> Frame:
 
 def _gap_notices(frame: Frame, column: str | None) -> list[Notice]:
     steps = np.diff(frame.row_numbers if column is None else times_of(frame, column))
+    quartile = (len(steps) - 1) // 4
     # Months and years differ a little in length, which is no gap.
-    gaps = steps > 1.5 * (np.quantile(steps, 0.25, method="lower") if len(steps) else 0)
+    gaps = steps > 1.5 * (np.partition(steps, quartile)[quartile] if len(steps) else 0)
     if not gaps.any():
         return []
     message = (

@@ -16,7 +16,7 @@ _ROWS_WORTH_THREADS = 50_000
 
 
 class Table:
-    __slots__ = ("_digest", "borrowed_bytes", "columns", "n_rows", "notices")
+    __slots__ = ("_digest", "_nbytes", "borrowed_bytes", "columns", "n_rows", "notices")
 
     def __init__(
         self, columns: Iterable[Column], n_rows: int, notices: Iterable[Notice] = (), borrowed_bytes: int = 0
@@ -27,7 +27,7 @@ class Table:
         self.notices = tuple(notices)
         """Codes and messages about how a file was read, which the reader of a fit must know."""
         self.borrowed_bytes = borrowed_bytes
-        self._digest = ""
+        self._digest, self._nbytes = "", 0
 
     def column(self, name: str) -> Column:
         try:
@@ -37,7 +37,9 @@ class Table:
 
     @property
     def nbytes(self) -> int:
-        return self.borrowed_bytes + sum(column.nbytes for column in self.columns.values())
+        if not self._nbytes:
+            self._nbytes = self.borrowed_bytes + sum(column.nbytes for column in self.columns.values())
+        return self._nbytes
 
     @property
     def digest(self) -> str:
