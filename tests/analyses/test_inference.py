@@ -73,6 +73,14 @@ def test_t_squared_is_f_and_gives_partial_r_squared(post):
     assert field(partial, "partial_correlation") == pytest.approx(t / np.sqrt(t**2 + df), rel=1e-12)
 
 
+@pytest.mark.parametrize("fields", [{}, {"covariance": "HC3"}, {"covariance": "CR2", "cluster": "site"}])
+def test_the_terms_of_a_fit_are_its_type_2_table(post, fields):
+    request = {"data": columns(staff()), "formula": "y ~ x * h + z + g", **fields}
+    fitted, table = post("fit", **request)["terms"], post("anova", type=2, **request)["terms"]
+    for key in ("df", "ss", "f", "p_value", "partial_r_squared"):
+        assert field(fitted, key) == pytest.approx(field(table, key), rel=1e-11, abs=0)
+
+
 def test_sequential_sums_add_up_in_any_order(post):
     for order in itertools.permutations(["x", "z", "g", "I(x^2)"]):
         answer = post("anova", data=DATA, formula="y ~ " + " + ".join(order), type=1)

@@ -70,6 +70,16 @@ def test_many_blocks_of_rows(condition):
     assert worst_error(*problem(5, 30_000, condition, 1, "sorted"))[0] < 1e-11
 
 
+@pytest.mark.parametrize(("closeness", "noise"), [(1e-10, 1), (1, 1e-9), (1e-6, 1e-6)])
+def test_a_long_table_in_which_only_a_few_columns_cancel(closeness, noise):
+    rng = np.random.default_rng(12)
+    x = rng.normal(5, 1, (8, 12_000))
+    x[3] = x[0] - 2 * x[1] + closeness * x[3]
+    error, is_exact = worst_error(x, 1 + rng.normal(size=8) @ x + rng.normal(0, noise, 12_000))
+    assert is_exact
+    assert error < 1e-12
+
+
 @pytest.mark.parametrize("condition", [1, 1e3, 1e9])
 def test_without_an_intercept_and_with_weights(condition):
     x, y = problem(7, 40, condition, 0.1)

@@ -59,3 +59,12 @@ def test_branch_and_bound_equals_brute_force(seed, monkeypatch):
         assert refit(terms) == pytest.approx(
             min(map(refit, filter(is_allowed, combinations(range(count), len(terms)))))
         )
+
+
+def test_of_two_equal_columns_the_earlier_wins():
+    x, z, noise = np.random.default_rng(1).normal(size=(3, 50))
+    matrix = np.column_stack([z, x, x, 3 * x + z + noise])
+    matrix, rounding = matrix / np.linalg.norm(matrix, axis=0), np.full(3, 1e-14)
+    candidates = Candidates(matrix, np.ones(3, int), [[]] * 3, rounding, floors_of(matrix[:, :-1], rounding))
+    found = module.best_subsets(candidates, Score(np.ones(4), np.zeros(4), 0), [])
+    assert found == [set(), {1}, {0, 1}, {0, 1, 2}]

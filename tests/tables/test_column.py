@@ -1,9 +1,11 @@
 from datetime import UTC, datetime
 
+import numpy as np
 import pytest
 
 from betahat.errors import InvalidValue
 from betahat.tables.json_table import table_from_json
+from betahat.tables.typed_cells import number_labels
 from tests.tables.samples import column_of, plain
 
 
@@ -170,3 +172,11 @@ def test_prediction_marks_cells_that_cannot_be_levels():
 def test_a_long_run_of_accents_is_left_as_it_is():
     text = "a" + "\u0301\u0316" * 50_000
     assert column_of(text).read().levels == (text,)
+
+
+@pytest.mark.parametrize("ids", [[-2, 1, 0], [2020, 2023, 2021], [1, 10**6, 5], [0.5, 2, 1]])
+def test_numbers_keep_their_labels_whether_close_together_or_not(ids):
+    cells = [*ids, None] * 5
+    codes, labels = number_labels(np.array(cells, float), is_date=False)
+    assert labels == [str(each) for each in sorted(ids)]
+    assert [None if code < 0 else float(labels[code]) for code in codes] == cells

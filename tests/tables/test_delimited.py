@@ -5,6 +5,7 @@ import pytest
 
 from betahat.errors import InvalidRequest, InvalidValue, TooLarge, UnreadableFile
 from betahat.limits import Budget, Limits, within
+from betahat.tables import delimited
 from betahat.tables.files import Reading, ReadOptions, read_file
 from tests.tables.samples import SALES, as_csv, contents, notice_codes, plain, read, rows_of
 
@@ -205,3 +206,41 @@ def test_options_come_from_a_query_string_and_must_apply():
             ReadOptions.model_validate(bad)
     with pytest.raises(InvalidRequest, match="`sheet`"):
         read(CLEAN, sheet="1")
+
+
+@pytest.mark.parametrize(
+    "late",
+    [
+        "",
+        "NA",
+        "nan",
+        "-NaN",
+        "nan(1)",
+        "inf",
+        "1e999",
+        " 2.5 ",
+        '"2.5"',
+        '"1,234.5"',
+        "0x10",
+        "007",
+        "5%",
+        "oops",
+        "9007199254740993",
+        "1.",
+        "+.5",
+        "1e-400",
+    ],
+)
+def test_a_column_converted_while_splitting_reads_as_its_text_would(late, monkeypatch):
+    text = "x,y\n" + "".join(f"{n}.25,{n}\n" for n in range(500)) + f"{late},7\n" + "1.5,8\n" * 50
+
+    def outcome():
+        table = read(text)
+        try:
+            return contents(table), table.notices
+        except InvalidValue as error:
+            return str(error)
+
+    converted = outcome()
+    monkeypatch.setattr(delimited, "fraction_columns", lambda *_: set())
+    assert converted == outcome()

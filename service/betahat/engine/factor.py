@@ -1,5 +1,6 @@
 """One pass over the rows gives a small triangular factor, by the fast route or the exact one."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import combinations
 
@@ -26,6 +27,8 @@ _SAMPLED_ROWS = 256
 # From this width on, counting a factor's codes is quicker than multiplying its dummies.
 _MANY_LEVELS = 24
 _MOST_PASSES = 4
+_MILD_GROWTH = 8
+_FEWEST_CELLS_TO_SPLIT = 100_000
 
 
 class OutOfRange(InvalidValue):
@@ -135,7 +138,7 @@ def exact_factor(rows: Rows, shift: Array, rough: Factor | None = None) -> Facto
     for _ in range(_MOST_PASSES):
         guess = triangulate(factor.root.hi, factor.tolerance, is_triangular=True)
         change = Wide(guess.inverse)
-        gram = gram_of(Basis(shift, factor.scale, change.transposed(), exact=True).blocks(rows))
+        gram = gram_of(_changed_blocks(rows, Basis(shift, factor.scale, change.transposed(), exact=True)))
         root = cholesky(gram) if len(guess.kept) == factor.width else None
         root = semidefinite_root(gram) if root is None else root
         # guess.r undoes the change only up to this matrix, which is near the identity and safe to divide by.
@@ -144,6 +147,20 @@ def exact_factor(rows: Rows, shift: Array, rough: Factor | None = None) -> Facto
         if np.linalg.norm(gram[np.ix_(guess.kept, guess.kept)] - np.eye(len(guess.kept))) < 0.5:
             break
     return factor
+
+
+def _changed_blocks(rows: Rows, basis: Basis) -> Iterator[Array]:
+    """The new columns are rounded to doubles anyway, so only those whose sums cancel far need double-double."""
+    cancelling = np.flatnonzero(lengths(basis.matrix.hi.T) > _MILD_GROWTH)
+    if rows.n * rows.width < _FEWEST_CELLS_TO_SPLIT or 2 * len(cancelling) > rows.width:
+        yield from basis.blocks(rows)
+        return
+    plain, careful = replace(basis, exact=False), basis.outputs(cancelling)
+    for span in rows.spans():
+        block = rows.block(rows.reach(span), basis.shift, exact=True)
+        changed = plain.of_shifted(block).hi
+        changed[cancelling] = careful.of_shifted(block).hi
+        yield rows.whiten(changed, span)
 
 
 def qr_factor(rows: Rows, shift: Array) -> Factor:
