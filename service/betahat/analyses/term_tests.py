@@ -89,7 +89,7 @@ def last_in(model: FittedModel) -> list[Addition]:
     design = model.design
     coded = recode(design, [[term] for term in design.terms], design.intercept, sum_to_zero=True)
     assert isinstance(coded.columns, np.ndarray)
-    whole, additions = solve(model.factor, coded.columns), []
+    whole, additions, to_solve = solve(model.factor, coded.columns), {}, []
     for index, term in enumerate(design.terms):
         checkpoint()
         positions = list(coded.positions(index))
@@ -99,13 +99,16 @@ def last_in(model: FittedModel) -> list[Addition]:
                 "Use `type` 2, merge levels, or drop the interaction."
             )
         # The first column may be the constant, whose own coefficient belongs to the shifted columns.
-        solution, extra = whole, None if 0 in positions else _dropping(whole, positions)
-        if extra is None:
-            reordered = np.hstack([np.delete(coded.columns, positions, axis=1), coded.columns[:, positions]])
-            solution = solve(model.factor, reordered)
-            extra = solution.sequential(coded.ends[-1] - len(positions), coded.ends[-1])
-        additions.append(_within_whole(model, Addition(extra, whole.residual_size, solution)))
-    return additions
+        if (extra := None if 0 in positions else _dropping(whole, positions)) is None:
+            to_solve.append((index, positions))
+        else:
+            additions[index] = _within_whole(model, Addition(extra, whole.residual_size, whole))
+    for index, positions in paced(to_solve):
+        reordered = np.hstack([np.delete(coded.columns, positions, axis=1), coded.columns[:, positions]])
+        solution = solve(model.factor, reordered)
+        extra = solution.sequential(coded.ends[-1] - len(positions), coded.ends[-1])
+        additions[index] = _within_whole(model, Addition(extra, whole.residual_size, solution))
+    return [additions[index] for index in range(len(design.terms))]
 
 
 def origin_notices(design: Design, terms: Sequence[Term], subject: str) -> list[Notice]:
