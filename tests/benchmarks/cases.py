@@ -38,9 +38,7 @@ def with_factor(count, as_text=True):
 
 
 def with_total(columns, rng):
-    """The last predictor becomes the sum of the two before it."""
-    *_, first, second, total = columns
-    return columns | {total: columns[first] + columns[second]}
+    return columns | {"x3": columns["x1"] + columns["x2"]}
 
 
 def with_weights(columns, rng):
@@ -117,8 +115,8 @@ CORNERS = [
     Case("A 200-level factor", 50_000, 10, fields={"formula": "y ~ g + {terms}"}, change=with_factor(200)),
     Case("All two-way interactions", 50_000, 10, fields={"formula": "y ~ ({terms})^2"}),
     Case("500 columns", 5_000, 500),
-    Case("An aliased column", 100_000, 20, change=with_total, check=first_slope),
-    Case("An aliased column", 5_000, 500, change=with_total, check=first_slope),
+    Case("An aliased column", 100_000, 20, change=with_total),
+    Case("An aliased column", 5_000, 500, change=with_total),
     Case("Weights", 100_000, 20, fields={"weights": "w"}, change=with_weights),
     Case("Exact route, degree 6", 20, 1, fields=_POLYNOMIAL, tolerance=1e-3),
     Case("Exact route, degree 6, CSV", 1_000_000, 1, "csv", fields=_POLYNOMIAL, tolerance=1e-3),

@@ -93,6 +93,7 @@ def test_one_cell_settles_the_order_of_a_column_of_dates():
         (["2023-02-28", 44986, "2023-03-01"], "'44986' in row 1"),
         (["North", "South", "north"], "'north' in row 2.*`label_case`"),
         (["North", "North."], "final stop"),
+        (["West End", "West\u00a0End"], "kind of space"),
     ],
 )
 def test_doubt_is_refused_with_column_row_and_value(cells, mentions):

@@ -213,8 +213,8 @@ class TypedCells:
                 rows = [int((categories.codes == code).argmax()) for code in (other, index)]
                 return (
                     f"Column {quote(self._name)} has {quote(categories.levels[other])} in row {rows[0]} and "
-                    f"{quote(level)} in row {rows[1]}, which differ only in case, letter width or a final "
-                    "stop. Spell them alike, or send a file with the option `label_case` set to merge or "
+                    f"{quote(level)} in row {rows[1]}, which differ only in case, letter width, kind of space "
+                    "or a final stop. Spell them alike, or send a file with the option `label_case` set to merge or "
                     "keep. C() or `levels` also keeps them apart."
                 )
         return None
