@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from types import UnionType
 from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
@@ -102,7 +102,7 @@ class _Endpoint:
         elif self.per_row and call.media_type in (CSV, ARROW):
             response = _table_response(self.per_row(result), call.media_type)
         elif hasattr(result, "dataset_id"):
-            response = json_response(replace(result, dataset_id=dataset_id))  # type: ignore[type-var]
+            response = json_response(vars(result) | {"dataset_id": dataset_id})
         else:
             response = json_response(result)
         if len(self.media_types) > 1:

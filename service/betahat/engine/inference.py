@@ -1,5 +1,6 @@
 """Standard errors, t and F tests and intervals, under any covariance of the estimates."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -100,4 +101,4 @@ def t_multiplier(df: Array | float, confidence_level: float) -> Array:
 
 def share(part: np.float64, rest: np.float64) -> float:
     """part² / (part² + rest²), from the roots of two sums of squares."""
-    return float((part / np.hypot(part, rest)) ** 2)
+    return float((part / math.hypot(part, rest)) ** 2)

@@ -98,7 +98,7 @@ class Solution:
     own_dependencies: Array
     estimator: Estimator
 
-    @property
+    @cached_property
     def rank(self) -> int:
         return len(self.kept)
 
@@ -115,7 +115,7 @@ class Solution:
 
     def sequential(self, start: int, stop: int) -> Extra:
         """What the columns in positions start to stop add to those before them."""
-        first, last = np.searchsorted(self.kept, (start, stop))
+        first, last = self.kept.searchsorted((start, stop)).tolist()
         return self._extra(self.effects[first:last], np.eye(self.rank, last - first, -first))
 
     def dropping(self, positions: Sequence[int]) -> Extra:
@@ -163,7 +163,7 @@ def solve(factor: Factor, columns: Columns) -> Solution:
     targets = np.array([count]) if rank == count else np.setdiff1d(np.arange(count + 1), space.kept)
 
     # Aliased columns are regressed on the kept ones just as the response is.
-    target = matrix[:, targets]
+    target = matrix[:, count:] if rank == count else matrix[:, targets]
     effects = space.q.T @ target.hi
     weights = product(space.inverse, Wide(effects), exact)
     if exact:
@@ -175,7 +175,8 @@ def solve(factor: Factor, columns: Columns) -> Solution:
     else:
         residuals = target.hi - space.q @ effects
 
-    own = _scatter(Wide.stack([space.inverse.transposed(), -weights.transposed()]), space.kept, count + 1)
+    kept = slice(rank) if rank == count else space.kept
+    own = _scatter(Wide.stack([space.inverse.transposed(), -weights.transposed()]), kept, count + 1)
     own.hi[np.arange(rank, count + 1), targets] = 1
     allowances = chosen.tolerance(own.hi[rank:].T)
     mapped = chosen.on_factor(own, factor.width)
@@ -246,7 +247,7 @@ def _choose(factor: Factor, columns: Columns) -> _Choice:
     return _Choice(factor.root @ combined, combined, rounding_of(norms * balance), exact=True)
 
 
-def _scatter(matrix: Wide, columns: Indices | list[int], width: int) -> Wide:
+def _scatter(matrix: Wide, columns: Indices | list[int] | slice, width: int) -> Wide:
     def spread(part: Array) -> Array:
         whole = np.zeros((len(part), width))
         whole[:, columns] = part

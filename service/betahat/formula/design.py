@@ -85,7 +85,7 @@ class Design:
     def intercept(self) -> bool:
         return self.formula.intercept
 
-    @property
+    @cached_property
     def columns(self) -> list[int]:
         """The columns that have a coefficient."""
         return list(range(0 if self.intercept else 1, len(self.names)))
