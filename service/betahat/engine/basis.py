@@ -14,6 +14,9 @@ from betahat.limits import checkpoint
 ROUNDING = 1e-14
 """A residual below this share of the values that it comes from is rounding, and no more."""
 
+MILD_GROWTH = 8
+"""Rounding that grows by no more than this costs less than a digit."""
+
 FULL_LEVERAGE = 1 - 1e-10
 """Above this a leverage counts as 1: the fit passes through the row whatever its response."""
 
@@ -115,17 +118,31 @@ def triangulate(matrix: Array, tolerance: Tolerance, *, is_triangular: bool = Fa
         weights = np.eye(*along.shape, -start) - divide(square, along)
         sizes, allowed = lengths(residuals), tolerance(weights)
         aliased = _leading((sizes <= allowed) | (len(kept) == height))
-        done = min(aliased + 1, len(sizes))
-        columns = np.arange(start, start + done)
+        rest = slice(aliased, aliased + height - len(kept))
+        q, r = _independent_run(residuals[:, rest], weights[:, rest], tolerance)
+        done = aliased + len(r)
+        columns, run = np.arange(start, start + done), slice(start + aliased, start + done)
         square[:, columns] = along[:, :done]
         square[columns, columns] = np.where(allowed > 0, allowed, 1)[:done]
-        if aliased < done:
-            directions[len(kept)] = residuals[:, aliased] / sizes[aliased]
-            square[columns[-1], columns[-1]] = sizes[aliased]
-            kept.append(start + aliased)
-        # Aliased columns come in runs, as when there are more columns than rows, so try ever more at once.
-        start, count = start + done, 1 if aliased < done else 2 * count
+        square[run, run], directions[len(kept) : len(kept) + len(r)] = r, q.T
+        kept += range(run.start, run.stop)
+        # Both kinds of column come in runs, so try ever more at once.
+        start, count = start + done, 2 * done
     return Triangulation(np.array(kept, dtype=np.intp), directions[: len(kept)].T, square, invert(square))
+
+
+def _independent_run(residuals: Array, weights: Array, tolerance: Tolerance) -> tuple[Array, Array]:
+    """The QR of the first residual, and of those after it that are not aliased and barely cancel each other.
+
+    Cancellation would magnify what rounding has left in them of the earlier directions.
+    """
+    q, r = qr(residuals)
+    sizes = lengths(r)
+    count = _leading(MILD_GROWTH * r.diagonal() > sizes)
+    inverse = invert(r[:count, :count])
+    is_plain = (lengths(inverse * sizes[:count, None]) < MILD_GROWTH) & (tolerance(weights[:, :count] @ inverse) < 1)
+    count = 1 + _leading(is_plain[1:])
+    return q[:, :count], r[:count, :count]
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from itertools import combinations
 import numpy as np
 from propcache.api import cached_property
 
-from betahat.engine.basis import ROUNDING, Basis, Tolerance, rounding_of, triangulate
+from betahat.engine.basis import MILD_GROWTH, ROUNDING, Basis, Tolerance, rounding_of, triangulate
 from betahat.engine.dense import (
     Array,
     cholesky,
@@ -27,7 +27,6 @@ _SAMPLED_ROWS = 256
 # From this width on, counting a factor's codes is quicker than multiplying its dummies.
 _MANY_LEVELS = 24
 _MOST_PASSES = 4
-_MILD_GROWTH = 8
 _FEWEST_CELLS_TO_SPLIT = 100_000
 
 
@@ -151,7 +150,7 @@ def exact_factor(rows: Rows, shift: Array, rough: Factor | None = None) -> Facto
 
 def _changed_blocks(rows: Rows, basis: Basis) -> Iterator[Array]:
     """The new columns are rounded to doubles anyway, so only those whose sums cancel far need double-double."""
-    cancelling = np.flatnonzero(lengths(basis.matrix.hi.T) > _MILD_GROWTH)
+    cancelling = np.flatnonzero(lengths(basis.matrix.hi.T) > MILD_GROWTH)
     if rows.n * rows.width < _FEWEST_CELLS_TO_SPLIT or 2 * len(cancelling) > rows.width:
         yield from basis.blocks(rows)
         return
