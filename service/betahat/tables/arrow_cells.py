@@ -73,7 +73,6 @@ def doubles(column: Chunks) -> NDArray[np.float64]:
     chunks = [chunk for chunk in column.cast(pa.float64(), safe=False).chunks if len(chunk)]
     if not chunks:
         return np.empty(0)
-    # Joined by Arrow, whose allocator keeps freed pages for the next table.
     return np.require(_doubles(chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)), requirements="A")
 
 
