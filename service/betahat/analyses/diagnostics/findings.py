@@ -94,13 +94,12 @@ def _linearity(checks: Assumptions, safer: CovarianceKind | None, favours_power:
             return True
         return wider is not None and checks.covariance_of(wider, safer).f_test(wider.extra).p_value < level
 
+    # What falls short of the plain one-df test's critical value is not worth a regression of its own.
+    term = missing_term(checks, max(_LEAST_CURVATURE / 2, 4 / (checks.fit.df + 4)))
     evidence = [("powers of the fitted values", checks.reset)]
     if model.fields.covariance == "classical":
         evidence.append(("a mean for each distinct row of predictors", checks.lack_of_fit))
     evidence = [(cause, departure) for cause, departure in evidence if matters(departure)]
-    # What falls short of a one-df F at 5%, or at 1% if it must stand alone, is not worth a regression of its own.
-    critical = 4 if evidence else 7
-    term = missing_term(checks, max(_LEAST_CURVATURE / 2, critical / (checks.fit.df + critical)))
     if term and (matters(term.departure) or (evidence and term.departure.share > evidence[0][1].share / 2)):
         cause, departure = term.terms, term.departure
         p_value = min(each.cautious_p * each.candidates for each in (departure, *(each for _, each in evidence)))
