@@ -68,8 +68,8 @@ def correlations(standardized: Array) -> Array:
     """From a root of the matrix; NaN for a column that does not vary."""
     checkpoint(standardized.size * len(standardized) / 10)
     varies = np.where(standardized.any(axis=0), 1, np.nan)
-    matrix: Array = (standardized.T @ standardized).clip(-1, 1) * (varies * varies[:, None])
-    matrix.flat[:: len(matrix) + 1] = varies
+    matrix: Array = np.clip(standardized.T @ standardized, -1, 1) * np.outer(varies, varies)
+    np.fill_diagonal(matrix, varies)
     return matrix
 
 

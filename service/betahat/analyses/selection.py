@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from betahat.engine.best_subsets import best_subsets
-from betahat.engine.dense import Array, Indices
+from betahat.engine.dense import Array, Indices, length
 from betahat.engine.solution import Solution, solve
 from betahat.engine.stepwise import Score, first_best, walk
 from betahat.engine.subsets import Candidates
@@ -133,7 +133,7 @@ def _sizes_and_ranks(model: FittedModel, subsets: Sequence[frozenset[int]]) -> t
 
 def _size_beyond(solution: Solution, rank: int) -> float:
     """The root of SSE with only that many leading columns."""
-    size = math.hypot(*solution.effects[rank:].tolist(), solution.residual_size)
+    size = length(np.append(solution.effects[rank:], solution.residual_size))
     return 0 if solution.is_exact_fit and size <= solution.rounding else size
 
 

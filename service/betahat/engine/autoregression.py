@@ -1,7 +1,6 @@
 """The lag-1 correlation of the errors, by iterated Prais–Winsten."""
 
 import numpy as np
-from scipy.linalg import lapack
 
 from betahat.engine.dense import gram_of
 from betahat.engine.rows import Rows
@@ -28,9 +27,9 @@ def estimate_rho(rows: Rows, start: Solution) -> tuple[float, int]:
 
     products = gram_of(map(pairs, rows.spans()))
     before, across, after = products[:size, :size], products[:size, size:], products[size:, size:]
-    first = pairs(slice(0, 2))[:size]
+    first = gram_of([pairs(slice(0, 2))[:size]])
     # The Gram matrix of the differenced rows is a quadratic in rho.
-    constant, linear, quadratic = after + first @ first.T, across + across.T, before - first @ first.T
+    constant, linear, quadratic = after + first, across + across.T, before - first
     residual, rho = np.eye(size)[-1], 0.0
     for iteration in range(1, _MOST_ITERATIONS + 1):
         checkpoint(size**3)
@@ -43,8 +42,7 @@ def estimate_rho(rows: Rows, start: Solution) -> tuple[float, int]:
         if abs(rho - previous) < _TOLERANCE:
             return rho, iteration
         gram = constant - rho * (linear - rho * quadratic)
-        if size > 1:
-            residual[:-1] = -lapack.dgesv(gram[:-1, :-1], gram[:-1, -1])[2]
+        residual[:-1] = -np.linalg.solve(gram[:-1, :-1], gram[:-1, -1])
     raise NotConverged(
         f"The AR(1) correlation had not settled after {_MOST_ITERATIONS} iterations. Use `covariance` HAC."
     )

@@ -49,9 +49,7 @@ class Basis:
     @cached_property
     def origin(self) -> Array:
         """The image of the row that is 0 but for the constant."""
-        constant = np.zeros((len(self.scale), 1))
-        constant[0] = 1
-        return self.of_vectors(Wide(constant)).hi
+        return self.of_vectors(Wide(np.eye(len(self.scale), 1))).hi
 
     def of_rows(self, rows: Rows, which: Selection) -> Array:
         """Map rows as they are, before weighting."""

@@ -81,8 +81,7 @@ def triangle(blocks: Iterable[Array]) -> Array:
 
 def triangles_of(matrices: Array) -> Array:
     """The R of a QR of each matrix, stacked along the first axis."""
-    packed = np.linalg.qr(matrices, mode="raw")[0].swapaxes(1, 2)[:, : matrices.shape[2]]
-    return np.where(np.arange(packed.shape[1])[:, None] <= np.arange(packed.shape[2]), packed, 0)
+    return np.asarray(np.linalg.qr(matrices, mode="r"))
 
 
 def gram_of(blocks: Iterable[Array]) -> Array:

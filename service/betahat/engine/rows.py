@@ -153,8 +153,8 @@ class Rows:
 
 
 def _is_rounded(part: Part) -> bool:
-    numeric = part if len(part) == 1 else [each for each in part if isinstance(each, Wide)]
-    return len(numeric) > 1 or (len(numeric) == 1 and isinstance(numeric[0], Wide) and numeric[0].lo is not None)
+    numeric = [each for each in part if isinstance(each, Wide)]
+    return len(numeric) > 1 or any(each.lo is not None for each in numeric)
 
 
 def _columns(component: Component, which: Selection) -> Array:

@@ -43,7 +43,7 @@ class Wide:
         return Wide(self.hi[index], None if self.lo is None else self.lo[index])
 
     def transposed(self) -> Wide:
-        return Wide(self.hi.T, None if self.lo is None else self.lo.T)
+        return self.map(np.transpose)
 
     def scaled(self, powers_of_two: Array | float) -> Wide:
         return self.map(lambda part: part * powers_of_two)
