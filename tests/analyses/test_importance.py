@@ -5,7 +5,7 @@ import pytest
 from pytest import approx  # noqa: PT013
 
 from betahat.analyses import importance as module
-from betahat.engine import shapley
+from betahat.engine.search import shapley
 from tests.analyses.subset_cases import FORMULAS, allowed_subsets, clock_table, refitter, repeated, summary_of, table
 
 

@@ -3,7 +3,7 @@ import pytest
 import statsmodels.api as sm
 from scipy.optimize import curve_fit
 
-from betahat.engine import nonlinear
+from betahat.engine.solvers import nonlinear
 from tests.made_up import columns, field, figures, notices, staff
 
 TABLE = staff().assign(y=lambda table: 40 * np.exp(-table.x / 5) + table.y / 4)

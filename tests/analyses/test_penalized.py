@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from sklearn.linear_model import ElasticNet, Ridge
 
-from betahat.engine.folds import fold_members
+from betahat.engine.solvers.folds import fold_members
 from tests.made_up import columns, field, figures, notices, staff
 from tests.rational import exactly, inverse
 

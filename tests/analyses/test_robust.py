@@ -3,7 +3,8 @@ import pytest
 import statsmodels.formula.api as smf
 from statsmodels.robust import norms
 
-from betahat.engine import coordinates, robust
+from betahat.engine.linalg import coordinates
+from betahat.engine.solvers import robust
 from tests.made_up import columns, field, figures, notices, staff
 
 TABLE = staff().assign(y=lambda table: table.y + 25 * table.index.isin([4, 40]) - 12 * (table.index == 7))

@@ -5,9 +5,9 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from betahat.engine.least_squares import least_squares
-from betahat.engine.rows import Indicators, Rows
-from betahat.engine.wide import Wide
+from betahat.engine.linalg.double_double import Wide
+from betahat.engine.linalg.least_squares import least_squares
+from betahat.engine.linalg.rows import Indicators, Rows
 from tests.made_up import columns, field
 from tests.rational import exact_fit, exactly, root
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from betahat.engine.basis import rounding_of, triangulate
+from betahat.engine.linalg.basis import rounding_of, triangulate
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -3,9 +3,9 @@ from itertools import combinations
 import numpy as np
 import pytest
 
-from betahat.engine import best_subsets as module
-from betahat.engine.stepwise import Score
-from betahat.engine.subsets import Candidates, floors_of
+from betahat.engine.search import best_subsets as module
+from betahat.engine.search.stepwise import Score
+from betahat.engine.search.subsets import Candidates, floors_of
 
 
 @pytest.mark.parametrize("correlation", [0, 0.5, 0.95])

@@ -4,7 +4,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from betahat.engine.wide import Wide
+from betahat.engine.linalg.double_double import Wide
 
 
 def random_wide(rng, shape):

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
-from betahat.engine.box_cox import PowerProfile, profile_power
-from betahat.engine.dense import Array
+from betahat.engine.linalg.dense import Array
+from betahat.engine.solvers.box_cox import PowerProfile, profile_power
 from betahat.errors import InvalidRequest, InvalidValue, NotEstimable, TooFewRows, quote
 from betahat.formula.grammar import parse
 from betahat.formula.syntax import Call, Group, Name, show

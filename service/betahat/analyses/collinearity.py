@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from betahat.engine.basis import orthonormalize
-from betahat.engine.dense import Array, lengths, power_of_two
-from betahat.engine.wide import Wide
+from betahat.engine.linalg.basis import orthonormalize
+from betahat.engine.linalg.dense import Array, lengths, power_of_two
+from betahat.engine.linalg.double_double import Wide
 from betahat.errors import listing
 from betahat.limits import checkpoint
 from betahat.model.degeneracy import dependencies

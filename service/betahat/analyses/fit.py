@@ -8,9 +8,9 @@ import numpy as np
 from betahat.analyses.coefficients import Coefficient, coefficient_table
 from betahat.analyses.collinearity import inflation_notices, variance_inflation
 from betahat.analyses.term_tests import marginal, origin_notices, undefined_test_notices
-from betahat.engine.dense import lengths
-from betahat.engine.inference import FTest, share
-from betahat.engine.likelihood import Likelihood
+from betahat.engine.covariance.inference import FTest, share
+from betahat.engine.linalg.dense import lengths
+from betahat.engine.linalg.likelihood import Likelihood
 from betahat.model.exported import ExportedModel
 from betahat.model.fitted import FittedModel
 from betahat.model.predictor import predictor_of

@@ -11,11 +11,11 @@ from betahat.analyses.coefficients import Coefficient
 from betahat.analyses.collinearity import HIGH_VIF, inflation_notices
 from betahat.analyses.fit import FitFigures, TermTest, fit
 from betahat.analyses.term_tests import others
-from betahat.engine.dense import Array, Indices
-from betahat.engine.inference import FTest, t_multiplier
-from betahat.engine.likelihood import likelihood
-from betahat.engine.many_fits import MOST_CELLS, ManyFits, fit_runs
-from betahat.engine.sandwich import INFLATION
+from betahat.engine.covariance.inference import FTest, t_multiplier
+from betahat.engine.covariance.sandwich import INFLATION
+from betahat.engine.linalg.dense import Array, Indices
+from betahat.engine.linalg.likelihood import likelihood
+from betahat.engine.solvers.many_fits import MOST_CELLS, ManyFits, fit_runs
 from betahat.errors import InvalidValue, TooLarge
 from betahat.formula.design import Design, build, require_room
 from betahat.formula.evaluation import Evaluator

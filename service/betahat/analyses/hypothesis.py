@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from betahat.analyses.term_tests import undefined_test_notices
-from betahat.engine.basis import triangulate
-from betahat.engine.dense import Array, Indices, lengths, power_of_two
-from betahat.engine.solution import Extra
-from betahat.engine.wide import Wide
+from betahat.engine.linalg.basis import triangulate
+from betahat.engine.linalg.dense import Array, Indices, lengths, power_of_two
+from betahat.engine.linalg.double_double import Wide
+from betahat.engine.linalg.solution import Extra
 from betahat.errors import InvalidRequest, NotEstimable, quote
 from betahat.formula.constraints import read_constraint
 from betahat.formula.lookup import Coefficients

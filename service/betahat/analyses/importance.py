@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from betahat.engine import shapley
-from betahat.engine.dense import Array
-from betahat.engine.inference import share
-from betahat.engine.resampling import resampled, resampling_cost
-from betahat.engine.subsets import Candidates
+from betahat.engine.covariance.inference import share
+from betahat.engine.linalg.dense import Array
+from betahat.engine.search import shapley
+from betahat.engine.search.resampling import resampled, resampling_cost
+from betahat.engine.search.subsets import Candidates
 from betahat.errors import InvalidRequest, TooSlow
 from betahat.limits import current_limits, require
 from betahat.model.candidates import candidates_of

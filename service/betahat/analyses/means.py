@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from betahat.analyses.term_tests import undefined_test_notices
-from betahat.engine.dense import Array, Indices
-from betahat.engine.wide import Wide
+from betahat.engine.linalg.dense import Array, Indices
+from betahat.engine.linalg.double_double import Wide
 from betahat.errors import InvalidFormula, InvalidRequest, UnknownColumn, UnknownTerm, listing, quote
 from betahat.formula.functions import column_of
 from betahat.formula.grammar import parse

@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from betahat.analyses.coefficients import Coefficient
-from betahat.engine.dense import Array, lengths
-from betahat.engine.inference import Covariance
-from betahat.engine.least_squares import least_squares
-from betahat.engine.likelihood import likelihood
-from betahat.engine.nonlinear import ACCEPTED, Descent, Linearization
-from betahat.engine.rows import Rows
-from betahat.engine.solution import Estimates
-from betahat.engine.wide import Wide
+from betahat.engine.covariance.inference import Covariance
+from betahat.engine.linalg.dense import Array, lengths
+from betahat.engine.linalg.double_double import Wide
+from betahat.engine.linalg.least_squares import least_squares
+from betahat.engine.linalg.likelihood import likelihood
+from betahat.engine.linalg.rows import Rows
+from betahat.engine.linalg.solution import Estimates
+from betahat.engine.solvers.nonlinear import ACCEPTED, Descent, Linearization
 from betahat.errors import InvalidValue, NotConverged, NotEstimable, TooFewRows, listing, quote
 from betahat.formula.curve import Curve, curve_of
 from betahat.formula.evaluation import Evaluator

@@ -6,13 +6,13 @@ from typing import Literal
 
 import numpy as np
 
-from betahat.engine.dense import Array
-from betahat.engine.factor import Factor
-from betahat.engine.folds import cross_validate
-from betahat.engine.inference import Covariance
-from betahat.engine.lasso import Lasso
-from betahat.engine.ridge import Ridge
-from betahat.engine.shrinkage import Problem, standardize
+from betahat.engine.covariance.inference import Covariance
+from betahat.engine.linalg.dense import Array
+from betahat.engine.linalg.factor import Factor
+from betahat.engine.solvers.folds import cross_validate
+from betahat.engine.solvers.lasso import Lasso
+from betahat.engine.solvers.ridge import Ridge
+from betahat.engine.solvers.shrinkage import Problem, standardize
 from betahat.errors import InvalidRequest, NotEstimable, TooFewRows, listing
 from betahat.limits import require
 from betahat.model.exported import ExportedModel

@@ -6,8 +6,8 @@ from typing import Literal, get_args
 import numpy as np
 from scipy import special
 
-from betahat.engine.dense import Array, lengths
-from betahat.engine.inference import t_multiplier
+from betahat.engine.covariance.inference import t_multiplier
+from betahat.engine.linalg.dense import Array, lengths
 from betahat.errors import InvalidRequest, quote
 from betahat.limits import require
 from betahat.model.new_rows import NewRows, read_numbers, replay

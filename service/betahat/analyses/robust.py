@@ -6,8 +6,8 @@ from typing import Literal
 import numpy as np
 
 from betahat.analyses.coefficients import Coefficient, coefficient_table
-from betahat.engine.inference import Covariance
-from betahat.engine.robust import LOSSES, NORMAL_MEDIAN, TOLERANCE, RobustEstimate, m_estimate
+from betahat.engine.covariance.inference import Covariance
+from betahat.engine.solvers.robust import LOSSES, NORMAL_MEDIAN, TOLERANCE, RobustEstimate, m_estimate
 from betahat.errors import NotEstimable
 from betahat.model.exported import ExportedModel
 from betahat.model.fitted import FittedModel

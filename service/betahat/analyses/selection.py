@@ -8,11 +8,11 @@ from typing import Literal
 
 import numpy as np
 
-from betahat.engine.best_subsets import best_subsets
-from betahat.engine.dense import Array, Indices, length
-from betahat.engine.solution import Solution, solve
-from betahat.engine.stepwise import Score, first_best, walk
-from betahat.engine.subsets import Candidates
+from betahat.engine.linalg.dense import Array, Indices, length
+from betahat.engine.linalg.solution import Solution, solve
+from betahat.engine.search.best_subsets import best_subsets
+from betahat.engine.search.stepwise import Score, first_best, walk
+from betahat.engine.search.subsets import Candidates
 from betahat.errors import NotEstimable, TooFewRows, TooSlow, listing
 from betahat.formula.lookup import find_terms
 from betahat.formula.submodels import span

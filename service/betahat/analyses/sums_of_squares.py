@@ -16,7 +16,7 @@ from betahat.analyses.term_tests import (
     sequential,
     undefined_test_notices,
 )
-from betahat.engine.inference import share
+from betahat.engine.covariance.inference import share
 from betahat.errors import InvalidRequest, listing, quote
 from betahat.formula.design import Term
 from betahat.formula.lookup import find_terms

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from betahat.engine.dense import length
-from betahat.engine.solution import Extra, Solution, solve
+from betahat.engine.linalg.dense import length
+from betahat.engine.linalg.solution import Extra, Solution, solve
 from betahat.errors import NotEstimable, quote
 from betahat.formula.design import Design, Term
 from betahat.formula.submodels import recode, span

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from betahat.engine.dense import Array
+from betahat.engine.linalg.dense import Array
 from betahat.errors import InvalidFormula, InvalidRequest, UnknownTerm, quote
 from betahat.formula.evaluation import ARITHMETIC
 from betahat.formula.grammar import parse

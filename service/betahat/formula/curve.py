@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from propcache.api import cached_property
 
-from betahat.engine.dense import Array
+from betahat.engine.linalg.dense import Array
 from betahat.errors import InvalidFormula, InvalidRequest, UnknownColumn, listing, quote
 from betahat.formula.evaluation import ARITHMETIC
 from betahat.formula.functions import ELEMENTWISE, operands_of

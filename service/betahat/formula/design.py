@@ -11,9 +11,9 @@ from math import prod
 import numpy as np
 from propcache.api import cached_property
 
-from betahat.engine.dense import Array
-from betahat.engine.rows import Component, Indicators, Part, Rows
-from betahat.engine.wide import Wide
+from betahat.engine.linalg.dense import Array
+from betahat.engine.linalg.double_double import Wide
+from betahat.engine.linalg.rows import Component, Indicators, Part, Rows
 from betahat.errors import InvalidFormula, InvalidValue, quote
 from betahat.formula.evaluation import Evaluator, Learned
 from betahat.formula.frame import Frame, without_unused_levels

@@ -9,8 +9,8 @@ from typing import Literal
 
 import numpy as np
 
-from betahat.engine.dense import Array
-from betahat.engine.wide import Wide
+from betahat.engine.linalg.dense import Array
+from betahat.engine.linalg.double_double import Wide
 from betahat.errors import InvalidFormula, InvalidRequest, InvalidValue, listing, quote, suggest
 from betahat.formula import functions
 from betahat.formula.frame import Frame, missing_in, relabel

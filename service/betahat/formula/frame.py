@@ -8,7 +8,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from betahat.engine.dense import Indices
+from betahat.engine.linalg.dense import Indices
 from betahat.errors import InvalidValue, quote
 from betahat.tables.table import Table
 from betahat.tables.values import Categories, Numbers

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from betahat.engine.dense import Array, length
-from betahat.engine.wide import Wide
+from betahat.engine.linalg.dense import Array, length
+from betahat.engine.linalg.double_double import Wide
 from betahat.errors import InvalidFormula, quote, suggest
 from betahat.formula.syntax import Call, Chain, Group, Name, Node, Number, show
 

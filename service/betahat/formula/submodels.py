@@ -9,8 +9,8 @@ from functools import reduce
 
 import numpy as np
 
-from betahat.engine.dense import Array
-from betahat.engine.solution import Columns
+from betahat.engine.linalg.dense import Array
+from betahat.engine.linalg.solution import Columns
 from betahat.errors import InvalidRequest, quote
 from betahat.formula.design import Design, Effect, Term
 from betahat.limits import checkpoint

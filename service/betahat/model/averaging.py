@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from betahat.engine.dense import Array, Indices
-from betahat.engine.factor import choose_shift
-from betahat.engine.rows import Indicators, Rows
-from betahat.engine.wide import Wide
+from betahat.engine.linalg.dense import Array, Indices
+from betahat.engine.linalg.double_double import Wide
+from betahat.engine.linalg.factor import choose_shift
+from betahat.engine.linalg.rows import Indicators, Rows
 from betahat.formula.evaluation import Evaluator
 from betahat.formula.frame import without_unused_levels
 from betahat.model.fitted import FittedModel

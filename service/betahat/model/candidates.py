@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from betahat.engine.basis import ROUNDING
-from betahat.engine.dense import Array, length
-from betahat.engine.solution import solve
-from betahat.engine.subsets import Candidates, floors_of
+from betahat.engine.linalg.basis import ROUNDING
+from betahat.engine.linalg.dense import Array, length
+from betahat.engine.linalg.solution import solve
+from betahat.engine.search.subsets import Candidates, floors_of
 from betahat.formula.design import Design, Term
 from betahat.formula.submodels import recode, span
 from betahat.limits import checkpoint, require

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from betahat.engine import sandwich
-from betahat.engine.dense import Array
-from betahat.engine.factor import Factor
-from betahat.engine.inference import Covariance
-from betahat.engine.rows import Rows
-from betahat.engine.solution import Solution
+from betahat.engine.covariance import sandwich
+from betahat.engine.covariance.inference import Covariance
+from betahat.engine.linalg.dense import Array
+from betahat.engine.linalg.factor import Factor
+from betahat.engine.linalg.rows import Rows
+from betahat.engine.linalg.solution import Solution
 from betahat.errors import InvalidRequest, InvalidValue, quote
 from betahat.limits import require
 from betahat.model.fields import ModelFields

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from betahat.engine.dense import Array
-from betahat.engine.factor import Factor
-from betahat.engine.solution import Solution
+from betahat.engine.linalg.dense import Array
+from betahat.engine.linalg.factor import Factor
+from betahat.engine.linalg.solution import Solution
 from betahat.errors import listing
 from betahat.formula.design import Design
 from betahat.model.report import Notice

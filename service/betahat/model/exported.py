@@ -6,11 +6,11 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from betahat.engine.basis import Basis
-from betahat.engine.dense import Array
-from betahat.engine.inference import Covariance
-from betahat.engine.solution import Estimator
-from betahat.engine.wide import Wide
+from betahat.engine.covariance.inference import Covariance
+from betahat.engine.linalg.basis import Basis
+from betahat.engine.linalg.dense import Array
+from betahat.engine.linalg.double_double import Wide
+from betahat.engine.linalg.solution import Estimator
 from betahat.errors import InvalidRequest, InvalidValue
 from betahat.formula.design import Design, lay_out
 from betahat.formula.grammar import parse

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 from propcache.api import cached_property
 
-from betahat.engine.dense import Array, length
-from betahat.engine.factor import Factor
-from betahat.engine.inference import Covariance
-from betahat.engine.likelihood import Likelihood, likelihood
-from betahat.engine.rows import Rows
-from betahat.engine.solution import Estimates, Extra, Solution, solve
+from betahat.engine.covariance.inference import Covariance
+from betahat.engine.linalg.dense import Array, length
+from betahat.engine.linalg.factor import Factor
+from betahat.engine.linalg.likelihood import Likelihood, likelihood
+from betahat.engine.linalg.rows import Rows
+from betahat.engine.linalg.solution import Estimates, Extra, Solution, solve
 from betahat.errors import NeedsRows
 from betahat.formula.design import Design
 from betahat.formula.evaluation import Evaluator

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from betahat.engine.autoregression import estimate_rho
-from betahat.engine.factor import OutOfRange
-from betahat.engine.least_squares import LeastSquares, least_squares
-from betahat.engine.solution import solve
+from betahat.engine.linalg.factor import OutOfRange
+from betahat.engine.linalg.least_squares import LeastSquares, least_squares
+from betahat.engine.linalg.solution import solve
+from betahat.engine.solvers.autoregression import estimate_rho
 from betahat.errors import NeedsRows, TooFewRows, quote
 from betahat.formula.design import Design, build, lay_out
 from betahat.formula.syntax import Name, show

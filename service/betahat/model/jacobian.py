@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from betahat.engine.influence import total
+from betahat.engine.checks.influence import total
 from betahat.errors import InvalidFormula, InvalidRequest
 from betahat.formula.curve import curve_of
 from betahat.formula.evaluation import Evaluator

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from betahat.engine.dense import Array, Indices, length, lengths, qr
-from betahat.engine.factor import Factor
-from betahat.engine.least_squares import least_squares
-from betahat.engine.solution import Extra, Solution, solve
+from betahat.engine.linalg.dense import Array, Indices, length, lengths, qr
+from betahat.engine.linalg.factor import Factor
+from betahat.engine.linalg.least_squares import least_squares
+from betahat.engine.linalg.solution import Extra, Solution, solve
 from betahat.formula.design import Design
 from betahat.formula.submodels import span
 from betahat.formula.syntax import Node, plain

@@ -7,8 +7,8 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from betahat.engine.rows import Rows
-from betahat.engine.wide import Wide
+from betahat.engine.linalg.double_double import Wide
+from betahat.engine.linalg.rows import Rows
 from betahat.errors import InvalidRequest, InvalidValue, UnknownColumn, quote
 from betahat.formula.design import require_room
 from betahat.formula.evaluation import Evaluator

@@ -5,8 +5,8 @@ from typing import Literal
 
 import numpy as np
 
-from betahat.engine.inference import Covariance
-from betahat.engine.solution import Estimator
+from betahat.engine.covariance.inference import Covariance
+from betahat.engine.linalg.solution import Estimator
 from betahat.formula.design import Design
 from betahat.formula.functions import unwrapped
 from betahat.formula.syntax import Call, Node

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from betahat.engine.dense import Array
+from betahat.engine.linalg.dense import Array
 from betahat.errors import InvalidRequest, InvalidValue, TooFewRows, listing, quote
 from betahat.formula.evaluation import Evaluator
 from betahat.formula.frame import Frame, missing_in, without_unused_levels

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from propcache.api import cached_property
 
-from betahat.engine.dense import Indices
+from betahat.engine.linalg.dense import Indices
 from betahat.errors import TooFewRows
 from betahat.formula.evaluation import Evaluator
 from betahat.formula.frame import Frame, missing_in, relabel

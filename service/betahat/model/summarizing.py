@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from betahat.engine.dense import Array
-from betahat.engine.factor import choose_shift, shifted_gram
-from betahat.engine.rows import Rows
+from betahat.engine.linalg.dense import Array
+from betahat.engine.linalg.factor import choose_shift, shifted_gram
+from betahat.engine.linalg.rows import Rows
 from betahat.formula.evaluation import Evaluator
 from betahat.formula.frame import Frame
 from betahat.formula.syntax import Name

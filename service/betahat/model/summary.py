@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 from pydantic import BaseModel, Field
 
-from betahat.engine.basis import triangulate
-from betahat.engine.dense import Array, cholesky, invert, power_of_two, semidefinite_root
-from betahat.engine.factor import Factor
-from betahat.engine.wide import Wide
+from betahat.engine.linalg.basis import triangulate
+from betahat.engine.linalg.dense import Array, cholesky, invert, power_of_two, semidefinite_root
+from betahat.engine.linalg.double_double import Wide
+from betahat.engine.linalg.factor import Factor
 from betahat.errors import InvalidRequest, InvalidValue, TooFewRows, UnknownColumn, quote
 from betahat.limits import checkpoint, require
 from betahat.model.fields import ModelFields

@@ -5,7 +5,7 @@ import statsmodels.formula.api as smf
 from scipy import integrate, linalg, stats
 from statsmodels.stats import diagnostic, stattools
 
-from betahat.engine.serial_tests import _chance_negative
+from betahat.engine.checks.serial_tests import _chance_negative
 from tests.made_up import columns, figures, staff
 
 SERIAL = ("durbin_watson", "breusch_godfrey")

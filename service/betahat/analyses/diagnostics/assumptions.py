@@ -8,15 +8,15 @@ import numpy as np
 from propcache.api import cached_property
 from scipy import special
 
-from betahat.engine import auxiliary
-from betahat.engine.auxiliary import FAINT, Auxiliary
-from betahat.engine.dense import Array
-from betahat.engine.inference import Covariance, share
-from betahat.engine.influence import Influence
-from betahat.engine.normality import Shape, shape_of
-from betahat.engine.outcome import Outcome, chi_squared
-from betahat.engine.replicates import Replicates, replicates_of
-from betahat.engine.serial_tests import Serial, serial_tests
+from betahat.engine.checks import auxiliary
+from betahat.engine.checks.auxiliary import FAINT, Auxiliary
+from betahat.engine.checks.influence import Influence
+from betahat.engine.checks.normality import Shape, shape_of
+from betahat.engine.checks.outcome import Outcome, chi_squared
+from betahat.engine.checks.replicates import Replicates, replicates_of
+from betahat.engine.checks.serial_tests import Serial, serial_tests
+from betahat.engine.covariance.inference import Covariance, share
+from betahat.engine.linalg.dense import Array
 from betahat.model.covariance import classical, estimate_covariance
 from betahat.model.fields import CovarianceKind
 from betahat.model.fitted import FittedModel

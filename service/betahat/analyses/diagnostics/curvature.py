@@ -7,10 +7,10 @@ from itertools import combinations
 import numpy as np
 
 from betahat.analyses.diagnostics.assumptions import Assumptions, Departure
-from betahat.engine.auxiliary import screen
-from betahat.engine.dense import Array
-from betahat.engine.rows import Selection
-from betahat.engine.wide import Wide
+from betahat.engine.checks.auxiliary import screen
+from betahat.engine.linalg.dense import Array
+from betahat.engine.linalg.double_double import Wide
+from betahat.engine.linalg.rows import Selection
 from betahat.formula.syntax import Call, Node, show
 from betahat.model.fitted import FittedModel
 

@@ -8,7 +8,7 @@ import numpy as np
 from betahat.analyses.diagnostics import observations as rows
 from betahat.analyses.diagnostics.assumptions import Assumptions, AssumptionTest
 from betahat.analyses.diagnostics.findings import Finding, findings_of
-from betahat.engine.serial_tests import MOST_EXACT_ROWS
+from betahat.engine.checks.serial_tests import MOST_EXACT_ROWS
 from betahat.model.fitted import FittedModel
 from betahat.model.report import Convention, Figure, Notice, Result
 

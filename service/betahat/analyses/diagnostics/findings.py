@@ -11,9 +11,9 @@ from betahat.analyses.diagnostics.assumptions import Assumption, Assumptions, De
 from betahat.analyses.diagnostics.curvature import missing_term
 from betahat.analyses.diagnostics.observations import name_rows, outlier_cutoff, row_numbers
 from betahat.analyses.diagnostics.remedies import Remedy
-from betahat.engine.dense import Array, Indices, lengths
-from betahat.engine.influence import Influence, mean, total
-from betahat.engine.normality import Shape, shape_of
+from betahat.engine.checks.influence import Influence, mean, total
+from betahat.engine.checks.normality import Shape, shape_of
+from betahat.engine.linalg.dense import Array, Indices, lengths
 from betahat.errors import listing, quote
 from betahat.formula.terms import column_uses
 from betahat.model.fields import CovarianceKind

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from betahat.engine.dense import Indices
-from betahat.engine.influence import Influence, influence_of
+from betahat.engine.checks.influence import Influence, influence_of
+from betahat.engine.linalg.dense import Indices
 from betahat.limits import checkpoint, require
 from betahat.model.fitted import FittedModel
 from betahat.model.report import Figure, Figures, Notice, RowNumbers

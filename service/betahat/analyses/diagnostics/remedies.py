@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 import numpy as np
 
 from betahat.analyses.robust import robust_fit
-from betahat.engine.autoregression import estimate_rho
-from betahat.engine.influence import Influence
+from betahat.engine.checks.influence import Influence
+from betahat.engine.solvers.autoregression import estimate_rho
 from betahat.errors import NotConverged
 from betahat.model.fields import ModelFields
 from betahat.model.fitted import FittedModel

@@ -8,9 +8,9 @@ import numpy as np
 
 from betahat.analyses.diagnostics.observations import influence_in, row_numbers, undefined_figure_notices
 from betahat.analyses.plots.spec import INK, RED, Records, Spec, chart, layer, records, thinning
-from betahat.engine import scatter
-from betahat.engine.dense import Array, Indices
-from betahat.engine.influence import Influence
+from betahat.engine.checks import scatter
+from betahat.engine.checks.influence import Influence
+from betahat.engine.linalg.dense import Array, Indices
 from betahat.model.fitted import FittedModel
 from betahat.model.report import Notice
 

@@ -18,7 +18,7 @@ from betahat.analyses.plots.spec import (
     series,
     thinning,
 )
-from betahat.engine.dense import Array
+from betahat.engine.linalg.dense import Array
 from betahat.errors import NotEstimable
 
 # As many as the theme has colours.

@@ -5,8 +5,8 @@ from scipy import special
 
 from betahat.analyses.plots.cloud import Cloud, line
 from betahat.analyses.plots.spec import GREY, Spec, category, layer, quantity, records, rule
-from betahat.engine.dense import Array, Indices
-from betahat.engine.scatter import MOST_POINTS
+from betahat.engine.checks.scatter import MOST_POINTS
+from betahat.engine.linalg.dense import Array, Indices
 from betahat.errors import InvalidRequest, quote
 from betahat.formula.evaluation import Evaluator, Quantity
 from betahat.formula.lookup import find_terms

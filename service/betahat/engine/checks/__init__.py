@@ -1,0 +1,1 @@
+"""The arithmetic of diagnostics: influence, and tests of the assumptions."""

@@ -1,0 +1,134 @@
+"""Each row's residual, leverage and influence, in closed form and in one pass."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from propcache.api import cached_property
+
+from betahat.engine.linalg.basis import FULL_LEVERAGE
+from betahat.engine.linalg.dense import Array, Indices, lengths
+from betahat.engine.linalg.least_squares import least_squares
+from betahat.engine.linalg.rows import Rows
+from betahat.engine.linalg.solution import Solution
+
+# When a row leaves less than this share of SSE to the others, subtraction has lost too many digits.
+_REFITTED_BELOW = 1e-4
+_MOST_REFITS = 8
+_LOST_BELOW = 1e-10
+
+
+@dataclass(frozen=True)
+class Influence:
+    """Of the whitened problem, in the order of the rows. A row that stands for several gives the figures of one.
+
+    What is undefined is NaN. A row without which the others fit exactly has an infinite studentized residual.
+    """
+
+    rows: Rows
+    solution: Solution
+    intercept: bool
+    copies: Array | None
+    """How many identical rows each stands for."""
+    n: int
+    residual: Array
+    """The response less the fitted value, before weighting."""
+    scaled: Array
+    """The whitened residual over sigma."""
+    leverage: Array
+    sigma: float
+
+    @property
+    def df(self) -> int:
+        return self.n - self.solution.rank
+
+    @cached_property
+    def _slack(self) -> Array:
+        return np.where(self.leverage < 1, 1 - self.leverage, np.nan)
+
+    @cached_property
+    def standardized(self) -> Array:
+        return self.scaled / np.sqrt(self._slack)
+
+    @cached_property
+    def _variance_ratio(self) -> Array:
+        """MSE without the row, over MSE with it."""
+        if self.df < 2:
+            return np.full(self.rows.n, np.nan)
+        left = 1 - self.standardized**2 / self.df
+        doubtful = np.flatnonzero(left < _REFITTED_BELOW)
+        left[left < _LOST_BELOW] = 0
+        # A differenced row cannot be taken out of the data.
+        for row in () if self.rows.rho else doubtful[:_MOST_REFITS]:
+            others = least_squares(self.rows.take(np.delete(np.arange(self.rows.n), row)), self.intercept)
+            left[row] = (others.solution.residual_size / self.sigma) ** 2 / self.df
+        return left * (self.df / (self.df - 1))
+
+    @cached_property
+    def studentized(self) -> Array:
+        return self.standardized / np.sqrt(self._variance_ratio)
+
+    @cached_property
+    def cooks_distance(self) -> Array:
+        return self.standardized**2 * self.leverage / (self._slack * self.solution.rank)
+
+    @cached_property
+    def dffits(self) -> Array:
+        return self.studentized * np.sqrt(self.leverage / self._slack)
+
+    @cached_property
+    def covratio(self) -> Array:
+        return self._variance_ratio**self.solution.rank / self._slack
+
+    @property
+    def press_size(self) -> float:
+        """The root of PRESS."""
+        deleted = self.scaled / self._slack if self.sigma else 0 * self._slack
+        return float(np.sqrt(total(deleted**2, self.copies)) * self.sigma)
+
+    def dfbetas(self, coordinates: Array, which: Indices) -> Array:
+        """One row for each estimate with these coordinates, and one column for each of the ascending rows `which`."""
+        directions = (coordinates / lengths(coordinates)).T
+        pull = self.studentized[which] / np.sqrt(self._slack[which])
+        if self.copies is not None:
+            pull /= np.sqrt(self.copies[which])
+        found = np.empty((len(directions), len(which)))
+        for span in self.rows.spans() if len(which) else ():
+            first, last = np.searchsorted(which, (span.start, span.stop))
+            if first < last:
+                mapped = self.solution.estimator.basis.of_whitened(self.rows, span)[:-1]
+                wanted = mapped if last - first == mapped.shape[1] else mapped[:, which[first:last] - span.start]
+                np.multiply(directions @ wanted, pull[first:last], out=found[:, first:last])
+        return found
+
+
+def influence_of(rows: Rows, solution: Solution, intercept: bool, counted: bool) -> Influence:
+    """With `counted`, the weights are counts of identical rows."""
+    copies = rows.weights if counted and rows.weights is not None and rows.weights.max() > 1 else None
+    residual, scaled, leverage = np.empty(rows.n), np.empty(rows.n), np.empty(rows.n)
+    for span in rows.spans():
+        mapped = solution.estimator.basis.of_rows(rows, rows.reach(span))
+        residual[span] = mapped[-1, span.start - span.stop :]
+        mapped = rows.whiten(mapped, span)
+        scaled[span] = mapped[-1]
+        leverage[span] = np.einsum("ij,ij->j", mapped[:-1], mapped[:-1])
+    if copies is not None:
+        leverage /= copies
+        scaled /= np.sqrt(copies)
+    alone = leverage > FULL_LEVERAGE
+    leverage[alone] = 1
+    if solution.is_exact_fit:
+        residual[:] = scaled[:] = 0
+    n = rows.n if copies is None else int(copies.sum())
+    spread = math.sqrt(total(scaled**2, copies) / (n - solution.rank)) if n > solution.rank else np.nan
+    scaled /= spread or np.nan
+    residual *= solution.estimator.unit
+    return Influence(rows, solution, intercept, copies, n, residual, scaled, leverage, spread * solution.estimator.unit)
+
+
+def total(values: Array, copies: Array | None) -> float:
+    return float(values.sum() if copies is None else values @ copies)
+
+
+def mean(values: Array, copies: Array | None) -> float:
+    return total(values, copies) / (len(values) if copies is None else float(copies.sum()))

@@ -1,0 +1,172 @@
+"""Changes of basis: finding one that makes columns orthonormal, and applying it to rows."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from propcache.api import cached_property
+
+from betahat.engine.linalg.dense import Array, Indices, divide, invert, lengths, qr
+from betahat.engine.linalg.double_double import Wide, product
+from betahat.engine.linalg.rows import Rows, Selection
+from betahat.limits import checkpoint
+
+ROUNDING = 1e-14
+"""A residual below this share of the values that it comes from is rounding, and no more."""
+
+MILD_GROWTH = 8
+"""Rounding that grows by no more than this costs less than a digit."""
+
+FULL_LEVERAGE = 1 - 1e-10
+"""Above this a leverage counts as 1: the fit passes through the row whatever its response."""
+
+Tolerance = Callable[[Array], Array]
+"""The length below which each combination (a column of weights on the leading columns) counts as zero."""
+
+
+@dataclass(frozen=True)
+class Basis:
+    """Maps a row x of the design to matrix @ ((x - shift) / scale)."""
+
+    shift: Array
+    scale: Array
+    """Powers of two."""
+    matrix: Wide
+    exact: bool
+    """Whether the sums cancel so far that they need double-double."""
+
+    def of_shifted(self, block: Wide) -> Wide:
+        if self.exact:
+            return self.matrix @ block.scaled(1 / self.scale[:, None])
+        return Wide((self.matrix.hi / self.scale) @ block.hi)
+
+    def of_vectors(self, vectors: Wide) -> Wide:
+        """Map vectors, one a column, whose entry for the constant need not be 1."""
+        if self.exact:
+            return self.of_shifted(vectors - Wide(self.shift[:, None]) * vectors[:1])
+        return self.of_shifted(Wide(vectors.hi - self.shift[:, None] * vectors.hi[:1]))
+
+    @cached_property
+    def origin(self) -> Array:
+        """The image of the row that is 0 but for the constant."""
+        return self.of_vectors(Wide(np.eye(len(self.scale), 1))).hi
+
+    def of_rows(self, rows: Rows, which: Selection) -> Array:
+        """Map rows as they are, before weighting."""
+        return self.of_shifted(rows.block(which, self.shift, self.exact)).hi
+
+    def of_whitened(self, rows: Rows, which: Selection) -> Array:
+        # Whitening comes last: its rounding is harmless once the columns are well-conditioned.
+        return rows.whiten(self.of_rows(rows, rows.reach(which)), which)
+
+    def blocks(self, rows: Rows) -> Iterator[Array]:
+        return (self.of_whitened(rows, span) for span in rows.spans())
+
+    def outputs(self, which: Selection) -> "Basis":
+        return Basis(self.shift, self.scale, self.matrix[which], self.exact)
+
+
+def rounding_of(norms: Array, offsets: Array | None = None) -> Tolerance:
+    """The aliasing rule for columns of these lengths, which were shifted by `offsets` times the first."""
+
+    def tolerance(weights: Array) -> Array:
+        sizes = np.abs(weights)
+        if offsets is not None and len(weights):
+            sizes[0] = np.abs(weights[0] - offsets[1 : len(weights)] @ weights[1:])
+        return ROUNDING * (norms[: len(weights)] @ sizes)
+
+    return tolerance
+
+
+@dataclass(frozen=True)
+class Triangulation:
+    """A QR in the order given, in which a column that the earlier ones span adds no direction."""
+
+    kept: Indices
+    q: Array
+    """One column for each kept column."""
+    r: Array
+    """Square and invertible: the row of an aliased column holds only its tolerance, on the diagonal."""
+    inverse: Array
+
+
+def triangulate(matrix: Array, tolerance: Tolerance, *, is_triangular: bool = False) -> Triangulation:
+    height, width = matrix.shape
+    q, r = (np.eye(height, width), matrix[:width]) if is_triangular else qr(matrix)
+    sound = _leading(np.abs(r.diagonal()) > 1e-30 * np.abs(r).max(axis=0, initial=0)[: len(r)])
+    inverse = invert(r[:sound, :sound])
+    sound = _leading(tolerance(inverse) < 1)
+    if sound == width:
+        return Triangulation(np.arange(width), q, r, inverse)
+
+    # Past an aliased column Householder's Q holds a direction made of noise, so go on by Gram-Schmidt.
+    directions = np.zeros((min(height, width), height))
+    directions[:sound] = q[:, :sound].T
+    square = np.eye(width, order="F")
+    square[:sound, :sound] = r[:sound, :sound]
+    kept, start, count = list(range(sound)), sound, 1
+    while start < width:
+        checkpoint(count * width * height)
+        earlier, residuals = directions[: len(kept)], matrix[:, start : start + count].copy()
+        along = np.zeros((width, residuals.shape[1]))
+        for _ in range(2):
+            projections = earlier @ residuals
+            residuals -= earlier.T @ projections
+            along[kept] += projections
+        weights = np.eye(*along.shape, -start) - divide(square, along)
+        sizes, allowed = lengths(residuals), tolerance(weights)
+        aliased = _leading((sizes <= allowed) | (len(kept) == height))
+        rest = slice(aliased, aliased + height - len(kept))
+        q, r = _independent_run(residuals[:, rest], weights[:, rest], tolerance)
+        done = aliased + len(r)
+        columns, run = np.arange(start, start + done), slice(start + aliased, start + done)
+        square[:, columns] = along[:, :done]
+        square[columns, columns] = np.where(allowed > 0, allowed, 1)[:done]
+        square[run, run], directions[len(kept) : len(kept) + len(r)] = r, q.T
+        kept += range(run.start, run.stop)
+        # Both kinds of column come in runs, so try ever more at once.
+        start, count = start + done, 2 * done
+    return Triangulation(np.array(kept, dtype=np.intp), directions[: len(kept)].T, square, invert(square))
+
+
+def _independent_run(residuals: Array, weights: Array, tolerance: Tolerance) -> tuple[Array, Array]:
+    """The QR of the first residual, and of those after it that are not aliased and barely cancel each other.
+
+    Cancellation would magnify what rounding has left in them of the earlier directions.
+    """
+    q, r = qr(residuals)
+    sizes = lengths(r)
+    count = _leading(MILD_GROWTH * r.diagonal() > sizes)
+    inverse = invert(r[:count, :count])
+    is_plain = (lengths(inverse * sizes[:count, None]) < MILD_GROWTH) & (tolerance(weights[:, :count] @ inverse) < 1)
+    count = 1 + _leading(is_plain[1:])
+    return q[:, :count], r[:count, :count]
+
+
+@dataclass(frozen=True)
+class Orthonormal:
+    """q = matrix[:, kept] @ inverse, with `inverse` upper triangular."""
+
+    kept: Indices
+    q: Array
+    inverse: Wide
+
+
+def orthonormalize(
+    matrix: Wide, exact: bool, tolerance: Tolerance | None = None, *, is_triangular: bool = False
+) -> Orthonormal:
+    """Without a tolerance the columns are known to be independent."""
+    first = triangulate(
+        matrix.hi, tolerance or (lambda weights: np.zeros(weights.shape[1])), is_triangular=is_triangular
+    )
+    inverse = Wide(first.inverse)
+    if len(first.kept) < matrix.hi.shape[1]:
+        matrix, inverse = matrix[:, first.kept], inverse[np.ix_(first.kept, first.kept)]
+    if not exact:
+        return Orthonormal(first.kept, first.q, inverse)
+    q, r = qr(product(matrix, inverse, exact).hi)
+    return Orthonormal(first.kept, q, inverse @ Wide(invert(r)))
+
+
+def _leading(holds: np.typing.NDArray[np.bool_]) -> int:
+    return [*holds.tolist(), False].index(False)

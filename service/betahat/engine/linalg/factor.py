@@ -1,0 +1,230 @@
+"""One pass over the rows gives a small triangular factor, by the fast route or the exact one."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import combinations
+
+import numpy as np
+from propcache.api import cached_property
+
+from betahat.engine.linalg.basis import MILD_GROWTH, ROUNDING, Basis, Tolerance, rounding_of, triangulate
+from betahat.engine.linalg.dense import (
+    Array,
+    cholesky,
+    divide,
+    gram_of,
+    lengths,
+    power_of_two,
+    semidefinite_root,
+    triangle,
+)
+from betahat.engine.linalg.double_double import Wide
+from betahat.engine.linalg.rows import Indicators, Rows
+from betahat.errors import InvalidValue
+from betahat.limits import checkpoint
+
+_SAMPLED_ROWS = 256
+# From this width on, counting a factor's codes is quicker than multiplying its dummies.
+_MANY_LEVELS = 24
+_MOST_PASSES = 4
+_FEWEST_CELLS_TO_SPLIT = 100_000
+
+
+class OutOfRange(InvalidValue):
+    """A column too near the ends of a double's range to compute with."""
+
+    def __init__(self, column: int, name: str = "A column") -> None:
+        super().__init__(f"{name} is too large or too small to compute with. Change its units.")
+        self.column = column
+
+
+@dataclass(frozen=True)
+class Factor:
+    """root.T @ root is the Gram matrix of the whitened (columns - shift) / scale.
+
+    So any regression among the columns of `root` is the same regression among those of the data.
+    """
+
+    root: Wide
+    """Upper triangular. Only its first row depends on the shift, since the constant comes first."""
+    shift: Array
+    scale: Array
+    """Powers of two."""
+
+    @property
+    def exact(self) -> bool:
+        return self.root.lo is not None
+
+    @property
+    def width(self) -> int:
+        return len(self.shift)
+
+    @cached_property
+    def offsets(self) -> Array:
+        """The multiple of the scaled constant that was taken from each scaled column."""
+        offsets: Array = self.shift / self.scale * self.scale[0]
+        return offsets
+
+    @cached_property
+    def unshifted(self) -> Array:
+        root = self.root.hi.copy()
+        root[0] += self.offsets * root[0, 0]
+        return root
+
+    @cached_property
+    def norms(self) -> Array:
+        """The length of each scaled column before the shift."""
+        return lengths(self.unshifted)
+
+    @property
+    def tolerance(self) -> Tolerance:
+        return rounding_of(self.norms, self.offsets)
+
+    @property
+    def means(self) -> Array:
+        means: Array = self.shift + self.root.hi[0] / self.root.hi[0, 0] * (self.scale / self.scale[0])
+        return means
+
+    @cached_property
+    def spreads(self) -> Array:
+        """The length of each centred column in its own units, or 0 where it varies only by rounding."""
+        centred = lengths(self.root.hi[1:])
+        # The aliasing rule against the constant alone: the column and its mean are equally long.
+        return np.where(centred > 2 * ROUNDING * self.norms, centred * self.scale, 0)
+
+    @property
+    def spread_ratios(self) -> Array:
+        """s_x/s_y for each column, or NaN for one that does not vary."""
+        return np.where(self.spreads > 0, self.spreads / self.spreads[-1], np.nan)
+
+    @property
+    def standardized(self) -> Array:
+        """A root of the correlation matrix of all columns, with zeros for those that do not vary."""
+        root: Array = self.root.hi[1:] * np.where(self.spreads > 0, self.scale / self.spreads, 0)
+        return root
+
+
+def choose_shift(rows: Rows) -> Array:
+    """Roughly the means. Without it, raw timestamps would cancel every digit of the Gram matrix."""
+    sample = rows.block(slice(0, rows.n, -(-rows.n // _SAMPLED_ROWS)), np.zeros(rows.width), exact=False).hi
+    # On a coarse grid, so that whole numbers and dummies still multiply and add without rounding.
+    spread = sample.max(axis=1) - sample.min(axis=1)
+    grid = power_of_two(spread) / 64
+    shift: Array = np.where(spread > 0, np.rint(sample.sum(axis=1) / sample.shape[1] / grid) * grid, sample[:, 0])
+    shift[0] = 0
+    for part, _ in _many_level_parts(rows):
+        shift[rows.starts[part] : rows.starts[part + 1]] = 0
+    return np.where(np.isfinite(shift), shift, 0)
+
+
+def fast_factor(rows: Rows, shift: Array) -> Factor | None:
+    """The Cholesky factor of the Gram matrix, if doubles give one. How far to trust it is not judged here."""
+    gram = shifted_gram(rows, shift)
+    squares = gram.diagonal()
+    if not 1e-250 < squares.min() <= squares.max() < 1e250:
+        return None
+    scale = power_of_two(np.sqrt(squares))
+    root = cholesky(gram / scale / scale[:, None])
+    return None if root is None else Factor(Wide(root), shift, scale)
+
+
+def exact_factor(rows: Rows, shift: Array, rough: Factor | None = None) -> Factor:
+    """Turn the columns nearly orthonormal in double-double, factor those, and turn the factor back.
+
+    `rough` supplies the first change of basis; without it a QR does.
+    """
+    factor = rough or qr_factor(rows, shift)
+    for _ in range(_MOST_PASSES):
+        guess = triangulate(factor.root.hi, factor.tolerance, is_triangular=True)
+        change = Wide(guess.inverse)
+        gram = gram_of(_changed_blocks(rows, Basis(shift, factor.scale, change.transposed(), exact=True)))
+        root = cholesky(gram) if len(guess.kept) == factor.width else None
+        root = semidefinite_root(gram) if root is None else root
+        # guess.r undoes the change only up to this matrix, which is near the identity and safe to divide by.
+        slip = (Wide(guess.r) @ change).hi
+        factor = replace(factor, root=Wide(divide(slip, root.T, transposed=True).T) @ Wide(guess.r))
+        if np.linalg.norm(gram[np.ix_(guess.kept, guess.kept)] - np.eye(len(guess.kept))) < 0.5:
+            break
+    return factor
+
+
+def _changed_blocks(rows: Rows, basis: Basis) -> Iterator[Array]:
+    """The new columns are rounded to doubles anyway, so only those whose sums cancel far need double-double."""
+    cancelling = np.flatnonzero(lengths(basis.matrix.hi.T) > MILD_GROWTH)
+    if rows.n * rows.width < _FEWEST_CELLS_TO_SPLIT or 2 * len(cancelling) > rows.width:
+        yield from basis.blocks(rows)
+        return
+    plain, careful = replace(basis, exact=False), basis.outputs(cancelling)
+    for span in rows.spans():
+        block = rows.block(rows.reach(span), basis.shift, exact=True)
+        changed = plain.of_shifted(block).hi
+        changed[cancelling] = careful.of_shifted(block).hi
+        yield rows.whiten(changed, span)
+
+
+def qr_factor(rows: Rows, shift: Array) -> Factor:
+    """By Householder's QR, which takes any shape and any condition."""
+    root = triangle(rows.whitened(span, shift) for span in rows.spans())
+    sizes = lengths(root)
+    usable = (np.maximum(sizes, np.abs(shift) * sizes[0]) < 1e304) & ((sizes > 1e-290) | (sizes == 0))
+    if not usable.all():
+        raise OutOfRange(int(usable.argmin()))
+    # A constant column has nothing left after the shift, so it takes its scale from that.
+    scale = power_of_two(np.where(sizes > 0, sizes, np.abs(shift) * sizes[0]))
+    return Factor(Wide(root / scale), shift, scale)
+
+
+def _many_level_parts(rows: Rows) -> list[tuple[int, Indicators]]:
+    if rows.rho or rows.width < _MANY_LEVELS:
+        return []
+    return [
+        (index, part[0])
+        for index, part in enumerate(rows.parts)
+        if len(part) == 1 and isinstance(part[0], Indicators) and part[0].width >= _MANY_LEVELS
+    ]
+
+
+def shifted_gram(rows: Rows, shift: Array) -> Array:
+    """The sums of products of the whitened columns less `shift`."""
+    coded = dict(_many_level_parts(rows))
+    if not coded:
+        return gram_of(rows.whitened(span, shift) for span in rows.spans())
+
+    columns = {part: np.arange(rows.starts[part], rows.starts[part + 1]) for part in coded}
+    others = np.setdiff1d(np.arange(rows.width), np.concatenate(list(columns.values())))
+    rest = replace(rows, parts=tuple(part for index, part in enumerate(rows.parts) if index not in coded))
+    gram = np.zeros((rows.width, rows.width))
+    gram[np.ix_(others, others)] = shifted_gram(rest, shift[others])
+    for part, factor in coded.items():
+        sums = _level_sums(factor, rest, shift[others])
+        gram[np.ix_(others, columns[part])], gram[np.ix_(columns[part], others)] = sums, sums.T
+        gram[columns[part], columns[part]] = sums[0]
+    for first, second in combinations(coded, 2):
+        table = _cross_table(coded[first], coded[second], rows.weights)
+        gram[np.ix_(columns[first], columns[second])] = table
+        gram[np.ix_(columns[second], columns[first])] = table.T
+    return gram
+
+
+def _level_sums(factor: Indicators, rows: Rows, shift: Array) -> Array:
+    sums = np.zeros((rows.width, factor.width + 1))
+    for span in rows.spans():
+        block = rows.block(span, shift, exact=False).hi
+        if rows.weights is not None:
+            block *= rows.weights[span]
+        bins = factor.codes[span].astype(np.intp) + 1
+        for total, column in zip(sums, block, strict=True):
+            total += np.bincount(bins, column, factor.width + 1)
+    return sums[:, 1:]
+
+
+def _cross_table(first: Indicators, second: Indicators, weights: Array | None) -> Array:
+    table = np.zeros((first.width + 1, second.width + 1))
+    # In pieces, since one running sum over all rows would gather their rounding.
+    step = max(table.size, 65_536)
+    for start in range(0, len(first.codes), step):
+        checkpoint(10 * step)
+        span = slice(start, start + step)
+        bins = (first.codes[span].astype(np.intp) + 1) * (second.width + 1) + second.codes[span] + 1
+        table += np.bincount(bins, None if weights is None else weights[span], table.size).reshape(table.shape)
+    return table[1:, 1:]

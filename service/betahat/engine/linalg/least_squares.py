@@ -1,0 +1,104 @@
+"""Fits by the fast route where an error estimate says its digits survive, and else by the exact one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from betahat.engine.linalg.dense import invert, length, lengths
+from betahat.engine.linalg.double_double import Wide
+from betahat.engine.linalg.factor import Factor, choose_shift, exact_factor, fast_factor, qr_factor
+from betahat.engine.linalg.rows import Rows
+from betahat.engine.linalg.solution import Solution, solve
+
+_GRAM_ROUNDING = 2.2e-16
+_ALLOWED_ERROR = 1e-11
+# For a small problem the exact route costs well under a millisecond, so the bar is higher.
+_SMALL_CELLS = 2048
+_ALLOWED_SMALL_ERROR = 3e-14
+_MOST_REFINED_CELLS = 100_000
+
+
+@dataclass(frozen=True)
+class LeastSquares:
+    factor: Factor
+    solution: Solution
+
+
+def least_squares(rows: Rows, intercept: bool) -> LeastSquares:
+    """Regress the last column on all the others, leaving out the constant unless `intercept`."""
+    columns = list(range(0 if intercept else 1, rows.width - 1))
+    shift, cells = choose_shift(rows), rows.n * rows.width
+    if rows.n < len(columns):
+        # The exact route would cost the cube of the width, for a fit that is penalized or mostly aliased.
+        wide = qr_factor(rows, shift)
+        return LeastSquares(wide, solve(wide, columns))
+    factor = fast_factor(rows, shift)
+    if factor is not None:
+        allowed = _ALLOWED_SMALL_ERROR if cells <= _SMALL_CELLS else _ALLOWED_ERROR
+        noise = _gram_noise(rows, factor)
+        error = noise * _sensitivity(factor)
+        if error < allowed:
+            solution = solve(factor, columns)
+            if noise * _estimate_sensitivity(factor, solution, columns, rows.n) < allowed:
+                return LeastSquares(factor, solution)
+        factor = factor if error < 1e-3 else None
+    factor = exact_factor(rows, shift, factor)
+    solution = solve(factor, columns)
+    if cells <= _MOST_REFINED_CELLS and not rows.rho and _has_faint_estimate(solution, columns):
+        solution = _refined(solution, rows)
+    return LeastSquares(factor, solution)
+
+
+def _gram_noise(rows: Rows, factor: Factor) -> float:
+    """The error of a Gram entry, relative to its columns' shifted lengths."""
+    rounded = [column for part in rows.rounded_parts for column in range(*rows.starts[part : part + 2])]
+    if not rounded:
+        return _GRAM_ROUNDING
+    # A product or power is rounded before the shift, so relative to its unshifted length.
+    loss = (factor.norms[rounded] / lengths(factor.root.hi[:, rounded])).max()
+    return _GRAM_ROUNDING * max(1.0, float(loss) / 4)
+
+
+def _sensitivity(factor: Factor) -> float:
+    """By how much that error grows in any sum of squares or variance: about the norm of the inverse Gram."""
+    inverse = invert(factor.root.hi / lengths(factor.root.hi))
+    largest = inverse[:, lengths(inverse).argmax()]
+    return float(length(largest @ inverse) / length(largest)) ** 2
+
+
+def _estimate_sensitivity(factor: Factor, solution: Solution, columns: Sequence[int], n: int) -> float:
+    """The same for the worst estimate, relative to the larger of its size and its standard error."""
+    if solution.rank < len(columns) or solution.is_exact_fit:
+        return np.inf
+    estimates = solution.coefficients(columns)
+    matrix = solution.estimator.basis.matrix.hi * lengths(factor.root.hi)
+    errors = lengths(matrix[:-1].T @ estimates.coordinates) * length(matrix[-1]) * solution.estimator.unit
+    standard_errors = lengths(estimates.coordinates) * solution.residual_size / np.sqrt(max(n - solution.rank, 1))
+    return float((errors / np.maximum(np.abs(estimates.values), standard_errors)).max(initial=0))
+
+
+def _has_faint_estimate(solution: Solution, columns: Sequence[int]) -> bool:
+    """Whether an estimate is so small beside the residuals that their rounding shows in it."""
+    estimates = solution.coefficients(columns)
+    return bool((lengths(estimates.coordinates) * solution.residual_size > 10 * np.abs(estimates.values)).any())
+
+
+def _refined(solution: Solution, rows: Rows) -> Solution:
+    """One step of iterative refinement, with the residuals and their cross products in double-double."""
+    basis = solution.estimator.basis
+    block = rows.block(slice(0, rows.n), basis.shift, exact=True).scaled(1 / basis.scale[:, None])
+    residuals = basis.matrix[-1:] @ block
+    if rows.weights is not None:
+        residuals *= Wide(rows.weights[None])
+    step = (basis.matrix[:-1] @ (block @ residuals.transposed())).hi.T
+
+    def moved(matrix: Wide) -> Wide:
+        return Wide.stack([matrix[:-1], matrix[-1:] - Wide(step @ matrix.hi[:-1])])
+
+    return replace(
+        solution,
+        effects=solution.effects + step[0] * solution.estimator.unit,
+        own=moved(solution.own),
+        estimator=replace(solution.estimator, basis=replace(basis, matrix=moved(basis.matrix))),
+    )

@@ -1,0 +1,184 @@
+"""The rows of a regression, produced a block at a time so that the design matrix is never held whole."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+from propcache.api import cached_property
+
+from betahat.engine.linalg.dense import Array, Indices
+from betahat.engine.linalg.double_double import Wide
+from betahat.limits import checkpoint
+
+Selection = slice | Indices
+
+_BLOCK_CELLS = 65_536
+_FEWEST_BLOCK_ROWS = 1024
+_MOST_HELD_CELLS = 4096
+
+
+@dataclass(frozen=True)
+class Indicators:
+    """Columns of zeros and ones, held as the index of each row's one, or -1 for none."""
+
+    codes: NDArray[np.int32]
+    width: int
+
+
+Component = Wide | Indicators
+"""A Wide holds numeric columns, one in each of its rows."""
+Part = tuple[Component, ...]
+"""Every product of one column from each component. The first component varies fastest."""
+
+
+def part_width(part: Part) -> int:
+    return math.prod([each.width if isinstance(each, Indicators) else len(each.hi) for each in part])
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Column 0 is the constant, whether or not the model uses it, and the last is the response.
+
+    A block has one row for each column, so that every column is contiguous.
+    """
+
+    n: int
+    parts: tuple[Part, ...]
+    """The columns after the constant."""
+    weights: Array | None = None
+    rho: float = 0.0
+    """The lag-1 correlation that whitening removes."""
+
+    @cached_property
+    def starts(self) -> list[int]:
+        """The first column of each part, then the width."""
+        starts = [1]
+        for part in self.parts:
+            starts.append(starts[-1] + part_width(part))
+        return starts
+
+    @cached_property
+    def width(self) -> int:
+        return self.starts[-1]
+
+    @property
+    def block_rows(self) -> int:
+        return max(_BLOCK_CELLS // self.width, _FEWEST_BLOCK_ROWS)
+
+    def spans(self) -> Iterator[slice]:
+        checkpoint(self.n * self.width * (4 + self.width / 20))
+        for start in range(0, self.n, self.block_rows):
+            checkpoint()
+            yield slice(start, min(start + self.block_rows, self.n))
+
+    def block(self, which: Selection, shift: Array, exact: bool) -> Wide:
+        """The columns less `shift`, before weighting. With `exact`, products and the shift round nothing."""
+        if exact or self._held is None:
+            return self._assembled(which, shift, exact)
+        block = np.subtract(self._held[:, which], shift[:, None], order="C")
+        block[0] = 1
+        return Wide(block)
+
+    @cached_property
+    def _held(self) -> Array | None:
+        """The whole of a tiny design, which costs more to assemble than to multiply."""
+        if self.n * self.width > _MOST_HELD_CELLS:
+            return None
+        return np.concatenate([np.ones((1, self.n)), *(_plain_product(part, slice(None)) for part in self.parts)])
+
+    def _assembled(self, which: Selection, shift: Array, exact: bool) -> Wide:
+        count = len(range(self.n)[which]) if isinstance(which, slice) else len(which)
+        hi = np.empty((self.width, count))
+        hi[0] = 1
+        lo = np.zeros_like(hi) if exact and self.rounded_parts else None
+        for part, start, stop in zip(self.parts, self.starts, self.starts[1:], strict=False):
+            if not exact:
+                np.subtract(_plain_product(part, which), shift[start:stop, None], out=hi[start:stop])
+                continue
+            values = _exact_product(part, which)
+            hi[start:stop] = values.hi
+            if lo is not None and values.lo is not None:
+                lo[start:stop] = values.lo
+        return Wide(hi, lo) - Wide(shift[:, None]) if exact else Wide(hi)
+
+    def reach(self, which: Selection) -> Selection:
+        """The rows that `whiten` needs in order to give the rows `which`."""
+        if self.rho and isinstance(which, slice) and which.start:
+            return slice(which.start - 1, which.stop)
+        return which
+
+    def whiten(self, block: Array, which: Selection) -> Array:
+        """Weight and difference a block of the rows `reach(which)` in place, leaving errors alike and apart."""
+        if self.weights is not None:
+            block *= np.sqrt(self.weights[self.reach(which)])
+        if self.rho:
+            assert isinstance(which, slice)
+            block[:, 1:] -= self.rho * block[:, :-1]
+            if which.start:
+                return block[:, 1:]
+            block[:, 0] *= math.sqrt(1 - self.rho**2)
+        return block
+
+    def whitened(self, which: Selection, shift: Array) -> Array:
+        return self.whiten(self.block(self.reach(which), shift, exact=False).hi, which)
+
+    @cached_property
+    def rounded_parts(self) -> list[int]:
+        """The parts whose values doubles cannot hold."""
+        return [index for index, part in enumerate(self.parts) if _is_rounded(part)]
+
+    def arrays(self) -> Iterator[np.ndarray | None]:
+        yield self._held
+        for part in self.parts:
+            for each in part:
+                yield from (each.codes,) if isinstance(each, Indicators) else (each.hi, each.lo)
+
+    def take(self, which: Selection) -> Rows:
+        def taken(each: Component) -> Component:
+            return Indicators(each.codes[which], each.width) if isinstance(each, Indicators) else each[:, which]
+
+        return Rows(
+            len(range(self.n)[which]) if isinstance(which, slice) else len(which),
+            tuple(tuple(map(taken, part)) for part in self.parts),
+            None if self.weights is None else self.weights[which],
+            self.rho,
+        )
+
+    def with_response(self, values: Array) -> Rows:
+        return replace(self, parts=(*self.parts[:-1], (Wide(values[None]),)))
+
+
+def _is_rounded(part: Part) -> bool:
+    numeric = [each for each in part if isinstance(each, Wide)]
+    return len(numeric) > 1 or any(each.lo is not None for each in numeric)
+
+
+def _columns(component: Component, which: Selection) -> Array:
+    if isinstance(component, Indicators):
+        return np.asarray(component.codes[which] == np.arange(component.width)[:, None], float)
+    # take() is quicker than indexing, but first copies the whole of an array that is not contiguous.
+    if isinstance(which, slice) or not component.hi.flags.c_contiguous:
+        return component.hi[:, which]
+    return component.hi.take(which, axis=1)
+
+
+def _plain_product(part: Part, which: Selection) -> Array:
+    values = _columns(part[0], which)
+    for component in part[1:]:
+        values = _flat(_columns(component, which)[:, None] * values)
+    return values
+
+
+def _exact_product(part: Part, which: Selection) -> Wide:
+    values, *others = (each[:, which] if isinstance(each, Wide) else Wide(_columns(each, which)) for each in part)
+    for other in others:
+        values = (other[:, None] * values[None]).map(_flat)
+    return values
+
+
+def _flat(crossed: Array) -> Array:
+    return crossed.reshape(crossed.shape[0] * crossed.shape[1], crossed.shape[2])

@@ -1,0 +1,1 @@
+"""Searches and averages over subsets of the terms."""

@@ -1,0 +1,66 @@
+"""Bootstrap copies of the candidates, from the rows in the fit's orthonormal basis."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from betahat.engine.linalg.dense import Array, lengths, triangles_of
+from betahat.engine.linalg.rows import Rows
+from betahat.engine.linalg.solution import Solution
+from betahat.engine.search.subsets import STACK_CELLS, Candidates, factoring_cost, floors_of
+from betahat.limits import checkpoint, require
+
+# In that basis the rows' own Gram matrix is the identity, so an eigenvalue this small is a direction with no rows.
+_LOST = 1e-11
+_ROOT_NOISE = 1e-12
+_BLOCK_ROWS = 4096
+
+
+def resampling_cost(n: int, rank: int) -> float:
+    """Of one resample, in rough nanoseconds."""
+    return 20_000 + n * (15 + rank * (2 + rank / 12)) + factoring_cost(rank + 1, 8)
+
+
+def resampled(
+    candidates: Candidates, rows: Rows, solution: Solution, centred: bool, draw: Callable[[], Array], count: int
+) -> Iterator[tuple[Array, Array]]:
+    """Stacks of matrices and floors, but for resamples whose response is constant.
+
+    `draw` gives what one resample multiplies each row's weight by. With `centred`, the constant is first in the basis.
+    """
+    size, first = solution.rank + 1, int(centred)
+    require("max_unpacked_mb", rows.n * size * 8 / 2**20, "The size of the rows to resample in MB")
+    mapped = np.empty((size, rows.n))
+    for span in rows.spans():
+        mapped[:, span] = solution.estimator.basis.of_whitened(rows, span)
+    mapped[-1] *= solution.estimator.unit / solution.residual_size if solution.residual_size else 0
+
+    columns = np.zeros((size - first, candidates.matrix.shape[1]))
+    columns[:-1] = solution.q[first:, first:].T @ candidates.matrix
+    response = np.append(solution.effects[first:], solution.residual_size)
+    columns[:, -1] = response / lengths(response[:, None])
+
+    step = max(1, STACK_CELLS // max(size * max(min(rows.n, _BLOCK_ROWS), columns.shape[1]), rows.n))
+    for start in range(0, count, step):
+        grams = _grams(mapped, np.array([draw() for _ in range(min(step, count - start))]))
+        grams[:, -1, -1] += solution.is_exact_fit
+        checkpoint(factoring_cost(size, 8 * len(grams)))
+        values, vectors = np.linalg.eigh(grams)
+        values[values < _LOST] = 0
+        roots = triangles_of(vectors.swapaxes(1, 2) * np.sqrt(values)[:, :, None])
+        matrices, floors = roots[:, first:, first:] @ columns, np.tile(candidates.floors, (len(grams), 1))
+        for index in np.flatnonzero(values[:, 0] == 0):
+            floors[index] = floors_of(matrices[index, :, :-1], np.maximum(candidates.noise, _ROOT_NOISE))
+        totals = np.linalg.norm(matrices[:, :, -1], axis=1)
+        if (varies := totals**2 > _LOST).any():
+            matrices[varies, :, -1] /= totals[varies, None]
+            yield matrices[varies], floors[varies]
+
+
+def _grams(mapped: Array, multipliers: Array) -> Array:
+    grams = np.zeros((len(multipliers), len(mapped), len(mapped)))
+    for start in range(0, mapped.shape[1], _BLOCK_ROWS):
+        block = mapped[:, start : start + _BLOCK_ROWS]
+        checkpoint(len(multipliers) * block.size * (2 + len(block) / 12))
+        grams += (block * multipliers[:, None, start : start + _BLOCK_ROWS]) @ block.T
+    return grams

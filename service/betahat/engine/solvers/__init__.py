@@ -1,0 +1,1 @@
+"""Fits that take more than one least-squares solution."""

@@ -1,0 +1,169 @@
+"""Nonlinear least squares: MINPACK's Levenberg–Marquardt on one small factor for each trial point."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+from propcache.api import cached_property
+
+from betahat.engine.linalg.basis import ROUNDING, Triangulation, rounding_of, triangulate
+from betahat.engine.linalg.dense import Array, cholesky, divide, gram_of, length, lengths, triangle
+from betahat.engine.solvers.optimizers import optimize
+
+Blocks = Callable[[Array], Iterable[Array]]
+"""At some parameters, blocks of weighted rows: the derivative by each parameter, then the residual."""
+
+TOLERANCE = 1e-10
+ACCEPTED = 1e-6
+"""Relative offsets: the one aimed for, and the largest that passes where rounding stops the descent."""
+MOST_EVALUATIONS = 2000
+# Below this offset the sum of squares is too flat to judge a step by.
+_FLAT = 1e-6
+_MOST_POLISHING_STEPS = 100
+# The first step's bound, in units of the first residuals. A long one is quick but can leap onto a plateau.
+_FIRST_STEPS = (100, 0.01)
+_SMALLEST_PIVOT = 1e-2
+_MOST_CANCELLATION = 1e5
+
+
+@dataclass(frozen=True)
+class Linearization:
+    parameters: Array
+    root: Array
+    """The triangular factor of the derivatives and then the residuals."""
+    response_size: float
+
+    @cached_property
+    def is_finite(self) -> bool:
+        return bool(np.isfinite(self.root).all())
+
+    @cached_property
+    def sizes(self) -> Array:
+        return lengths(self.root)
+
+    @cached_property
+    def rounding(self) -> float:
+        """The length below which residuals are the rounding of the response and the parameters."""
+        return float(ROUNDING * (self.response_size + np.abs(self.parameters) @ self.sizes[:-1]))
+
+    @cached_property
+    def offset(self) -> float:
+        """Bates and Watts's criterion: the share of the residuals that a further step could remove."""
+        return float(length(self.root[:-1, -1]) / (self.sizes[-1] or 1)) if self.is_finite else np.inf
+
+    def is_within(self, tolerance: float) -> bool:
+        return self.is_finite and bool((self.offset - tolerance) * self.sizes[-1] <= self.rounding / 20)
+
+    @cached_property
+    def triangulation(self) -> Triangulation:
+        """Of the derivatives, each of unit length."""
+        gradient = self.root[:-1, :-1] / np.where(self.sizes[:-1] > 0, self.sizes[:-1], 1)
+        return triangulate(gradient, rounding_of(np.ones(len(gradient))), is_triangular=True)
+
+    @property
+    def is_singular(self) -> bool:
+        return len(self.triangulation.kept) < len(self.parameters)
+
+    @property
+    def has_converged(self) -> bool:
+        return self.is_within(ACCEPTED) and not self.is_singular
+
+    @property
+    def has_lost_digits(self) -> bool:
+        """Whether large terms cancel in the residuals or among the derivatives, as they do with timestamps."""
+        cancellation = max(self.rounding / ROUNDING / self.residual_size, np.abs(self.triangulation.inverse).max())
+        return bool(self.residual_size and cancellation > _MOST_CANCELLATION)
+
+    @property
+    def residual_size(self) -> np.float64:
+        """The root of SSE at the minimum, or 0 for an exact fit."""
+        return np.float64(self.root[-1, -1] if self.root[-1, -1] > self.rounding else 0)
+
+    @property
+    def coordinates(self) -> Array:
+        """One column for each parameter, whose length is its standard error over sigma."""
+        return np.asarray(self.triangulation.inverse.T / self.sizes[:-1])
+
+
+class _Flat(Exception):
+    """Ends MINPACK's search once it has nothing more to add."""
+
+
+class Descent:
+    def __init__(self, blocks: Blocks, start: Array, n: int, response_size: float) -> None:
+        self._blocks, self._response_size = blocks, response_size
+        self._prefers_gram = n * len(start) > 50_000
+        self.evaluations = 0
+        self.start = self._at(start)
+
+    def run(self) -> Linearization:
+        """The minimum, or failing that the best point reached."""
+        reached = []
+        for first_step in _FIRST_STEPS:
+            point, allowed = self.start, self.evaluations + MOST_EVALUATIONS
+            # A parameter that ends far below its start has lost its digits, and needs a search from nearer by.
+            while self.evaluations < allowed:
+                before, point = point, self._polished(self._searched(point, first_step, allowed - self.evaluations))
+                if point.has_converged:
+                    return point
+                if not point.sizes[-1] < 0.999 * before.sizes[-1]:
+                    break
+            reached.append(point)
+        return min(reached, key=lambda point: point.sizes[-1])
+
+    def _at(self, parameters: Array) -> Linearization:
+        self.evaluations += 1
+        if self._prefers_gram:
+            gram = gram_of(self._blocks(parameters))
+            sizes = np.sqrt(gram.diagonal())
+            root = cholesky(gram / sizes / sizes[:, None]) if 1e-120 < sizes.min() <= sizes.max() < 1e120 else None
+            if root is not None and root.diagonal().min() > _SMALLEST_PIVOT:
+                return Linearization(parameters, root * sizes, self._response_size)
+            self._prefers_gram = False
+        return Linearization(parameters, triangle(self._blocks(parameters)), self._response_size)
+
+    def _searched(self, start: Linearization, first_step: float, most: int) -> Linearization:
+        # The factor has the same sum of squares and gradient as the rows, so MINPACK takes the same steps on it.
+        # Its variables are scaled moves from the start, so that neither units nor origins reach its tests.
+        best = latest = start
+        unit = start.sizes[-1] or 1.0
+        strides = np.where(start.sizes[:-1] > 0, unit / start.sizes[:-1], np.abs(start.parameters) + 1)
+
+        def factor(moves: Array) -> Array:
+            nonlocal best, latest
+            if ((parameters := start.parameters + moves * strides) != latest.parameters).any():
+                latest = self._at(parameters)
+                best = latest if latest.is_finite and latest.sizes[-1] <= best.sizes[-1] else best
+            if best.is_within(_FLAT):
+                raise _Flat
+            return latest.root / unit if latest.is_finite else np.full_like(latest.root, 1e100)
+
+        with suppress(_Flat):
+            optimize().leastsq(
+                lambda moves: -factor(moves)[:, -1],
+                np.zeros(len(strides)),
+                Dfun=lambda moves: factor(moves)[:, :-1] * strides,
+                full_output=True,
+                ftol=1e-15,
+                xtol=1e-15,
+                maxfev=most,
+                factor=first_step,
+            )
+        return best
+
+    def _polished(self, point: Linearization) -> Linearization:
+        """Gauss–Newton steps for as long as they shrink the offset, which is sharper than the sum of squares."""
+        share = 1.0
+        for _ in range(_MOST_POLISHING_STEPS):
+            if point.offset <= TOLERANCE or share < 0.1 or not point.root.diagonal()[:-1].all():
+                break
+            trial = self._at(point.parameters + share * divide(point.root[:-1, :-1], point.root[:-1, -1]))
+            is_no_worse = trial.is_finite and trial.sizes[-1] <= point.sizes[-1] * (1 + 1e-12) + point.rounding
+            if is_no_worse and trial.offset * trial.sizes[-1] < point.offset * point.sizes[-1]:
+                point = trial
+            elif point.is_within(TOLERANCE):
+                break
+            else:
+                share /= 2
+        return point
