@@ -6,7 +6,7 @@ import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 from betahat.cache.memory import Dataset, MemoryCache
-from betahat.tables.json_table import table_from_json
+from betahat.data.readers.json_table import table_from_json
 
 
 class Model:

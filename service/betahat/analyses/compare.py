@@ -9,6 +9,7 @@ import numpy as np
 from betahat.analyses.diagnostics.observations import influence_in
 from betahat.analyses.fit import fit_figures
 from betahat.analyses.term_tests import undefined_test_notices
+from betahat.data.table import Table
 from betahat.errors import InvalidFormula, UnknownColumn, quote
 from betahat.formula.functions import unwrapped
 from betahat.formula.syntax import Node
@@ -22,7 +23,6 @@ from betahat.model.nesting import restriction
 from betahat.model.report import Convention, Figure, Notice, RowCounts
 from betahat.model.sample import formula_of, sample_of
 from betahat.model.summary import Summary, pool
-from betahat.tables.table import Table
 
 
 @dataclass

@@ -11,6 +11,7 @@ from betahat.analyses.coefficients import Coefficient
 from betahat.analyses.collinearity import HIGH_VIF, inflation_notices
 from betahat.analyses.fit import FitFigures, TermTest, fit
 from betahat.analyses.term_tests import others
+from betahat.data.values import Categories
 from betahat.engine.covariance.inference import FTest, t_multiplier
 from betahat.engine.covariance.sandwich import INFLATION
 from betahat.engine.linalg.dense import Array, Indices
@@ -27,7 +28,6 @@ from betahat.model.fitting import fit_sample
 from betahat.model.report import Convention, Notice
 from betahat.model.sample import weights_of
 from betahat.model.segments import Segments
-from betahat.tables.values import Categories
 
 FIGURES_PER_COLUMN = 100
 """What one group's coefficient and term count against the limit on results, for the objects and text that hold them."""

@@ -7,6 +7,7 @@ from typing import Literal
 from betahat.analyses.coefficients import Coefficient
 from betahat.analyses.fit import FitFigures, TermTest, fit
 from betahat.analyses.group_batches import FIGURES_PER_COLUMN, fit_ordinary_groups, require_figures
+from betahat.data.table import Table
 from betahat.errors import BetahatError, InvalidFormula, InvalidRequest, InvalidValue, TooSlow, listing
 from betahat.formula.terms import column_uses
 from betahat.limits import checkpoint
@@ -16,7 +17,6 @@ from betahat.model.fitting import fit_sample
 from betahat.model.report import Convention, Notice, Report, Result, RowCounts
 from betahat.model.sample import formula_of
 from betahat.model.segments import Segments
-from betahat.tables.table import Table
 
 Status = Literal["missing_key", "aliased", "exact_fit", "ok"]
 Key = dict[str, str | None]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from betahat.analyses.coefficients import Coefficient
+from betahat.data.table import Table
 from betahat.engine.covariance.inference import Covariance
 from betahat.engine.linalg.dense import Array, lengths
 from betahat.engine.linalg.double_double import Wide
@@ -23,7 +24,6 @@ from betahat.model.covariance import Estimated, estimate_covariance
 from betahat.model.fields import ModelFields
 from betahat.model.report import Convention, Figure, Notice, Report, Result
 from betahat.model.sample import Sample, account_for, sample_of
-from betahat.tables.table import Table
 
 _BLOCK_CELLS = 131_072
 

@@ -6,6 +6,7 @@ from typing import Literal, get_args
 import numpy as np
 from scipy import special
 
+from betahat.data.table import Table
 from betahat.engine.covariance.inference import t_multiplier
 from betahat.engine.linalg.dense import Array, lengths
 from betahat.errors import InvalidRequest, quote
@@ -13,7 +14,6 @@ from betahat.limits import require
 from betahat.model.new_rows import NewRows, read_numbers, replay
 from betahat.model.predictor import InputColumn, Predictor, SeriesEnd, logarithm_of
 from betahat.model.report import Convention, Figures, Notice, Result
-from betahat.tables.table import Table
 
 Simultaneous = Literal["none", "bonferroni", "scheffe"]
 Status = Literal["missing", "unknown_level", "out_of_domain", "not_estimable", "extrapolation", "ok"]

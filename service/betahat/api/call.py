@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from betahat.api.operation import Visit
 from betahat.api.requests import AnalysisRequest
 from betahat.cache.memory import Dataset
+from betahat.data.readers.files import Reading
+from betahat.data.table import Table
 from betahat.errors import InvalidRequest, NeedsRows
 from betahat.limits import checkpoint
 from betahat.model.fields import ModelFields
 from betahat.model.fitted import FittedModel
 from betahat.model.fitting import fit_model
 from betahat.model.summary import Summary
-from betahat.tables.files import Reading
-from betahat.tables.table import Table
 
 _SOURCES = ("data", "dataset_id", "summary")
 _MODEL_FIELDS = tuple(ModelFields.model_fields)

@@ -17,11 +17,11 @@ from pydantic_core import SchemaValidator
 from betahat.api.requests import ReadApart
 from betahat.api.uploads import Body
 from betahat.api.validation import explain, fail_fast_validator, refuse_unknown
+from betahat.data.readers.files import Reading, ReadOptions, read_file
+from betahat.data.readers.json_table import table_from_json
+from betahat.data.table import Table
 from betahat.errors import InvalidRequest, MalformedBody, TooLarge
 from betahat.limits import current_limits, require
-from betahat.tables.files import Reading, ReadOptions, read_file
-from betahat.tables.json_table import table_from_json
-from betahat.tables.table import Table
 
 RequestT = TypeVar("RequestT", bound=BaseModel)
 

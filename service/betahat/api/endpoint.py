@@ -116,7 +116,7 @@ class _Endpoint:
 
 
 def _table_response(columns: Mapping[str, Any], media_type: str) -> Response:
-    from betahat.tables.writers import write_arrow, write_csv
+    from betahat.data.writers import write_arrow, write_csv
 
     return Response((write_csv if media_type == CSV else write_arrow)(columns), media_type=media_type)
 

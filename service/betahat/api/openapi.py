@@ -14,7 +14,7 @@ from betahat.api.operation import Contract, Operation
 from betahat.api.plotting import SVG
 from betahat.api.problems import PROBLEM_JSON, STATUS_OF, Problem
 from betahat.api.responses import CSV, DATASET_ID_HEADER, JSON, NOTICES_HEADER
-from betahat.tables.files import ReadOptions
+from betahat.data.readers.files import ReadOptions
 
 _FILE = {"type": "string", "format": "binary"}
 _FILE_DESCRIPTION = "Delimited text, xlsx, Parquet, Arrow IPC or JSON, gzipped or not."

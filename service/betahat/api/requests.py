@@ -6,9 +6,9 @@ from pydantic import ConfigDict, Field, GetCoreSchemaHandler, ValidationInfo
 from pydantic_core import CoreSchema, core_schema
 from typing_extensions import TypeAliasType
 
+from betahat.data.table import Table
 from betahat.model.fields import ModelFields
 from betahat.model.summary import Summary
-from betahat.tables.table import Table
 
 Cell = float | str | bool | None
 Columns = TypeAliasType("Columns", dict[str, list[Cell]])

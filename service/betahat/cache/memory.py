@@ -6,9 +6,9 @@ from threading import Lock
 
 from cachetools import TTLCache
 
+from betahat.data.readers.files import Reading
+from betahat.data.table import Table
 from betahat.model.fitted import FittedModel
-from betahat.tables.files import Reading
-from betahat.tables.table import Table
 
 # `nbytes` counts arrays only. These stand for the Python objects around them, which are most of a small fit.
 _TABLE_OVERHEAD = 8192

@@ -14,9 +14,9 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from betahat.cache.memory import Dataset, MemoryCache
+from betahat.data.arrow import table_from_bytes, table_to_bytes
+from betahat.data.readers.files import Reading
 from betahat.errors import Busy
-from betahat.tables.arrow import table_from_bytes, table_to_bytes
-from betahat.tables.files import Reading
 
 _CONNECT_SECONDS = 0.5
 _REPLY_SECONDS = 2

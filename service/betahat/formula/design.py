@@ -11,6 +11,7 @@ from math import prod
 import numpy as np
 from propcache.api import cached_property
 
+from betahat.data.values import Categories
 from betahat.engine.linalg.dense import Array
 from betahat.engine.linalg.double_double import Wide
 from betahat.engine.linalg.rows import Component, Indicators, Part, Rows
@@ -21,7 +22,6 @@ from betahat.formula.functions import polynomial_of
 from betahat.formula.syntax import Call, Name, Node, plain, show
 from betahat.formula.terms import Formula
 from betahat.limits import checkpoint, current_limits, require
-from betahat.tables.values import Categories
 
 INTERCEPT = "(Intercept)"
 _LONGEST_REMEMBERED = 500

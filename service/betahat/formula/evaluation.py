@@ -9,6 +9,7 @@ from typing import Literal
 
 import numpy as np
 
+from betahat.data.values import Categories, Numbers, label_of
 from betahat.engine.linalg.dense import Array
 from betahat.engine.linalg.double_double import Wide
 from betahat.errors import InvalidFormula, InvalidRequest, InvalidValue, listing, quote, suggest
@@ -17,7 +18,6 @@ from betahat.formula.frame import Frame, missing_in, relabel
 from betahat.formula.syntax import Call, Chain, Group, Name, Node, Number, Text, Unary, show
 from betahat.formula.terms import CONSTANTS, column_uses
 from betahat.limits import checkpoint
-from betahat.tables.values import Categories, Numbers, label_of
 
 ARITHMETIC = {
     "+": operator.add,

@@ -8,10 +8,10 @@ from typing import ClassVar
 
 import numpy as np
 
+from betahat.data.table import Table
+from betahat.data.values import Categories, Numbers
 from betahat.engine.linalg.dense import Indices
 from betahat.errors import InvalidValue, quote
-from betahat.tables.table import Table
-from betahat.tables.values import Categories, Numbers
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from betahat.tables.values import label_of
+from betahat.data.values import label_of
 
 # The added ranges hold the accents and vowel signs that \w leaves out.
 PLAIN_NAME = r"(?:[^\W\d]|\.(?!\d))[\w.\u0300-\u036f\u0900-\u0eff]*"

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from betahat.data.values import Categories
 from betahat.engine.linalg.dense import Array, Indices
 from betahat.engine.linalg.double_double import Wide
 from betahat.engine.linalg.factor import choose_shift
@@ -12,7 +13,6 @@ from betahat.engine.linalg.rows import Indicators, Rows
 from betahat.formula.evaluation import Evaluator
 from betahat.formula.frame import without_unused_levels
 from betahat.model.fitted import FittedModel
-from betahat.tables.values import Categories
 
 
 def mean_rows(model: FittedModel, settings: dict[int, Indices]) -> Wide:

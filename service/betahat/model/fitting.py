@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from betahat.data.table import Table
 from betahat.engine.linalg.factor import OutOfRange
 from betahat.engine.linalg.least_squares import LeastSquares, least_squares
 from betahat.engine.linalg.solution import solve
@@ -18,7 +19,6 @@ from betahat.model.fitted import Data, FittedModel, with_intercept
 from betahat.model.report import Convention, Notice, Report, RowCounts
 from betahat.model.sample import Sample, account_for, formula_of, sample_of
 from betahat.model.summary import Summary, pool
-from betahat.tables.table import Table
 
 _FIELDS_THAT_NEED_ROWS = ("levels", "where", "weights", "covariance", "cluster", "time", "errors")
 

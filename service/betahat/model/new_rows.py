@@ -7,6 +7,8 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from betahat.data.table import Table
+from betahat.data.values import Categories, Numbers
 from betahat.engine.linalg.double_double import Wide
 from betahat.engine.linalg.rows import Rows
 from betahat.errors import InvalidRequest, InvalidValue, UnknownColumn, quote
@@ -18,8 +20,6 @@ from betahat.formula.syntax import show
 from betahat.formula.terms import column_uses
 from betahat.limits import require
 from betahat.model.predictor import InputColumn, Predictor
-from betahat.tables.table import Table
-from betahat.tables.values import Categories, Numbers
 
 Mask = NDArray[np.bool_]
 

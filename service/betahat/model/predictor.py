@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 
+from betahat.data.values import Numbers
 from betahat.engine.covariance.inference import Covariance
 from betahat.engine.linalg.solution import Estimator
 from betahat.formula.design import Design
@@ -14,7 +15,6 @@ from betahat.formula.terms import column_uses
 from betahat.model.fitted import Data, FittedModel
 from betahat.model.report import Report
 from betahat.model.sample import times_of
-from betahat.tables.values import Numbers
 
 Method = Literal["least_squares", "ridge", "lasso", "huber", "bisquare"]
 ColumnType = Literal["number", "date", "boolean", "category"]

@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from betahat.data.table import Table
+from betahat.data.values import Categories, Numbers, label_of
 from betahat.engine.linalg.dense import Array
 from betahat.errors import InvalidRequest, InvalidValue, TooFewRows, listing, quote
 from betahat.formula.evaluation import Evaluator
@@ -18,8 +20,6 @@ from betahat.formula.terms import Formula, column_uses, expand, from_names
 from betahat.limits import checkpoint
 from betahat.model.fields import ModelFields
 from betahat.model.report import Notice, RowCounts
-from betahat.tables.table import Table
-from betahat.tables.values import Categories, Numbers, label_of
 
 Mask = NDArray[np.bool_]
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from propcache.api import cached_property
 
+from betahat.data.table import Table
+from betahat.data.values import Categories, Numbers
 from betahat.engine.linalg.dense import Indices
 from betahat.errors import TooFewRows
 from betahat.formula.evaluation import Evaluator
@@ -27,8 +29,6 @@ from betahat.model.sample import (
     row_notices,
     weights_of,
 )
-from betahat.tables.table import Table
-from betahat.tables.values import Categories, Numbers
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from betahat.data.arrow import table_from_arrow
 from betahat.engine.linalg.dense import Array
 from betahat.engine.linalg.factor import choose_shift, shifted_gram
 from betahat.engine.linalg.rows import Rows
@@ -14,7 +15,6 @@ from betahat.formula.frame import Frame
 from betahat.formula.syntax import Name
 from betahat.model.sample import complete_rows
 from betahat.model.summary import Partition, Summary, merge
-from betahat.tables.arrow import table_from_arrow
 
 
 @np.errstate(all="ignore")

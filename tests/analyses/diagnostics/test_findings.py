@@ -4,9 +4,9 @@ import pytest
 from scipy.signal import lfilter
 
 from betahat.analyses.diagnostics.diagnose import diagnose
+from betahat.data.readers.json_table import table_from_json
 from betahat.model.fields import ModelFields
 from betahat.model.fitting import fit_model
-from betahat.tables.json_table import table_from_json
 from tests.made_up import columns
 
 FORMULA = "y ~ a + b + g"

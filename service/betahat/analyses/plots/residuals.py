@@ -5,6 +5,7 @@ from scipy import special
 
 from betahat.analyses.plots.cloud import Cloud, line
 from betahat.analyses.plots.spec import GREY, Spec, category, layer, quantity, records, rule
+from betahat.data.values import Categories
 from betahat.engine.checks.scatter import MOST_POINTS
 from betahat.engine.linalg.dense import Array, Indices
 from betahat.errors import InvalidRequest, quote
@@ -12,7 +13,6 @@ from betahat.formula.evaluation import Evaluator, Quantity
 from betahat.formula.lookup import find_terms
 from betahat.formula.syntax import Call, plain
 from betahat.model.fitted import FittedModel
-from betahat.tables.values import Categories
 
 _BAND_POINTS = 81
 

@@ -12,10 +12,10 @@ from betahat.api.responses import json_response
 from betahat.api.sample import SAMPLE
 from betahat.api.uploads import Body
 from betahat.cache.memory import Dataset
+from betahat.data.column import ColumnKind
+from betahat.data.readers.files import Reading, read_file
 from betahat.errors import InvalidRequest
 from betahat.model.report import Notice
-from betahat.tables.column import ColumnKind
-from betahat.tables.files import Reading, read_file
 
 router = APIRouter(tags=["Data"])
 

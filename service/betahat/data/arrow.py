@@ -1,0 +1,117 @@
+"""Tables to and from Arrow. pyarrow is imported on first use, since it would slow every start."""
+
+import re
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+import numpy as np
+
+from betahat import limits
+from betahat.data.cells import Cells, Style, require_shape
+from betahat.data.layout.names import named_columns
+from betahat.data.table import Column, Notice, Table
+from betahat.data.threads import ROWS_WORTH_THREADS, map_columns
+from betahat.errors import UnreadableFile
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_PANDAS_INDEX = re.compile(r"__index_level_\d+__")
+_METADATA_KEY = b"betahat.1"
+_OPERATIONS_PER_CELL = 5
+
+
+class _Stored(msgspec.Struct):
+    """What the arrays of a stored table do not say."""
+
+    n_rows: int
+    notices: list[Notice]
+    columns: list[tuple[str, bool, Style, str]]
+
+
+def table_from_arrow(source: "pa.Table | pa.RecordBatch", keep_index: bool = False) -> Table:
+    """Doubles in one piece are not copied. pandas' unnamed index is left out unless it is dates."""
+    import pyarrow as pa
+
+    from betahat.data.readers.arrow_cells import cells_from_arrow
+
+    arrow = pa.Table.from_batches([source]) if isinstance(source, pa.RecordBatch) else source
+    require_shape(arrow.num_rows, arrow.num_columns)
+    limits.checkpoint(_OPERATIONS_PER_CELL * arrow.num_rows * arrow.num_columns)
+    kept = [
+        index
+        for index, field in enumerate(arrow.schema)
+        if keep_index or not _PANDAS_INDEX.fullmatch(field.name) or pa.types.is_temporal(field.type)
+    ]
+    if not kept:
+        raise UnreadableFile("The file has no columns.")
+    notices = [("row_names", "The unnamed pandas index was left out. `row_names=keep` keeps it.")]
+    notices *= len(kept) < arrow.num_columns
+    arrow = arrow.select(kept)
+    columns = map_columns(cells_from_arrow, arrow.columns, arrow.num_rows >= ROWS_WORTH_THREADS)
+    borrowed = _borrowed_bytes(arrow.columns, columns)
+    return Table(named_columns(arrow.column_names, columns), arrow.num_rows, notices, borrowed)
+
+
+def table_to_bytes(table: Table) -> bytes:
+    """An Arrow IPC stream of one row, in which each column's values, codes and texts are a cell."""
+    import pyarrow as pa
+
+    arrays: list[Any] = []
+    for column in table.columns.values():
+        values, codes, texts = column.cells[:3]
+        for part in (values, codes, np.frombuffer(texts, np.uint8)):
+            if part is None:
+                arrays.append(pa.nulls(1))
+            else:
+                arrays.append(pa.LargeListArray.from_arrays(pa.array([0, len(part)]), pa.array(part)))
+    facts = [(name, c.cells.is_date, c.cells.style, c.cells.fault) for name, c in table.columns.items()]
+    metadata = {_METADATA_KEY: msgspec.json.encode(_Stored(table.n_rows, list(table.notices), facts))}
+    return to_stream(pa.table(arrays, names=list(map(str, range(len(arrays)))), metadata=metadata))
+
+
+def table_from_bytes(stored: bytes) -> Table:
+    """The inverse of table_to_bytes. Anything else raises UnreadableFile."""
+    import pyarrow as pa
+
+    try:
+        arrow = pa.ipc.open_stream(stored).read_all()
+        arrow.validate(full=True)
+        facts = msgspec.json.decode((arrow.schema.metadata or {})[_METADATA_KEY], type=_Stored)
+        cells: list[Any] = [column[0] for column in arrow.columns]
+        parts: list[Any] = [cell.values.to_numpy() if cell.is_valid else None for cell in cells]
+        columns = [
+            Column(name, Cells(values, codes, texts.tobytes(), is_date, style, fault))
+            for (name, is_date, style, fault), values, codes, texts in zip(
+                facts.columns, parts[::3], parts[1::3], parts[2::3], strict=True
+            )
+        ]
+    except (pa.ArrowException, OSError, LookupError, ValueError) as error:
+        raise UnreadableFile("The stored table is damaged. Send the data again.") from error
+    in_columns = sum(part.nbytes for part in parts[::3] + parts[1::3] if part is not None)
+    return Table(columns, facts.n_rows, facts.notices, len(stored) - in_columns)
+
+
+def to_stream(arrow: "pa.Table") -> bytes:
+    import pyarrow as pa
+
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, arrow.schema) as writer:
+        writer.write_table(arrow)
+    return sink.getvalue().to_pybytes()
+
+
+def _borrowed_bytes(arrays: list[Any], columns: list[Cells]) -> int:
+    """The size of the buffers that uncopied columns keep alive, less those columns themselves."""
+    roots: dict[int, int] = {}
+    in_columns = 0
+    for array, cells in zip(arrays, columns, strict=True):
+        if cells.values is None or cells.values.flags.owndata:
+            continue
+        for buffer in (chunk.buffers()[-1] for chunk in array.chunks if len(chunk)):
+            if buffer and 0 <= cells.values.ctypes.data - buffer.address < buffer.size:
+                while buffer.parent is not None:
+                    buffer = buffer.parent
+                roots[buffer.address] = buffer.size
+                in_columns += cells.values.nbytes
+    return max(sum(roots.values()) - in_columns, 0)

@@ -1,0 +1,1 @@
+"""Finds the table among a file's titles, notes and summary rows."""

@@ -1,0 +1,87 @@
+"""What a client can say about a file, and what we say about how it was read."""
+
+import codecs
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+from betahat.data.cells import DateOrder, LabelCase, Mark, Style
+
+WHITESPACE = "whitespace"
+_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|"}
+_DELIMITER_NAMES |= dict.fromkeys((WHITESPACE, "space", " "), WHITESPACE)
+# Text encodings to Python, but no file is in them, and some take quadratic time.
+_NOT_FOR_FILES = ("idna", "punycode", "unicode-escape", "raw-unicode-escape", "undefined", "utf-7")
+
+Format = Literal["csv", "xlsx", "parquet", "arrow", "json", "jsonl"]
+
+
+class ReadOptions(BaseModel):
+    """Settles what a file leaves open. Each is worked out from the file when it is left out."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+    delimiter: str | None = None
+    """What separates the cells of a text file: one character, `tab`, or `whitespace` for aligned columns."""
+    decimal: Mark | None = None
+    """The decimal mark of numbers written as text. The other mark then separates thousands."""
+    header: bool | None = None
+    """Whether the table begins with column names. If false, they are V1, V2, …"""
+    skip: int | None = Field(default=None, ge=0, le=10**9)
+    """How many lines, or rows of a sheet, come before the table."""
+    skip_footer: int | None = Field(default=None, ge=0, le=10**9)
+    """How many lines, or rows of a sheet, come after the table, up to the last that is not empty."""
+    encoding: str | None = None
+    """The encoding of a text file that is not UTF-8, UTF-16 or Windows-1252, such as `shift_jis`."""
+    sheet: str | None = None
+    """The name of a workbook's sheet, or its number from 1."""
+    date_order: DateOrder | None = None
+    """The order of day, month and year in dates such as 03/04/2020."""
+    total_row: Literal["drop", "keep"] | None = None
+    """What to do with a row that looks like a total."""
+    label_case: LabelCase | None = None
+    """Whether labels that differ only in case are kept apart, or merged under the commonest spelling."""
+    short_rows: Literal["pad"] | None = None
+    """`pad` takes a line with too few cells to lack its last ones. By default it is refused."""
+    row_names: Literal["drop", "keep"] | None = None
+    """What to do with an unnamed first column of row names, as R and pandas write. By default, drop."""
+
+    @field_validator("delimiter")
+    @classmethod
+    def _one_character(cls, given: str | None) -> str | None:
+        if given is None or given in _DELIMITER_NAMES:
+            return given and _DELIMITER_NAMES[given]
+        if len(given) != 1 or not given.isascii() or given in '"\r\n\0':
+            raise ValueError("give one ASCII character, `tab` or `whitespace`")
+        return given
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, given: str | None) -> str | None:
+        try:
+            if given is None or (codecs.lookup(given).name not in _NOT_FOR_FILES and "a".encode(given)):
+                return given
+        except (LookupError, ValueError):
+            pass
+        raise ValueError("give the name of a text encoding, such as utf-8, cp1251 or shift_jis")
+
+    def style(self) -> Style:
+        return Style(self.decimal, self.date_order, self.label_case)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a file was read. What does not apply to its format is null."""
+
+    format: Format
+    compression: Literal["gzip", "zip"] | None = None
+    encoding: str | None = None
+    delimiter: str | None = None
+    decimal: Mark | None = None
+    sheet: str | None = None
+    header: bool | None = None
+    skip: int | None = None
+    """The lines before the table."""
+    row_names: bool | None = None
+    """Whether a first column of row names was left out."""

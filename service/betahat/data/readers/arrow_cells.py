@@ -1,0 +1,182 @@
+"""Arrow arrays as cells, without a copy where they are already doubles."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from betahat.data.cells import EXACT_INTEGERS, NO_TEXT, SEPARATOR, Cells, faulty_cells, require_unpacked
+from betahat.data.typing.dates import MICROSECONDS_PER_DAY
+
+# pyarrow's stubs cannot follow arrays whose type is known only when they arrive.
+Chunks = Any
+
+_TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_FARTHEST_DAY = 100_000_000  # Its microseconds fit in 64 bits.
+_LARGEST_SCALE = {32: 9, 64: 18, 128: 38, 256: 76}
+_VIEW_TYPES = (pa.string_view(), pa.binary_view())
+_TEXT_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
+
+
+def cells_from_arrow(column: Chunks) -> Cells:
+    kind = column.type
+    if is_nested(kind):
+        return _nested_cells(len(column))
+    if hasattr(kind, "storage_type"):
+        return cells_from_arrow(pa.chunked_array([chunk.storage for chunk in column.chunks], kind.storage_type))
+    if column.null_count == len(column):
+        return Cells(np.full(len(column), np.nan))
+    if pa.types.is_floating(kind):
+        return Cells(doubles(column))
+    if pa.types.is_integer(kind):
+        values = doubles(column)
+        return with_texts(values, column, np.abs(values) >= EXACT_INTEGERS) if kind.bit_width == 64 else Cells(values)
+    if pa.types.is_decimal(kind):
+        return _decimal_cells(column)
+    if pa.types.is_temporal(kind) and not pa.types.is_interval(kind):
+        return _temporal_cells(column)
+    if pa.types.is_dictionary(kind):
+        return _dictionary_cells(column)
+    if kind in _VIEW_TYPES:
+        require_unpacked(sum(map(viewed_bytes, column.chunks)), "A column's text")
+        return text_cells(column.cast(pa.large_binary()))
+    if pa.types.is_fixed_size_binary(kind):
+        return text_cells(pa.chunked_array([[cell and cell.hex() for cell in column.to_pylist()]], pa.string()))
+    if pa.types.is_boolean(kind):
+        return text_cells(column.cast(pa.string()))
+    return text_cells(column) if kind in _TEXT_TYPES else _nested_cells(len(column))
+
+
+def is_nested(kind: Any) -> bool:
+    if pa.types.is_dictionary(kind):
+        return is_nested(kind.value_type)
+    return is_nested(kind.storage_type) if hasattr(kind, "storage_type") else pa.types.is_nested(kind)
+
+
+def viewed_bytes(array: Any) -> int:
+    """The length of an array's string views, many of which may share the same bytes."""
+    while hasattr(array, "storage") or hasattr(array, "dictionary"):
+        array = array.storage if hasattr(array, "storage") else array.dictionary
+    if not len(array) or array.type not in _VIEW_TYPES:
+        return 0
+    views = np.frombuffer(array.buffers()[1], np.uint32, 4 * (array.offset + len(array)))
+    return int(views[4 * array.offset :: 4].sum())
+
+
+def _nested_cells(n_rows: int) -> Cells:
+    return faulty_cells(n_rows, "holds lists, structs or another type that is not one plain value. Flatten it.")
+
+
+def doubles(column: Chunks) -> NDArray[np.float64]:
+    chunks = [chunk for chunk in column.cast(pa.float64(), safe=False).chunks if len(chunk)]
+    if not chunks:
+        return np.empty(0)
+    return np.require(_doubles(chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)), requirements="A")
+
+
+def _doubles(chunk: Any) -> NDArray[np.float64]:
+    validity, data = chunk.buffers()
+    end = chunk.offset + len(chunk)
+    values = np.frombuffer(data, np.float64, end)[chunk.offset :]
+    if not chunk.null_count:
+        return values
+    valid = np.unpackbits(np.frombuffer(validity, np.uint8), count=end, bitorder="little")[chunk.offset :]
+    return np.where(valid.view(np.bool_), values, np.nan)
+
+
+def flags(booleans: Chunks) -> NDArray[np.bool_]:
+    """False for null."""
+    is_true: NDArray[np.bool_] = doubles(booleans) == 1
+    return is_true
+
+
+def text_cells(column: Chunks) -> Cells:
+    encoded = column.cast(pa.large_binary()).dictionary_encode().combine_chunks()
+    return _coded_cells(encoded.indices, encoded.dictionary)
+
+
+def with_texts(values: NDArray[np.float64], column: Chunks, are_texts: NDArray[np.bool_]) -> Cells:
+    """Numbers, except that the marked rows keep their text."""
+    if not are_texts.any():
+        return Cells(values)
+    marked = text_cells(column.filter(pa.array(are_texts)).cast(pa.large_string()))
+    if marked.codes is None:
+        return Cells(values)
+    codes = np.full(len(values), NO_TEXT, np.int32)
+    codes[are_texts] = marked.codes
+    values = np.where(are_texts, np.nan, values)
+    return Cells(None if np.isnan(values).all() else values, codes, marked.texts)
+
+
+def _coded_cells(indices: Any, texts: Any) -> Cells:
+    """From distinct binary texts in order of appearance, and each row's index into them."""
+    present = np.nan_to_num(doubles(pa.chunked_array([pc.binary_length(texts)]))) > 0
+    if not present.any():
+        return Cells(np.full(len(indices), np.nan))
+    recoded = np.append(np.where(present, np.cumsum(present) - 1, NO_TEXT), NO_TEXT).astype(np.int32)
+    codes = recoded[indices.fill_null(-1).to_numpy()]
+    texts = texts if present.all() else texts.filter(pa.array(present))
+    if SEPARATOR.encode() in texts.buffers()[2].to_pybytes():
+        texts = pc.replace_substring(texts, SEPARATOR, " ")
+    whole: Any = pa.LargeListArray.from_arrays(pa.array([0, len(texts)]), texts)
+    separator: Any = pa.scalar(SEPARATOR.encode(), pa.large_binary())
+    joined: Any = pc.binary_join(whole, separator)
+    return Cells(codes=codes, texts=joined[0].as_py())
+
+
+def _dictionary_cells(column: Chunks) -> Cells:
+    """The dictionary is typed and its result spread, so that a long text is never repeated per row."""
+    # Batches of a file mostly share one dictionary.
+    starts: dict[tuple[int, ...], int] = {}
+    dictionaries, places, size = [], [], 0
+    for chunk in column.chunks:
+        dictionary = chunk.dictionary
+        identity = (dictionary.offset, len(dictionary), *(b.address for b in dictionary.buffers() if b))
+        if identity not in starts:
+            starts[identity] = size
+            size += len(dictionary)
+            dictionaries.append(dictionary)
+            require_unpacked(8 * size, "A column's dictionary")
+        indices = chunk.indices.cast(pa.int64()).fill_null(-1).to_numpy()
+        places.append(np.where(indices < 0, -1, indices + starts[identity]))
+    require_unpacked(sum(dictionary.nbytes for dictionary in dictionaries), "A column's dictionary")
+    entries = cells_from_arrow(pa.chunked_array(dictionaries, column.type.value_type))
+    if entries.fault:
+        return faulty_cells(len(column), entries.fault)
+    rows = np.concatenate(places)
+    values = None if entries.values is None else np.append(entries.values, np.nan)[rows]
+    if entries.codes is None:
+        return Cells(values, is_date=entries.is_date)
+    codes = np.append(entries.codes, np.int32(NO_TEXT))[rows]
+    used: Any = pa.array(codes, mask=codes < 0).dictionary_encode()
+    texts: Any = pa.array(entries.texts.split(SEPARATOR.encode()), pa.large_binary())
+    cells = _coded_cells(used.indices, texts.take(used.dictionary))
+    return cells if values is None else cells._replace(values=values)
+
+
+def _decimal_cells(column: Chunks) -> Cells:
+    if abs(column.type.scale) > _LARGEST_SCALE[column.type.bit_width]:
+        return faulty_cells(len(column), "holds decimals with an impossible scale. Write it as doubles.")
+    # Through text, which rounds correctly; the direct cast can be off in the last digit.
+    texts = column.cast(pa.large_string())
+    values = doubles(texts)
+    return with_texts(values, texts, (np.abs(values) >= EXACT_INTEGERS) & (column.type.scale == 0))
+
+
+def _temporal_cells(column: Chunks) -> Cells:
+    kind = column.type
+    ticks = column.cast(pa.int32() if kind.bit_width == 32 else pa.int64())
+    if pa.types.is_time(kind):
+        return text_cells(column.cast(pa.string()))
+    if pa.types.is_date32(kind):
+        days = doubles(ticks)
+    elif getattr(kind, "unit", "ms") == "ns":
+        # Whole microseconds, as for text, so that the same moment is the same number.
+        days = doubles(pc.divide(ticks, 1000)) / MICROSECONDS_PER_DAY
+    else:
+        days = doubles(ticks) / (86_400 * _TICKS_PER_SECOND[getattr(kind, "unit", "ms")])
+    if pa.types.is_duration(kind):
+        return Cells(days)
+    return Cells(np.where(np.abs(days) > _FARTHEST_DAY, np.inf, days), is_date=True)

@@ -1,0 +1,161 @@
+"""Reads a file of any supported format, known by its content. Each format's library loads on first use."""
+
+import re
+from dataclasses import replace
+from typing import Literal
+
+from betahat import limits
+from betahat.data.arrow import table_from_arrow
+from betahat.data.cells import file_bytes
+from betahat.data.guards.packed import gunzip, unzip, zip_names
+from betahat.data.options import Format, Reading, ReadOptions
+from betahat.data.readers.json_table import table_from_json
+from betahat.data.table import Column, Table
+from betahat.errors import InvalidRequest, MalformedBody, UnreadableFile, listing
+
+__all__ = ["ReadOptions", "Reading", "read_file"]
+
+Content = bytes | bytearray | memoryview
+
+_GZIP, _ZIP = b"\x1f\x8b", b"PK\x03\x04"
+_ARROW_STARTS = (b"ARROW1\0\0", b"\xff\xff\xff\xff")
+_OTHER_FORMATS = {
+    b"\xd0\xcf\x11\xe0": "an old (xls) or password-protected workbook",
+    b"%PDF-": "a PDF",
+    b"FEA1": "in Feather version 1",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd",
+    b"\xfd7zXZ": "compressed with xz",
+    b"BZh91AY": "compressed with bzip2",
+    b"$FL2": "an SPSS file",
+    b"<stata_dta>": "a Stata file",
+    _GZIP: "compressed twice",
+}
+_ENCODINGS = ["UTF-8", "UTF-8-SIG", "UTF-16", "cp1252"]
+_MARKUP = re.compile(rb"\s*<(?:\?xml|!doctype|html|table)", re.IGNORECASE)
+_JSON = re.compile(rb'\s*+(?:(?://|/\*).*+\s*+)?(?:\{\s*["}\']|\[\s*(?:[\[{\]]|$))')
+_BETWEEN_JSON_LINES = re.compile(rb"\}[ \t]*+[\r\n]\s*+\{")
+_CODE_FENCE = re.compile(rb"\s*```\w*(?=[\r\n])")
+# Keeps every file off the event loop: a few bytes may unpack to many, or need a slow import.
+_OPERATIONS_PER_FILE = 2e8
+
+_FOR_CELLS = {"decimal", "date_order", "label_case"}
+_FOR_GRIDS = _FOR_CELLS | {"header", "skip", "skip_footer", "total_row", "row_names"}
+_OPTIONS: dict[Format, set[str]] = {
+    "csv": _FOR_GRIDS | {"delimiter", "encoding", "short_rows"},
+    "xlsx": _FOR_GRIDS | {"sheet"},
+    "parquet": _FOR_CELLS | {"row_names"},
+    "arrow": _FOR_CELLS | {"row_names"},
+    "json": _FOR_CELLS | {"encoding"},
+    "jsonl": _FOR_CELLS | {"encoding"},
+}
+
+
+def read_file(content: Content, options: ReadOptions) -> tuple[Table, Reading]:
+    """The table may be a view of `content`, which must not change afterwards."""
+    limits.checkpoint(_OPERATIONS_PER_FILE)
+    token = file_bytes.set(len(content))
+    try:
+        return _read_packed(content, options)
+    finally:
+        file_bytes.reset(token)
+
+
+def _read_packed(content: Content, options: ReadOptions) -> tuple[Table, Reading]:
+    start = bytes(content[:4])
+    compression: Literal["gzip", "zip"] | None = None
+    if start.startswith(_GZIP):
+        content, compression = gunzip(bytes(content)), "gzip"
+    elif start == _ZIP and not _is_workbook(bytes(content)):
+        content, compression = _only_member(bytes(content)), "zip"
+    table, reading = _read_unpacked(content, options)
+    for name, value in options:
+        if value is not None and name not in _OPTIONS[reading.format] and (name, value) != ("header", True):
+            raise InvalidRequest(f"The option `{name}` has no meaning for a {reading.format} file. Leave it out.")
+    return table, replace(reading, compression=compression)
+
+
+def _read_unpacked(content: Content, options: ReadOptions) -> tuple[Table, Reading]:
+    start = bytes(content[:16])
+    is_parquet = start.startswith(b"PAR1\x15") or start[:4] == bytes(content[-4:]) == b"PAR1"
+    if is_parquet or start.startswith(_ARROW_STARTS):
+        from betahat.data.readers.arrow_files import read_ipc, read_parquet
+
+        if isinstance(content, memoryview) and 2 * content.nbytes < memoryview(content.obj).nbytes:
+            content = bytes(content)  # A view would keep the whole of a far larger buffer alive.
+        arrow = read_parquet(content) if is_parquet else read_ipc(content)
+        table = table_from_arrow(arrow, keep_index=options.row_names == "keep")
+        return _with_style(table, options), Reading("parquet" if is_parquet else "arrow")
+    if start.startswith(_ZIP):
+        if not _is_workbook(content := bytes(content)):
+            raise _unsupported("compressed twice")
+        from betahat.data.readers.xlsx import read_xlsx
+
+        return read_xlsx(content, options)
+    for magic, what in _OTHER_FORMATS.items():
+        if start.startswith(magic):
+            raise _unsupported(what)
+    data, encoding = _to_utf8(bytes(content), options.encoding)
+    table, reading = _read_text(data, options)
+    return table, replace(reading, encoding=encoding)
+
+
+def _to_utf8(data: bytes, encoding: str | None) -> tuple[bytes, str]:
+    if encoding is None:
+        # ASCII needs no decoding, and detection would add half to the time of a large numeric file.
+        if data.isascii():
+            return data, "utf-8"
+        import chardet
+
+        encoding = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data))["encoding"]
+        if encoding is None:
+            raise _unsupported("not text in UTF-8, UTF-16 or Windows-1252 (`encoding` names another)")
+    try:
+        return data.decode(encoding).removeprefix("\ufeff").encode(), encoding.lower()
+    except UnicodeError:
+        raise UnreadableFile(f"The file is not valid {encoding}. Set `encoding` to the one it is in.") from None
+
+
+def _read_text(data: bytes, options: ReadOptions) -> tuple[Table, Reading]:
+    if fence := _CODE_FENCE.match(data):
+        data = data[fence.end() :].rstrip().removesuffix(b"```")
+    if _MARKUP.match(data):
+        raise _unsupported("HTML or XML")
+    if options.delimiter or options.skip or not _JSON.match(data):
+        from betahat.data.readers.delimited import read_delimited
+
+        return read_delimited(data, options)
+    is_lines = _BETWEEN_JSON_LINES.search(data) is not None and data.lstrip().startswith(b"{")
+    if is_lines:
+        data = b"[" + _BETWEEN_JSON_LINES.sub(b"},{", data) + b"]"
+    elif not data.lstrip().startswith((b"{", b"[")):
+        raise UnreadableFile("The file begins with a comment, which JSON does not allow. Remove it.")
+    try:
+        table = table_from_json(data)
+    except MalformedBody as error:
+        raise UnreadableFile(str(error).replace("`data`", "The file", 1)) from None
+    return _with_style(table, options), Reading("jsonl" if is_lines else "json")
+
+
+def _with_style(table: Table, options: ReadOptions) -> Table:
+    if not any(style := options.style()):
+        return table
+    columns = [Column(name, column.cells._replace(style=style)) for name, column in table.columns.items()]
+    return Table(columns, table.n_rows, table.notices, table.borrowed_bytes)
+
+
+def _is_workbook(content: bytes) -> bool:
+    names = [name.lower().replace("\\", "/") for name in zip_names(content)]
+    if "xl/workbook.bin" in names or "content.xml" in names:
+        raise _unsupported("an xlsb or OpenDocument workbook")
+    return "xl/workbook.xml" in names
+
+
+def _only_member(content: bytes) -> bytes:
+    names = [name for name in zip_names(content) if not name.endswith("/") and not name.startswith("__MACOSX")]
+    if len(names) != 1:
+        raise UnreadableFile(f"The zip archive holds {len(names)} files. Send one of them: {listing(names)}.")
+    return next(member for name, member in unzip(content) if name == names[0])
+
+
+def _unsupported(what: str) -> UnreadableFile:
+    return UnreadableFile(f"The file is {what}. Send delimited text, xlsx, Parquet, Arrow IPC or JSON.")

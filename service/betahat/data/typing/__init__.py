@@ -1,0 +1,1 @@
+"""Decides whether text holds numbers, dates or labels."""
