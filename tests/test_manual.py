@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from fastapi import APIRouter
 
-from betahat.api.sample import SAMPLE
+from betahat.analyses.examples import SAMPLE
 from tests.made_up import figures
 from tests.servers import running_service
 

@@ -14,8 +14,8 @@ import uvicorn
 from pydantic import ValidationError
 from uvicorn.protocols.http import httptools_impl
 
-from betahat.api.allocator import share_one_heap
-from betahat.api.logs import LOG_CONFIG, log
+from betahat.api.ops.allocator import share_one_heap
+from betahat.api.ops.logs import LOG_CONFIG, log
 from betahat.settings import MEGABYTE, PREFIX, Settings
 
 if TYPE_CHECKING:

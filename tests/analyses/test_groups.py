@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from betahat.analyses import groups as module
+from betahat.analyses.effects import groups as module
 from tests.analyses.subset_cases import summary_of, table
 
 SIZES = {"s0": 30, "s1": 33, "s2": 48, "s3": 31, "s4": 36, "s5": 30, "few": 2, "flat": 30, "exact": 30, "lacks": 30}

@@ -1,6 +1,6 @@
 import pytest
 
-from betahat.api.sample import SAMPLE
+from betahat.analyses.examples import SAMPLE
 
 HOUSES = {"data": SAMPLE, "formula": "price ~ area"}
 ALICE, BOB = {"Authorization": "Bearer alice-key"}, {"Authorization": "bearer bob-key"}

@@ -5,7 +5,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from betahat.api.sample import SAMPLE
+from betahat.analyses.examples import SAMPLE
 
 FORMULA = "price ~ area + district"
 CSV = "".join(",".join(map(str, row)) + "\n" for row in (SAMPLE, *zip(*SAMPLE.values(), strict=True))).encode()

@@ -11,11 +11,11 @@ from fastapi import APIRouter
 from starlette.responses import Response
 from threadpoolctl import threadpool_info
 
+from betahat.analyses.examples import SAMPLE
 from betahat.api.call import Call
 from betahat.api.endpoint import analysis
 from betahat.api.requests import AnalysisRequest, TableField
 from betahat.api.responses import ARROW, CSV, JSON, negotiate
-from betahat.api.sample import SAMPLE
 from betahat.limits import checkpoint
 from betahat.model.report import FigureMatrix, Figures, Notice, Result
 

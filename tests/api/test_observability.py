@@ -4,8 +4,8 @@ import logging
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from betahat.api.logs import JsonFormatter
-from betahat.api.sample import SAMPLE
+from betahat.analyses.examples import SAMPLE
+from betahat.api.ops.logs import JsonFormatter
 
 HOUSES = {"data": SAMPLE, "formula": "price ~ area"}
 

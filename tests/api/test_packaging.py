@@ -11,7 +11,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from betahat.api.sample import SAMPLE
+from betahat.analyses.examples import SAMPLE
 
 pytestmark = pytest.mark.integration
 

@@ -4,8 +4,8 @@ from xml.etree import ElementTree
 import pytest
 import vl_convert
 
-from betahat.analyses.plots.spec import VEGA_LITE_VERSION
-from betahat.api import images
+from betahat.render.plots import images
+from betahat.render.plots.vega_lite import VEGA_LITE_VERSION
 from tests.made_up import columns, staff
 
 KINDS = [

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from betahat.analyses.examples import SAMPLE
 from betahat.api.problems import STATUS_OF
-from betahat.api.sample import SAMPLE
 from betahat.errors import BetahatError
 
 HOUSES = {"data": SAMPLE, "formula": "price ~ area"}

@@ -15,7 +15,7 @@ from http.client import HTTPConnection
 import httpx
 import pytest
 
-from betahat.api.sample import SAMPLE
+from betahat.analyses.examples import SAMPLE
 from tests.servers import running_service
 
 HOUSES = {"data": SAMPLE, "formula": "price ~ area"}

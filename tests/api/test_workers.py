@@ -5,7 +5,7 @@ import time
 import pytest
 from starlette.requests import ClientDisconnect
 
-from betahat.api.workers import Workers
+from betahat.api.ops.workers import Workers
 from betahat.errors import Busy, TooSlow
 from betahat.limits import NotCheap, checkpoint
 from betahat.settings import Settings

@@ -5,7 +5,7 @@ import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
-from betahat.cache.memory import Dataset, MemoryCache
+from betahat.api.cache.memory import Dataset, MemoryCache
 from betahat.data.readers.json_table import table_from_json
 
 

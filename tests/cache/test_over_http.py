@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from betahat.api.sample import SAMPLE
+from betahat.analyses.examples import SAMPLE
 
 HOUSES = {"data": SAMPLE, "formula": "price ~ area + district"}
 VARIANTS = [

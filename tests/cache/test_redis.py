@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 from redis import Redis
 
-from betahat.api.sample import SAMPLE
+from betahat.analyses.examples import SAMPLE
 from tests.servers import running_redis
 
 pytestmark = pytest.mark.integration

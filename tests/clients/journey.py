@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 
-from betahat.api.sample import SAMPLE
+from betahat.analyses.examples import SAMPLE
 
 
 def run(folder, *command):

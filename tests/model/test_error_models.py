@@ -6,10 +6,10 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 
-from betahat.analyses.coefficients import coefficient_table
+from betahat.analyses.inference.coefficients import coefficient_table
 from betahat.data.arrow import table_from_arrow
-from betahat.model.fields import ModelFields
 from betahat.model.fitting import fit_model
+from betahat.model.spec import ModelFields
 from tests.made_up import columns, field, figures, notices, staff
 
 TABLE = staff()

@@ -14,9 +14,9 @@ from starlette.middleware.gzip import GZipMiddleware
 from starlette.routing import Match, Route
 
 from betahat.api import routes
-from betahat.api.middleware import Supervision
 from betahat.api.openapi import build_openapi
 from betahat.api.operation import Operation
+from betahat.api.ops.middleware import Supervision
 from betahat.api.problems import MethodNotAllowed, NotFound
 from betahat.api.responses import DATASET_ID_HEADER, NOTICES_HEADER
 from betahat.api.service import Service

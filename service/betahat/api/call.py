@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 
+from betahat.api.cache.memory import Dataset
 from betahat.api.operation import Visit
 from betahat.api.requests import AnalysisRequest
-from betahat.cache.memory import Dataset
 from betahat.data.readers.files import Reading
 from betahat.data.table import Table
 from betahat.errors import InvalidRequest, NeedsRows
 from betahat.limits import checkpoint
-from betahat.model.fields import ModelFields
-from betahat.model.fitted import FittedModel
+from betahat.model.estimate import FittedModel
 from betahat.model.fitting import fit_model
+from betahat.model.spec import ModelFields
 from betahat.model.summary import Summary
 
 _SOURCES = ("data", "dataset_id", "summary")

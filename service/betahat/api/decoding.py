@@ -14,9 +14,9 @@ from propcache.api import cached_property
 from pydantic import BaseModel, ValidationError
 from pydantic_core import SchemaValidator
 
+from betahat.analyses.validation import explain, fail_fast_validator, refuse_unknown
 from betahat.api.requests import ReadApart
 from betahat.api.uploads import Body
-from betahat.api.validation import explain, fail_fast_validator, refuse_unknown
 from betahat.data.readers.files import Reading, ReadOptions, read_file
 from betahat.data.readers.json_table import table_from_json
 from betahat.data.table import Table

@@ -10,10 +10,10 @@ from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
 from fastapi import APIRouter
 from starlette.responses import Response
 
-from betahat.api.admission import SMALL_BODY
 from betahat.api.call import Call
 from betahat.api.decoding import RequestDecoder
 from betahat.api.operation import Contract, Operation, Visit
+from betahat.api.ops.admission import SMALL_BODY
 from betahat.api.responses import (
     ARROW,
     CSV,

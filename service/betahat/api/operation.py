@@ -13,12 +13,12 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from betahat.api.admission import Ticket
+from betahat.api.cache.memory import Dataset
 from betahat.api.decoding import RequestDecoder
+from betahat.api.ops.admission import Ticket
 from betahat.api.responses import JSON, send_response
 from betahat.api.service import Service
 from betahat.api.uploads import Body, receive_body
-from betahat.cache.memory import Dataset
 from betahat.errors import DatasetNotCached
 
 

@@ -10,13 +10,13 @@ from starlette.responses import Response
 from starlette.routing import Match, Route
 from starlette.types import Scope
 
-from betahat.analyses.plots.spec import Spec
 from betahat.api.call import Call
 from betahat.api.endpoint import analysis
-from betahat.api.images import render
 from betahat.api.operation import Operation
 from betahat.api.responses import JSON, NOTICES_HEADER, json_response
 from betahat.errors import InvalidRequest, quote
+from betahat.render.plots.images import render
+from betahat.render.plots.vega_lite import Spec
 
 SVG = "image/svg+xml"
 PNG = "image/png"
@@ -35,7 +35,7 @@ def plot(router: APIRouter, kind: str, *, example: Mapping[str, object]) -> Call
             return ridge_trace(...)
 
     As for `@analysis`, the function's name is the operation's id, so it must be unique, and its request type
-    decides which fields are taken. Build the spec with `betahat.analyses.plots.spec`.
+    decides which fields are taken. Build the spec with `betahat.render.plots.vega_lite`.
     """
 
     def register(draw: DrawT) -> DrawT:

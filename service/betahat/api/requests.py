@@ -7,7 +7,7 @@ from pydantic_core import CoreSchema, core_schema
 from typing_extensions import TypeAliasType
 
 from betahat.data.table import Table
-from betahat.model.fields import ModelFields
+from betahat.model.spec import ModelFields
 from betahat.model.summary import Summary
 
 Cell = float | str | bool | None

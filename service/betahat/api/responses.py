@@ -12,7 +12,7 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.types import Send
 
-from betahat.api.admission import Ticket
+from betahat.api.ops.admission import Ticket
 from betahat.api.uploads import transfer_allowance
 from betahat.settings import MEGABYTE, Settings
 

@@ -7,12 +7,12 @@ from itertools import count
 
 from threadpoolctl import threadpool_limits
 
-from betahat.api.admission import Admission
-from betahat.api.allocator import release_free_pages
-from betahat.api.auth import Keys
-from betahat.api.metrics import Metrics
-from betahat.api.workers import Workers
-from betahat.cache.memory import MemoryCache
+from betahat.api.cache.memory import MemoryCache
+from betahat.api.ops.admission import Admission
+from betahat.api.ops.allocator import release_free_pages
+from betahat.api.ops.auth import Keys
+from betahat.api.ops.metrics import Metrics
+from betahat.api.ops.workers import Workers
 from betahat.settings import MEGABYTE, Settings
 
 _SWEEP_SECONDS = 1
@@ -57,6 +57,6 @@ def _cache_for(settings: Settings) -> MemoryCache:
     max_bytes = int(settings.cache_mb * MEGABYTE)
     if not (settings.redis_url and max_bytes):
         return MemoryCache(max_bytes, settings.cache_ttl_seconds)
-    from betahat.cache.shared import SharedCache
+    from betahat.api.cache.shared import SharedCache
 
     return SharedCache(max_bytes, settings.cache_ttl_seconds, settings.redis_url.get_secret_value())

@@ -11,7 +11,7 @@ from python_multipart.multipart import parse_options_header
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive
 
-from betahat.api.admission import Ticket
+from betahat.api.ops.admission import Ticket
 from betahat.api.problems import UploadStalled
 from betahat.errors import InvalidRequest, MalformedBody, quote
 from betahat.limits import Budget, require, within

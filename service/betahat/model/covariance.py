@@ -13,9 +13,9 @@ from betahat.engine.linalg.rows import Rows
 from betahat.engine.linalg.solution import Solution
 from betahat.errors import InvalidRequest, InvalidValue, quote
 from betahat.limits import require
-from betahat.model.fields import ModelFields
 from betahat.model.report import Convention, Notice
 from betahat.model.sample import Sample
+from betahat.model.spec import ModelFields
 
 _ENOUGH_CLUSTERS = {"CR1": 40, "CR2": 10}
 

@@ -14,10 +14,10 @@ from betahat.formula.syntax import Name, show
 from betahat.formula.terms import Formula
 from betahat.model.covariance import Estimated, classical, estimate_covariance
 from betahat.model.degeneracy import degeneracy_notices
-from betahat.model.fields import ModelFields
-from betahat.model.fitted import Data, FittedModel, with_intercept
+from betahat.model.estimate import Data, FittedModel, with_intercept
 from betahat.model.report import Convention, Notice, Report, RowCounts
 from betahat.model.sample import Sample, account_for, formula_of, sample_of
+from betahat.model.spec import ModelFields
 from betahat.model.summary import Summary, pool
 
 _FIELDS_THAT_NEED_ROWS = ("levels", "where", "weights", "covariance", "cluster", "time", "errors")

@@ -12,7 +12,7 @@ from betahat.formula.design import Design
 from betahat.formula.functions import unwrapped
 from betahat.formula.syntax import Call, Node
 from betahat.formula.terms import column_uses
-from betahat.model.fitted import Data, FittedModel
+from betahat.model.estimate import Data, FittedModel
 from betahat.model.report import Report
 from betahat.model.sample import times_of
 

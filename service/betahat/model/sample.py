@@ -18,8 +18,8 @@ from betahat.formula.grammar import parse
 from betahat.formula.syntax import Name, Node
 from betahat.formula.terms import Formula, column_uses, expand, from_names
 from betahat.limits import checkpoint
-from betahat.model.fields import ModelFields
 from betahat.model.report import Notice, RowCounts
+from betahat.model.spec import ModelFields
 
 Mask = NDArray[np.bool_]
 

@@ -15,7 +15,6 @@ from betahat.formula.frame import Frame, missing_in, relabel
 from betahat.formula.syntax import Name
 from betahat.formula.terms import Formula
 from betahat.limits import checkpoint, require
-from betahat.model.fields import ModelFields
 from betahat.model.report import Notice, RowCounts
 from betahat.model.sample import (
     Mask,
@@ -29,6 +28,7 @@ from betahat.model.sample import (
     row_notices,
     weights_of,
 )
+from betahat.model.spec import ModelFields
 
 
 @dataclass(frozen=True)

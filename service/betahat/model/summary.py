@@ -13,8 +13,8 @@ from betahat.engine.linalg.double_double import Wide
 from betahat.engine.linalg.factor import Factor
 from betahat.errors import InvalidRequest, InvalidValue, TooFewRows, UnknownColumn, quote
 from betahat.limits import checkpoint, require
-from betahat.model.fields import ModelFields
 from betahat.model.report import Notice
+from betahat.model.spec import ModelFields
 
 # Moments computed in doubles, by any careful method, are this close to exact.
 _COMPUTED = 1e-15

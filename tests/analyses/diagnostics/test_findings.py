@@ -5,8 +5,8 @@ from scipy.signal import lfilter
 
 from betahat.analyses.diagnostics.diagnose import diagnose
 from betahat.data.readers.json_table import table_from_json
-from betahat.model.fields import ModelFields
 from betahat.model.fitting import fit_model
+from betahat.model.spec import ModelFields
 from tests.made_up import columns
 
 FORMULA = "y ~ a + b + g"

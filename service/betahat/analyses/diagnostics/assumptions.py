@@ -18,9 +18,9 @@ from betahat.engine.checks.serial_tests import Serial, serial_tests
 from betahat.engine.covariance.inference import Covariance, share
 from betahat.engine.linalg.dense import Array
 from betahat.model.covariance import classical, estimate_covariance
-from betahat.model.fields import CovarianceKind
-from betahat.model.fitted import FittedModel
+from betahat.model.estimate import FittedModel
 from betahat.model.report import Figure
+from betahat.model.spec import CovarianceKind
 
 Assumption = Literal["linearity", "constant_variance", "independence", "normality", "outliers", "collinearity"]
 

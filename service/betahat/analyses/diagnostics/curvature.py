@@ -12,7 +12,7 @@ from betahat.engine.linalg.dense import Array
 from betahat.engine.linalg.double_double import Wide
 from betahat.engine.linalg.rows import Selection
 from betahat.formula.syntax import Call, Node, show
-from betahat.model.fitted import FittedModel
+from betahat.model.estimate import FittedModel
 
 _MOST_CROSSED = 12
 _MOST_RAISED = 200

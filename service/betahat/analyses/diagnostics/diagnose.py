@@ -9,7 +9,7 @@ from betahat.analyses.diagnostics import observations as rows
 from betahat.analyses.diagnostics.assumptions import Assumptions, AssumptionTest
 from betahat.analyses.diagnostics.findings import Finding, findings_of
 from betahat.engine.checks.serial_tests import MOST_EXACT_ROWS
-from betahat.model.fitted import FittedModel
+from betahat.model.estimate import FittedModel
 from betahat.model.report import Convention, Figure, Notice, Result
 
 Listing = Literal["flagged", "all", "none"]

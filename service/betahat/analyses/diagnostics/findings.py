@@ -5,19 +5,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
-from betahat.analyses.collinearity import HIGH_VIF, variance_inflation
 from betahat.analyses.diagnostics import remedies
 from betahat.analyses.diagnostics.assumptions import Assumption, Assumptions, Departure
 from betahat.analyses.diagnostics.curvature import missing_term
 from betahat.analyses.diagnostics.observations import name_rows, outlier_cutoff, row_numbers
 from betahat.analyses.diagnostics.remedies import Remedy
+from betahat.analyses.inference.collinearity import HIGH_VIF, variance_inflation
 from betahat.engine.checks.influence import Influence, mean, total
 from betahat.engine.checks.normality import Shape, shape_of
 from betahat.engine.linalg.dense import Array, Indices, lengths
 from betahat.errors import listing, quote
 from betahat.formula.terms import column_uses
-from betahat.model.fields import CovarianceKind
-from betahat.model.fitted import FittedModel
+from betahat.model.estimate import FittedModel
+from betahat.model.spec import CovarianceKind
 
 # Five tests at the first level and four at the second: together, about 7% of sound models at most.
 _LEVEL = 0.01

@@ -11,7 +11,7 @@ from scipy import special
 from betahat.engine.checks.influence import Influence, influence_of
 from betahat.engine.linalg.dense import Indices
 from betahat.limits import checkpoint, require
-from betahat.model.fitted import FittedModel
+from betahat.model.estimate import FittedModel
 from betahat.model.report import Figure, Figures, Notice, RowNumbers
 
 Flag = Literal["leverage", "studentized_residual", "cooks_distance", "dffits", "dfbetas", "covratio"]

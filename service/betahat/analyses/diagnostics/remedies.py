@@ -5,14 +5,14 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 
-from betahat.analyses.robust import robust_fit
+from betahat.analyses.remedies.robust import robust_fit
 from betahat.engine.checks.influence import Influence
 from betahat.engine.solvers.autoregression import estimate_rho
 from betahat.errors import NotConverged
-from betahat.model.fields import ModelFields
-from betahat.model.fitted import FittedModel
+from betahat.model.estimate import FittedModel
 from betahat.model.fitting import fit_model
 from betahat.model.report import described_as
+from betahat.model.spec import ModelFields
 
 # The formula stands for these three, and unlike them keeps its meaning when `time` or `cluster` is left out.
 _NAMING = {"response", "predictors", "intercept"}

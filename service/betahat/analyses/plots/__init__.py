@@ -1,1 +1,1 @@
-"""Plots, as Vega-Lite specs. `spec` has the shared pieces, and `betahat.api.plotting` serves the result."""
+"""Plots, as Vega-Lite specs. `betahat.render.plots` has the pieces that they share."""

@@ -7,12 +7,12 @@ from typing import Self
 import numpy as np
 
 from betahat.analyses.diagnostics.observations import influence_in, row_numbers, undefined_figure_notices
-from betahat.analyses.plots.spec import INK, RED, Records, Spec, chart, layer, records, thinning
 from betahat.engine.checks import scatter
 from betahat.engine.checks.influence import Influence
 from betahat.engine.linalg.dense import Array, Indices
-from betahat.model.fitted import FittedModel
+from betahat.model.estimate import FittedModel
 from betahat.model.report import Notice
+from betahat.render.plots.vega_lite import INK, RED, Records, Spec, chart, layer, records, thinning
 
 _LABELLED = 3
 _FEWEST_FOR_TREND = 10

@@ -2,9 +2,12 @@
 
 import numpy as np
 
-from betahat.analyses.importance import importance
-from betahat.analyses.means import adjusted_means
-from betahat.analyses.plots.spec import (
+from betahat.analyses.effects.means import adjusted_means
+from betahat.analyses.selection.importance import importance
+from betahat.errors import InvalidRequest, NotEstimable, quote
+from betahat.formula.syntax import plain
+from betahat.model.estimate import FittedModel
+from betahat.render.plots.vega_lite import (
     INK,
     Spec,
     category,
@@ -16,9 +19,6 @@ from betahat.analyses.plots.spec import (
     series,
     thinning,
 )
-from betahat.errors import InvalidRequest, NotEstimable, quote
-from betahat.formula.syntax import plain
-from betahat.model.fitted import FittedModel
 
 _MOST_TERMS = 40
 _MOST_MEANS = 200

@@ -2,8 +2,13 @@
 
 import numpy as np
 
-from betahat.analyses.collinearity import correlations
-from betahat.analyses.plots.spec import (
+from betahat.analyses.inference.collinearity import correlations
+from betahat.errors import InvalidRequest
+from betahat.formula.design import Term
+from betahat.formula.lookup import find_terms
+from betahat.formula.syntax import plain
+from betahat.model.estimate import FittedModel
+from betahat.render.plots.vega_lite import (
     BLUE,
     INK,
     RED,
@@ -17,11 +22,6 @@ from betahat.analyses.plots.spec import (
     rule,
     thinning,
 )
-from betahat.errors import InvalidRequest
-from betahat.formula.design import Term
-from betahat.formula.lookup import find_terms
-from betahat.formula.syntax import plain
-from betahat.model.fitted import FittedModel
 
 _MOST_COEFFICIENTS = 100
 _MOST_CORRELATED = 50

@@ -4,14 +4,14 @@ import numpy as np
 
 from betahat.analyses.diagnostics.observations import row_numbers, thresholds_for
 from betahat.analyses.plots.cloud import Cloud, line
-from betahat.analyses.plots.spec import RED, Spec, layer, quantity, records, rule
 from betahat.engine.checks.influence import Influence
 from betahat.engine.linalg.dense import Array, Indices, length
 from betahat.engine.linalg.solution import Estimates
 from betahat.errors import InvalidRequest, NotEstimable, UnknownTerm, listing, quote
 from betahat.formula.lookup import find_terms
 from betahat.formula.syntax import plain
-from betahat.model.fitted import FittedModel
+from betahat.model.estimate import FittedModel
+from betahat.render.plots.vega_lite import RED, Spec, layer, quantity, records, rule
 
 _CONTOURS = (0.5, 1.0)
 _CONTOUR_POINTS = 60

@@ -4,9 +4,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from betahat.analyses.box_cox import BoxCox
-from betahat.analyses.penalized import LassoFit, PenalizedFit, RidgeFit
-from betahat.analyses.plots.spec import (
+from betahat.analyses.remedies.box_cox import BoxCox
+from betahat.analyses.remedies.penalized import LassoFit, PenalizedFit, RidgeFit
+from betahat.engine.linalg.dense import Array
+from betahat.errors import NotEstimable
+from betahat.render.plots.vega_lite import (
     BLUE,
     RED,
     Spec,
@@ -18,8 +20,6 @@ from betahat.analyses.plots.spec import (
     series,
     thinning,
 )
-from betahat.engine.linalg.dense import Array
-from betahat.errors import NotEstimable
 
 # As many as the theme has colours.
 _MOST_LINES = 10

@@ -4,7 +4,6 @@ import numpy as np
 from scipy import special
 
 from betahat.analyses.plots.cloud import Cloud, line
-from betahat.analyses.plots.spec import GREY, Spec, category, layer, quantity, records, rule
 from betahat.data.values import Categories
 from betahat.engine.checks.scatter import MOST_POINTS
 from betahat.engine.linalg.dense import Array, Indices
@@ -12,7 +11,8 @@ from betahat.errors import InvalidRequest, quote
 from betahat.formula.evaluation import Evaluator, Quantity
 from betahat.formula.lookup import find_terms
 from betahat.formula.syntax import Call, plain
-from betahat.model.fitted import FittedModel
+from betahat.model.estimate import FittedModel
+from betahat.render.plots.vega_lite import GREY, Spec, category, layer, quantity, records, rule
 
 _BAND_POINTS = 81
 

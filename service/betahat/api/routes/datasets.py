@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from fastapi import APIRouter
 from starlette.responses import Response
 
+from betahat.analyses.examples import SAMPLE
+from betahat.api.cache.memory import Dataset
 from betahat.api.decoding import read_options
 from betahat.api.operation import Contract, Operation, Visit
 from betahat.api.responses import json_response
-from betahat.api.sample import SAMPLE
 from betahat.api.uploads import Body
-from betahat.cache.memory import Dataset
 from betahat.data.column import ColumnKind
 from betahat.data.readers.files import Reading, read_file
 from betahat.errors import InvalidRequest

@@ -3,11 +3,11 @@
 from fastapi import APIRouter
 
 from betahat.analyses.diagnostics.diagnose import Diagnostics, Listing, diagnose
+from betahat.analyses.examples import SAMPLE
 from betahat.api.call import Call
 from betahat.api.endpoint import analysis
 from betahat.api.requests import AnalysisRequest
 from betahat.api.responses import JSON
-from betahat.api.sample import SAMPLE
 from betahat.errors import InvalidRequest
 
 router = APIRouter(tags=["Diagnostics"])

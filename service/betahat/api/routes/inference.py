@@ -5,11 +5,12 @@ from typing import Literal, Self
 from fastapi import APIRouter
 from pydantic import Field, model_validator
 
-from betahat.analyses import collinearity as collinear
-from betahat.analyses import fit as fitting
-from betahat.analyses.hypothesis import Hypothesis, matrix_hypothesis, written_hypothesis
-from betahat.analyses.standardized import Standardized, by_correlation, by_refit
-from betahat.analyses.sums_of_squares import (
+from betahat.analyses.examples import SAMPLE
+from betahat.analyses.inference import collinearity as collinear
+from betahat.analyses.inference import fit as fitting
+from betahat.analyses.inference.hypothesis import Hypothesis, matrix_hypothesis, written_hypothesis
+from betahat.analyses.inference.standardized import Standardized, by_correlation, by_refit
+from betahat.analyses.inference.sums_of_squares import (
     Anova,
     ExtraSs,
     PartialR2,
@@ -20,7 +21,6 @@ from betahat.analyses.sums_of_squares import (
 from betahat.api.call import Call
 from betahat.api.endpoint import analysis
 from betahat.api.requests import AnalysisRequest
-from betahat.api.sample import SAMPLE
 from betahat.errors import InvalidRequest
 
 router = APIRouter(tags=["Fit and tests"])

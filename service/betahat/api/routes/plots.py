@@ -5,12 +5,12 @@ from typing import Self
 from fastapi import APIRouter
 from pydantic import model_validator
 
+from betahat.analyses.examples import SAMPLE
 from betahat.analyses.plots import estimates, influence, residuals
-from betahat.analyses.plots.spec import Spec
 from betahat.api.call import Call
 from betahat.api.plotting import UnknownKind, plot
 from betahat.api.requests import AnalysisRequest
-from betahat.api.sample import SAMPLE
+from betahat.render.plots.vega_lite import Spec
 
 router = APIRouter(tags=["Plots"])
 router.routes.append(UnknownKind())

@@ -5,15 +5,15 @@ from typing import Self
 from fastapi import APIRouter
 from pydantic import model_validator
 
-from betahat.analyses import predict as predicting
+from betahat.analyses.examples import SAMPLE
+from betahat.analyses.prediction import predict as predicting
 from betahat.api.call import Call
 from betahat.api.endpoint import analysis
 from betahat.api.requests import AnalysisRequest, TableField
-from betahat.api.sample import SAMPLE
 from betahat.errors import InvalidRequest
-from betahat.model.exported import ExportedModel
-from betahat.model.fields import ModelFields
+from betahat.model.export import ExportedModel
 from betahat.model.predictor import predictor_of
+from betahat.model.spec import ModelFields
 
 router = APIRouter(tags=["Prediction"])
 

@@ -3,21 +3,21 @@
 from fastapi import APIRouter
 from pydantic import Field
 
-from betahat.analyses import penalized, robust
-from betahat.analyses.box_cox import BoxCox
-from betahat.analyses.box_cox import box_cox as profile_powers
-from betahat.analyses.nonlinear import NonlinearFit, nonlinear_fit
+from betahat.analyses.examples import SAMPLE
 from betahat.analyses.plots import remedies as plots
-from betahat.analyses.plots.spec import Spec
+from betahat.analyses.remedies import penalized, robust
+from betahat.analyses.remedies.box_cox import BoxCox
+from betahat.analyses.remedies.box_cox import box_cox as profile_powers
+from betahat.analyses.remedies.nonlinear import NonlinearFit, nonlinear_fit
 from betahat.api.call import Call
 from betahat.api.endpoint import analysis
 from betahat.api.plotting import plot
 from betahat.api.requests import AnalysisRequest
-from betahat.api.sample import SAMPLE
 from betahat.errors import InvalidRequest, TooFewRows
 from betahat.limits import checkpoint
-from betahat.model.fitted import FittedModel
+from betahat.model.estimate import FittedModel
 from betahat.model.fitting import fit_model
+from betahat.render.plots.vega_lite import Spec
 
 router = APIRouter(tags=["Remedies"])
 

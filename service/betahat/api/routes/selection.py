@@ -3,19 +3,20 @@
 from fastapi import APIRouter
 from pydantic import Field
 
-from betahat.analyses import compare as comparing
-from betahat.analyses import groups, selection
-from betahat.analyses import importance as sharing
-from betahat.analyses.means import Means, adjusted_means
+from betahat.analyses.effects import groups
+from betahat.analyses.effects.means import Means, adjusted_means
+from betahat.analyses.examples import SAMPLE
 from betahat.analyses.plots.drivers import importance_bars, means_with_intervals
-from betahat.analyses.plots.spec import Spec
+from betahat.analyses.selection import compare as comparing
+from betahat.analyses.selection import importance as sharing
+from betahat.analyses.selection import select as selection
 from betahat.api.call import Call
 from betahat.api.endpoint import analysis
 from betahat.api.plotting import plot
 from betahat.api.requests import AnalysisRequest
-from betahat.api.sample import SAMPLE
 from betahat.errors import InvalidRequest
-from betahat.model.fitted import FittedModel
+from betahat.model.estimate import FittedModel
+from betahat.render.plots.vega_lite import Spec
 
 router = APIRouter(tags=["Selection"])
 

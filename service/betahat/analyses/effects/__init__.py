@@ -1,0 +1,1 @@
+"""What a model says about the response, overall and by segment."""

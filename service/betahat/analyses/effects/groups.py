@@ -1,0 +1,150 @@
+"""One fit for each segment of the table."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from betahat.analyses.effects.group_batches import FIGURES_PER_COLUMN, fit_ordinary_groups, require_figures
+from betahat.analyses.inference.coefficients import Coefficient
+from betahat.analyses.inference.fit import FitFigures, TermTest, fit
+from betahat.data.table import Table
+from betahat.errors import BetahatError, InvalidFormula, InvalidRequest, InvalidValue, TooSlow, listing
+from betahat.formula.terms import column_uses
+from betahat.limits import checkpoint
+from betahat.model.export import ExportedModel
+from betahat.model.fitting import fit_sample
+from betahat.model.report import Convention, Notice, Report, Result, RowCounts
+from betahat.model.sample import formula_of
+from betahat.model.segments import Segments
+from betahat.model.spec import ModelFields
+
+Status = Literal["missing_key", "aliased", "exact_fit", "ok"]
+Key = dict[str, str | None]
+
+_MISSING = "(missing)"
+
+
+@dataclass
+class FittedGroup:
+    name: str
+    key: Key
+    status: Status
+    """The first of these that holds. `notices` has the detail."""
+    formula: str
+    rows: RowCounts
+    conventions: dict[str, Convention]
+    notices: list[Notice]
+    coefficients: list[Coefficient]
+    terms: list[TermTest]
+    fit: FitFigures
+    model: ExportedModel | None
+
+
+@dataclass
+class GroupError:
+    code: str
+    detail: str
+
+
+@dataclass
+class FailedGroup:
+    name: str
+    key: Key
+    status: Literal["error"]
+    rows: RowCounts
+    error: GroupError
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupFits(Result):
+    groups: list[FittedGroup | FailedGroup]
+
+
+def fit_groups(
+    table: Table, fields: ModelFields, by: Sequence[str], confidence_level: float, export: bool = False
+) -> GroupFits:
+    if len(set(by)) < len(by):
+        raise InvalidRequest("`by` names a column twice.")
+    formula = formula_of(fields, table.columns, by)
+    if both := [name for name, _ in column_uses(formula.response, table.columns) if name in by]:
+        raise InvalidRequest(f"{listing(both)} cannot be both in the response and in `by`.")
+    segments, text = Segments(table, fields, formula, by), formula.text
+    groups: dict[int, FittedGroup | FailedGroup] = {}
+    columns = 0
+    for each in () if export else fit_ordinary_groups(segments, confidence_level):
+        name, key = _identity(by, segments.keys[each.group])
+        groups[each.group] = FittedGroup(
+            name,
+            key,
+            "missing_key" if None in key.values() else "ok",
+            text,
+            segments.counts[each.group],
+            each.conventions,
+            each.notices,
+            each.coefficients,
+            each.terms,
+            each.fit,
+            None,
+        )
+        require_figures(columns := columns + len(each.coefficients))
+    for index in range(len(segments.keys)):
+        if index not in groups:
+            checkpoint(500_000)
+            groups[index] = alone = _fit_alone(segments, index, by, confidence_level, export)
+            width = len(alone.coefficients) if isinstance(alone, FittedGroup) else 0
+            require_figures(columns := columns + width + export * 4 * width**2 // FIGURES_PER_COLUMN)
+    ordered = [groups[index] for index in range(len(groups))]
+    _refuse_if_all_fail_alike(ordered)
+    report = Report(text, segments.all_counts, {"covariance": fields.covariance}, segments.notices(segments.all_counts))
+    return GroupFits(**report.adding(*_notices(ordered), ss_type=2), groups=ordered)
+
+
+def _identity(by: Sequence[str], levels: Sequence[str | None]) -> tuple[str, Key]:
+    return ", ".join([_MISSING if level is None else level for level in levels]), dict(zip(by, levels, strict=True))
+
+
+def _fit_alone(
+    segments: Segments, index: int, by: Sequence[str], confidence_level: float, export: bool
+) -> FittedGroup | FailedGroup:
+    name, key = _identity(by, segments.keys[index])
+    try:
+        model = fit_sample(segments.sample(index), segments.formula, segments.fields)
+        result = vars(fit(model, confidence_level, export)).copy()
+    except (InvalidFormula, TooSlow):
+        raise
+    except BetahatError as error:
+        return FailedGroup(name, key, "error", segments.counts[index], GroupError(error.code, str(error)))
+    statuses: dict[Status, bool] = {
+        "missing_key": None in key.values(),
+        "aliased": len(model.solution.aliased) > 0,
+        "exact_fit": model.solution.is_exact_fit,
+        "ok": True,
+    }
+    del result["dataset_id"]
+    return FittedGroup(name, key, next(status for status, holds in statuses.items() if holds), **result)
+
+
+def _refuse_if_all_fail_alike(groups: Sequence[FittedGroup | FailedGroup]) -> None:
+    """Then the fault is the request's, such as a response of text, and no group's."""
+    errors = [group.error for group in groups if isinstance(group, FailedGroup)]
+    if 1 < len(errors) == len(groups) == errors.count(errors[0]) and errors[0].code == InvalidValue.code:
+        raise InvalidValue(errors[0].detail)
+
+
+def _notices(groups: Sequence[FittedGroup | FailedGroup]) -> Iterator[Notice]:
+    for code, named, remark in (
+        ("groups_failed", [g for g in groups if g.status == "error"], "could not be fitted; each has an `error`"),
+        ("groups_aliased", [g for g in groups if g.status == "aliased"], "have constant or aliased columns"),
+        ("groups_exact_fit", [g for g in groups if g.status == "exact_fit"], "are fitted exactly, and have no tests"),
+        ("missing_key", [g for g in groups if None in g.key.values()], "hold the rows that lack a value in `by`"),
+    ):
+        if named:
+            yield Notice(code, f"{len(named):,} group(s) {remark}: {listing(group.name for group in named)}.")
+    fitted = [group for group in groups if isinstance(group, FittedGroup)]
+    references = [group.conventions.get("reference_levels") for group in fitted]
+    if references and references.count(references[0]) < len(references):
+        yield Notice(
+            "reference_levels_differ",
+            "Some groups lack a factor's reference level, so coefficients of the same name are measured from "
+            "different levels. See each group's `conventions`.",
+        )

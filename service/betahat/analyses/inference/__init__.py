@@ -1,0 +1,1 @@
+"""The fit, and tests of its terms and coefficients."""

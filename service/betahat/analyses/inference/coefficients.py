@@ -1,0 +1,33 @@
+"""The table of coefficients, as every kind of fit reports it."""
+
+from dataclasses import dataclass
+
+from betahat.model.estimate import FittedModel
+from betahat.model.report import Figure
+
+
+@dataclass
+class Coefficient:
+    name: str
+    term: str
+    estimate: Figure
+    std_error: Figure
+    t: Figure
+    df: Figure
+    p_value: Figure
+    ci_low: Figure
+    ci_high: Figure
+    standardized: Figure
+    """b·s_x/s_y for the design column."""
+    aliased: bool
+
+
+def coefficient_table(model: FittedModel, confidence_level: float) -> list[Coefficient]:
+    design, aliased = model.design, set(model.solution.aliased.tolist())
+    figures = model.covariance.infer(model.coefficients, confidence_level).rows()
+    return [
+        Coefficient(design.names[column], design.term_names[column], *row, standardized, position in aliased)
+        for position, (column, row, standardized) in enumerate(
+            zip(design.columns, figures, model.standardized.tolist(), strict=True)
+        )
+    ]

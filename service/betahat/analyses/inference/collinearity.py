@@ -1,0 +1,138 @@
+"""Variance inflation, correlations and Belsley's condition indices."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from betahat.engine.linalg.basis import orthonormalize
+from betahat.engine.linalg.dense import Array, lengths, power_of_two
+from betahat.engine.linalg.double_double import Wide
+from betahat.errors import listing
+from betahat.limits import checkpoint
+from betahat.model.degeneracy import dependencies
+from betahat.model.estimate import FittedModel
+from betahat.model.report import Figure, FigureMatrix, Figures, Notice, Result
+
+HIGH_VIF = 10
+_MILD_CONDITION = 100
+
+
+@dataclass
+class TermInflation:
+    term: str
+    df: int
+    vif: Figure
+    """Generalized; null where an exact dependency makes it infinite."""
+    tolerance: Figure
+
+
+@dataclass(frozen=True, kw_only=True)
+class Collinearity(Result):
+    terms: list[TermInflation]
+    names: list[str]
+    """The columns of `correlation`."""
+    correlation: FigureMatrix
+    determinant: Figure
+    condition_indices: Figures
+    variance_proportions: FigureMatrix
+    """One row for each condition index, and one column for each of `variance_names`."""
+    variance_names: list[str]
+    dependencies: list[str]
+
+
+def collinearity(model: FittedModel) -> Collinearity:
+    design, inflation = model.design, variance_inflation(model)
+    indices, proportions = _belsley(model)
+    terms = [
+        TermInflation(term.name, len(model.about_mean.span.positions(index)), vif, 1 / vif)
+        for index, (term, vif) in enumerate(zip(design.terms, inflation, strict=True))
+    ]
+    return Collinearity(
+        **model.report.adding(
+            *inflation_notices(model, inflation),
+            vif="generalized, about the means",
+            condition_indices="unit-length columns, not centered, without aliased ones",
+        ),
+        terms=terms,
+        names=list(design.names[1:]),
+        correlation=correlations(model.factor.standardized)[1:-1, 1:-1],
+        determinant=_determinant(model),
+        condition_indices=indices,
+        variance_proportions=proportions,
+        variance_names=[design.coefficient_names[position] for position in model.solution.kept],
+        dependencies=dependencies(design, model.factor, model.solution),
+    )
+
+
+def correlations(standardized: Array) -> Array:
+    """From a root of the matrix; NaN for a column that does not vary."""
+    checkpoint(standardized.size * len(standardized) / 10)
+    varies = np.where(standardized.any(axis=0), 1, np.nan)
+    matrix: Array = np.clip(standardized.T @ standardized, -1, 1) * np.outer(varies, varies)
+    np.fill_diagonal(matrix, varies)
+    return matrix
+
+
+def variance_inflation(model: FittedModel) -> list[float]:
+    """Fox and Monette's, for each term: det(its columns' centred Gram) · det(its block of the inverse Gram)."""
+    solution, coded = model.about_mean.solution, model.about_mean.span
+    columns, inverse = solution.columns[1:, :-1], solution.own[:-1, :-1]
+    by_column = (lengths(columns.hi) * lengths(inverse.hi)) ** 2
+    if len(solution.aliased):
+        by_column[solution.involvement.any(axis=0)] = np.inf
+    inflation, exact = [], solution.estimator.basis.exact
+    for start, stop in zip(coded.ends, coded.ends[1:], strict=False):
+        if stop - start == 1:
+            inflation.append(max(by_column[start], 1))
+        elif np.isinf(by_column[start:stop]).any():
+            inflation.append(np.inf)
+        else:
+            log_volume = _log_volume(columns[:, start:stop], exact) + _log_volume(inverse[:, start:stop], exact)
+            inflation.append(max(np.exp(2 * log_volume), 1))
+    return inflation
+
+
+def inflation_notices(model: FittedModel, inflation: list[float]) -> list[Notice]:
+    ends = model.about_mean.span.ends
+    high = [
+        term.name
+        for term, vif, start, stop in zip(model.design.terms, inflation, ends, ends[1:], strict=False)
+        if HIGH_VIF < vif < np.inf and vif ** (1 / (stop - start)) > HIGH_VIF
+    ]
+    if not high:
+        return []
+    message = (
+        f"The variance inflation factor is above {HIGH_VIF} per df for {listing(high)}: other terms nearly repeat "
+        "them, so their separate effects are imprecise. Predictions within the data are not harmed."
+    )
+    return [Notice("high_vif", message)]
+
+
+def _log_volume(columns: Wide, exact: bool) -> float:
+    sizes = power_of_two(lengths(columns.hi))
+    inverse = orthonormalize(columns.scaled(1 / sizes), exact).inverse.hi
+    return float(np.log(sizes).sum() - np.log(inverse.diagonal()).sum())
+
+
+def _determinant(model: FittedModel) -> float:
+    if len(model.solution.aliased) or (model.spans_constant and not model.design.intercept):
+        return 0.0
+    centred = model.factor.root.hi[1:-1, 1:-1]
+    return float(np.prod((centred.diagonal() / lengths(centred)) ** 2))
+
+
+def _belsley(model: FittedModel) -> tuple[Array, Array]:
+    columns = np.array(model.design.columns)[model.solution.kept]
+    if not len(columns):
+        return np.zeros(0), np.zeros((0, 0))
+    checkpoint(20 * len(columns) ** 3)
+    norms = model.factor.norms[columns]
+    _, values, axes = np.linalg.svd(model.factor.unshifted[:, columns] / norms, full_matrices=False)
+    if not values[0] < _MILD_CONDITION * values[-1]:
+        # A singular value is accurate only near the largest, so take the small ones from the inverse.
+        inverse = model.coefficients.coordinates[:, model.solution.kept] * (norms * model.factor.scale[columns])
+        _, inverted, inverted_axes = np.linalg.svd(inverse)
+        small = values < np.sqrt(values[0] / inverted[0])
+        values, axes = np.where(small, 1 / inverted[::-1], values), np.where(small[:, None], inverted_axes[::-1], axes)
+    variances = (axes / values[:, None]) ** 2
+    return values[0] / values, variances / variances.sum(axis=0)

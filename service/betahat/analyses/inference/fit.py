@@ -1,0 +1,139 @@
+"""The fit: coefficients, a test of each term, and the figures of the whole model."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from betahat.analyses.inference.coefficients import Coefficient, coefficient_table
+from betahat.analyses.inference.collinearity import inflation_notices, variance_inflation
+from betahat.analyses.inference.term_tests import marginal, origin_notices, undefined_test_notices
+from betahat.engine.covariance.inference import FTest, share
+from betahat.engine.linalg.dense import lengths
+from betahat.engine.linalg.likelihood import Likelihood
+from betahat.model.estimate import FittedModel
+from betahat.model.export import ExportedModel
+from betahat.model.predictor import predictor_of
+from betahat.model.report import Figure, Result
+
+
+@dataclass
+class TermTest:
+    """A Type II test: the term given all others that do not contain it."""
+
+    term: str
+    df: int
+    ss: Figure
+    f: Figure
+    p_value: Figure
+    partial_r_squared: Figure
+    vif: Figure
+    """Generalized, for a term of several columns."""
+
+
+@dataclass
+class FitFigures:
+    n: int
+    rank: int
+    df_model: int
+    df_residual: int
+    ss_regression: Figure
+    ss_error: Figure
+    ss_total: Figure
+    mse: Figure
+    sigma: Figure
+    r_squared: Figure
+    adj_r_squared: Figure
+    f: Figure
+    p_value: Figure
+    log_likelihood: Figure
+    aic: Figure
+    bic: Figure
+    rho: Figure
+    """The lag-1 correlation of the errors, under `errors` ar1."""
+
+    @classmethod
+    def of(
+        cls, n: Any, rank: int, df_model: int, explained: Any, residual: Any, test: FTest, criteria: Likelihood
+    ) -> Self:
+        """From the roots of the two sums of squares. Given arrays for many fits, it holds arrays."""
+        df_residual, total = n - rank, np.hypot(explained, residual)
+        sigma, r_squared = residual / np.sqrt(df_residual), (explained / total) ** 2
+        return cls(
+            n=n,
+            rank=rank,
+            df_model=df_model,
+            df_residual=df_residual,
+            ss_regression=explained**2,
+            ss_error=residual**2,
+            ss_total=total**2,
+            mse=sigma**2,
+            sigma=sigma,
+            r_squared=r_squared,
+            adj_r_squared=r_squared - df_model * (sigma / total) ** 2,
+            f=test.f,
+            p_value=test.p_value,
+            log_likelihood=criteria.log_likelihood,
+            aic=criteria.aic,
+            bic=criteria.bic,
+            rho=np.nan,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fit(Result):
+    coefficients: list[Coefficient]
+    terms: list[TermTest]
+    fit: FitFigures
+    model: ExportedModel | None
+    """With `export`: what `predict` takes in place of the data and the model fields."""
+
+
+def fit(model: FittedModel, confidence_level: float, export: bool = False) -> Fit:
+    coefficients, figures = coefficient_table(model, confidence_level), fit_figures(model)
+    inflation = variance_inflation(model)
+    terms = _term_tests(model, coefficients, inflation)
+    tests = [(term.df, term.f) for term in terms] + [(1, each.t) for each in coefficients if not each.aliased]
+    notices = [
+        *inflation_notices(model, inflation),
+        *origin_notices(model.design, model.design.terms, "the coefficients of its margins are effects"),
+        *undefined_test_notices(model, [*tests, (figures.df_model, figures.f)] if figures.df_model else tests),
+    ]
+    return Fit(
+        **model.report.adding(*notices, ss_type=2),
+        coefficients=coefficients,
+        terms=terms,
+        fit=figures,
+        model=ExportedModel.of(predictor_of(model)) if export else None,
+    )
+
+
+def fit_figures(model: FittedModel) -> FitFigures:
+    regression, residual, rank = model.regression, model.solution.residual_size, model.solution.rank
+    test, criteria = model.covariance.f_test(regression), model.likelihood(residual, rank)
+    figures = FitFigures.of(model.n, rank, regression.df, regression.size, residual, test, criteria)
+    figures.rho = model.rho or np.nan
+    return figures
+
+
+def _term_tests(model: FittedModel, coefficients: list[Coefficient], inflation: list[float]) -> list[TermTest]:
+    design, solution, first = model.design, model.solution, model.design.columns[0]
+    sizes = np.abs(model.coefficients.values) / lengths(model.coefficients.coordinates)
+    is_regular = not len(solution.aliased) and not solution.is_exact_fit
+    # Such a term's test is its coefficient's t test, which is already at hand.
+    lone = {
+        term.name: term.columns[0] - first
+        for term in design.terms
+        if is_regular and len(term.columns) == 1 and not term.full and not design.containers[term.name]
+    }
+    additions = iter(marginal(model, [term for term in design.terms if term.name not in lone]))
+    tests = []
+    for term, vif in zip(design.terms, inflation, strict=True):
+        if (position := lone.get(term.name)) is None:
+            extra = next(additions).within(model)
+            df, size, test = extra.df, extra.size, model.covariance.f_test(extra)
+        else:
+            coefficient = coefficients[position]
+            df, size, test = 1, sizes[position], FTest(coefficient.t * coefficient.t, coefficient.p_value)
+        tests.append(TermTest(term.name, df, size**2, test.f, test.p_value, share(size, solution.residual_size), vif))
+    return tests

@@ -1,0 +1,141 @@
+"""The general linear hypothesis."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from betahat.analyses.inference.term_tests import undefined_test_notices
+from betahat.engine.linalg.basis import triangulate
+from betahat.engine.linalg.dense import Array, Indices, lengths, power_of_two
+from betahat.engine.linalg.double_double import Wide
+from betahat.engine.linalg.solution import Extra
+from betahat.errors import InvalidRequest, NotEstimable, quote
+from betahat.formula.constraints import read_constraint
+from betahat.formula.lookup import Coefficients
+from betahat.limits import require
+from betahat.model.degeneracy import linear_combination
+from betahat.model.estimate import FittedModel
+from betahat.model.report import Figure, Notice, Result
+
+# Typed weights such as 1/3 repeat one another only to about this share.
+_SAME = 1e-12
+
+
+@dataclass
+class ConstraintTest:
+    """Of the left side minus the right."""
+
+    constraint: str
+    estimate: Figure
+    std_error: Figure
+    t: Figure
+    df: Figure
+    p_value: Figure
+    ci_low: Figure
+    ci_high: Figure
+
+
+@dataclass
+class RestrictedEstimate:
+    name: str
+    estimate: Figure
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hypothesis(Result):
+    f: Figure
+    df: int
+    df_residual: Figure
+    """The denominator df of F."""
+    p_value: Figure
+    ss: Figure
+    constraints: list[ConstraintTest]
+    restricted: list[RestrictedEstimate]
+    """The least-squares estimates under the hypothesis."""
+
+
+def written_hypothesis(model: FittedModel, constraints: Sequence[str], confidence_level: float) -> Hypothesis:
+    require("max_design_columns", len(constraints), "The number of constraints")
+    coefficients = Coefficients(model.design)
+    vectors = np.column_stack([read_constraint(text, coefficients) for text in constraints])
+    return _test(model, constraints, vectors, confidence_level)
+
+
+def matrix_hypothesis(
+    model: FittedModel,
+    matrix: Sequence[Sequence[float]],
+    rhs: Sequence[float] | None,
+    confidence_level: float,
+) -> Hypothesis:
+    design, names = model.design, model.design.coefficient_names
+    require("max_design_columns", len(matrix), "The number of constraints")
+    if any(len(row) != len(names) for row in matrix):
+        raise InvalidRequest(
+            f"Each row of `matrix` needs {len(names)} weights, one for each coefficient in the order of the fit"
+            f"{', the intercept first' if design.intercept else ''}."
+        )
+    if rhs is not None and len(rhs) != len(matrix):
+        raise InvalidRequest(f"`rhs` needs {len(matrix)} value(s), one for each row of `matrix`.")
+    vectors = np.zeros((model.factor.width, len(matrix)))
+    vectors[design.columns], vectors[-1] = np.transpose(matrix), 0 if rhs is None else rhs
+    labels = [f"{linear_combination(each[design.columns], names)} = {each[-1]:.6g}" for each in vectors.T]
+    return _test(model, labels, vectors, confidence_level)
+
+
+def _test(model: FittedModel, labels: Sequence[str], vectors: Array, confidence_level: float) -> Hypothesis:
+    """Each column of `vectors` holds weights on the design's columns, then the value that their sum should have."""
+    solution, covariance, estimator = model.solution, model.covariance, model.solution.estimator
+    independent = _independent(labels, vectors)
+    mapped = estimator.basis.of_vectors(Wide(vectors))
+    if not np.isfinite(mapped.hi).all():
+        raise InvalidRequest("The weights of the constraints are too large for the units of the data.")
+    estimates = estimator.estimates(mapped.hi)
+    if not (estimable := estimator.is_estimable(Wide(vectors), estimates.coordinates)).all():
+        raise NotEstimable(
+            f"The data cannot test {quote(labels[int(estimable.argmin())])}, because columns are aliased and it weighs "
+            "them differently from their dependency. See the fit's `aliased` notice, and test a combination."
+        )
+    extra = solution.restricting(mapped[:, independent])
+    test = covariance.f_test(extra)
+    notices = undefined_test_notices(model, [(extra.df, test.f)])
+    if redundant := len(labels) - len(independent):
+        message = f"{redundant} constraint(s) follow from the others and add no degree of freedom."
+        notices.append(Notice("redundant_constraints", message))
+    figures = covariance.infer(estimates, confidence_level).rows()
+    return Hypothesis(
+        **model.report.adding(*notices),
+        f=test.f,
+        df=extra.df,
+        df_residual=covariance.dfs(extra.directions)[0] if extra.df == 1 else covariance.df,
+        p_value=test.p_value,
+        ss=extra.size**2,
+        constraints=[ConstraintTest(label, *row) for label, row in zip(labels, figures, strict=True)],
+        restricted=_restricted(model, extra, vectors[:, independent]),
+    )
+
+
+def _independent(labels: Sequence[str], vectors: Array) -> Indices:
+    """The constraints that do not follow from earlier ones, judged on the weights as typed."""
+    weights = vectors[:-1] / power_of_two(np.abs(vectors[:-1]).max(axis=1, keepdims=True))
+    sizes = lengths(weights)
+    found = triangulate(weights, lambda mix: _SAME * sizes[: len(mix)] @ np.abs(mix))
+    for index in np.setdiff1d(np.arange(len(labels)), found.kept):
+        mix = found.inverse[:, index] * found.r[index, index]
+        mix[np.abs(mix) * sizes < _SAME * sizes[index]] = 0
+        if abs(mix @ vectors[-1]) > 1e3 * _SAME * (np.abs(mix) @ np.abs(vectors[-1])):
+            fault = "contradicts those before it" if sizes[index] else "can never hold"
+            raise InvalidRequest(f"The constraint {quote(labels[index])} {fault}.")
+    if not len(found.kept):
+        raise InvalidRequest("The constraints say nothing about any coefficient.")
+    return found.kept
+
+
+def _restricted(model: FittedModel, extra: Extra, vectors: Array) -> list[RestrictedEstimate]:
+    free = model.coefficients
+    values = free.values - (extra.directions @ extra.effects) @ free.coordinates
+    # A coefficient that one constraint fixes has that value exactly, not up to rounding.
+    for vector in vectors.T:
+        if len(fixed := np.flatnonzero(vector[model.design.columns])) == 1:
+            values[fixed] = vector[-1] / vector[model.design.columns][fixed] + 0.0
+    return list(map(RestrictedEstimate, model.design.coefficient_names, values.tolist()))

@@ -1,0 +1,1 @@
+"""Other ways to fit, for when an assumption of least squares fails."""

@@ -1,0 +1,1 @@
+"""Which model to prefer, and which terms matter most."""

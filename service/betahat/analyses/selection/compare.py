@@ -1,0 +1,212 @@
+"""Several formulas on the same rows, with a test for each neighbouring pair that is nested."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from betahat.analyses.diagnostics.observations import influence_in
+from betahat.analyses.inference.fit import fit_figures
+from betahat.analyses.inference.term_tests import undefined_test_notices
+from betahat.analyses.selection.jacobian import log_jacobian
+from betahat.analyses.selection.nesting import restriction
+from betahat.data.table import Table
+from betahat.errors import InvalidFormula, UnknownColumn, quote
+from betahat.formula.functions import unwrapped
+from betahat.formula.syntax import Node
+from betahat.formula.terms import Formula, column_uses
+from betahat.limits import checkpoint, require
+from betahat.model.estimate import FittedModel
+from betahat.model.fitting import fit_model, fit_sample
+from betahat.model.report import Convention, Figure, Notice, RowCounts
+from betahat.model.sample import formula_of, sample_of
+from betahat.model.spec import ModelFields
+from betahat.model.summary import Summary, pool
+
+
+@dataclass
+class ComparedModel:
+    formula: str
+    rank: int
+    df_residual: int
+    ss_error: Figure
+    sigma: Figure
+    r_squared: Figure
+    adj_r_squared: Figure
+    press: Figure
+    """The sum of squared leave-one-out errors, in the units of the model's own response."""
+    log_likelihood: Figure
+    """Like `aic` and `bic`, on the scale that `conventions.likelihood_scale` names."""
+    aic: Figure
+    bic: Figure
+    conventions: dict[str, Convention]
+
+
+@dataclass
+class NestedTest:
+    f: Figure
+    df: int
+    df_residual: Figure
+    """The denominator df of F."""
+    p_value: Figure
+    ss: Figure
+    larger: int
+    """The position in `models` of the one that supplies the MSE or the sandwich."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    dataset_id: str | None = None
+    rows: RowCounts
+    conventions: dict[str, Convention]
+    notices: list[Notice]
+    models: list[ComparedModel]
+    tests: list[NestedTest | None]
+    """One for each neighbouring pair; null unless one's columns span the other's."""
+
+
+def compare(source: Table | Sequence[Summary], fields: ModelFields, texts: Sequence[str]) -> Comparison:
+    require("max_formula_length", sum(map(len, texts)), "The length of all `formulas` together")
+    summary = None if isinstance(source, Table) else source
+    columns = source.columns if isinstance(source, Table) else pool(source).columns
+    each_fields = [fields.model_copy(update={"formula": text}) for text in texts]
+    formulas = [_formula(index, own, list(columns)) for index, own in enumerate(each_fields)]
+    responses = [unwrapped(formula.response) for formula in formulas]
+    uses = Counter(name for node in responses for name in dict(column_uses(node, columns)))
+    column = next((name for name, _ in uses.most_common(1)), "")
+
+    compared: list[ComparedModel] = []
+    tests: list[NestedTest | None] = []
+    notices: list[Notice] = []
+    jacobians, previous = [], None
+    for index, model in enumerate(_fits(source, each_fields, formulas)):
+        own = [*model.report.notices, *_press_notices(model, press := _press(model))]
+        compared.append(_compared(model, press))
+        jacobians.append(log_jacobian(model, column) if len(set(responses)) > 1 else 0)
+        if previous is not None:
+            same = responses[index - 1] == responses[index]
+            tests.append(test := _nested_test(previous, model, index, summary) if same else None)
+            notices += _test_notices(previous if test and test.larger < index else model, test, index, same)
+        shared = model.data.sample.notices if model.data else ()
+        notices += [each if each in shared else _about(index, each) for each in own]
+        previous = model
+
+    assert previous is not None
+    conventions = {
+        name: value
+        for name, value in compared[0].conventions.items()
+        if all(other.conventions.get(name) == value for other in compared)
+    }
+    conventions["likelihood_scale"], rescaled = _put_on_one_scale(compared, responses, jacobians, column)
+    if len({model.conventions["r_squared"] for model in compared}) > 1:
+        message = "R² is about the mean for some models and about 0 for others, so it cannot be compared among them."
+        notices.append(Notice("mixed_r_squared", message))
+    return Comparison(
+        rows=previous.report.rows,
+        conventions=conventions | {"error_term": "the larger model of each pair"},
+        notices=list(dict.fromkeys([*notices, *rescaled])),
+        models=compared,
+        tests=tests,
+    )
+
+
+def _formula(index: int, fields: ModelFields, columns: Sequence[str]) -> Formula:
+    checkpoint(100 * len(columns))
+    try:
+        return formula_of(fields, dict.fromkeys(columns))
+    except (InvalidFormula, UnknownColumn) as error:
+        error.args = (f"In `formulas[{index}]`: {error}",)
+        raise
+
+
+def _fits(
+    source: Table | Sequence[Summary], each_fields: Sequence[ModelFields], formulas: Sequence[Formula]
+) -> Iterator[FittedModel]:
+    """One at a time, since each holds its transformed columns."""
+    if not isinstance(source, Table):
+        return (fit_model(source, fields) for fields in each_fields)
+    expressions = list(dict.fromkeys(node for formula in formulas for node in formula.expressions))
+    sample = sample_of(source, each_fields[0], expressions)
+    return (fit_sample(sample, formula, fields) for formula, fields in zip(formulas, each_fields, strict=True))
+
+
+def _compared(model: FittedModel, press: float) -> ComparedModel:
+    figures = vars(fit_figures(model))
+    return ComparedModel(
+        formula=model.report.formula,
+        press=press,
+        conventions=dict(model.report.conventions),
+        **{name: figures[name] for name in figures.keys() & ComparedModel.__annotations__},
+    )
+
+
+def _press(model: FittedModel) -> float:
+    if model.data is None or model.fields.errors == "ar1":
+        return np.nan
+    return float(np.square(influence_in(model, "PRESS").press_size))
+
+
+def _press_notices(model: FittedModel, press: float) -> list[Notice]:
+    if model.data is None:
+        return [Notice("no_press", "PRESS needs the rows, which a `summary` lacks.")]
+    if model.fields.errors == "ar1":
+        return [Notice("no_press", "PRESS leaves out independent rows, so it is null under `errors` ar1.")]
+    if np.isnan(press):
+        return [Notice("leverage_one", "A row has leverage 1 and cannot be predicted from the rest: PRESS is null.")]
+    return []
+
+
+def _about(index: int, notice: Notice) -> Notice:
+    is_general = notice.code in ("no_press", "few_clusters", "rows_dropped")
+    return notice if is_general else Notice(notice.code, f"`models[{index}]`: {notice.message}")
+
+
+def _nested_test(
+    first: FittedModel, second: FittedModel, index: int, summary: Sequence[Summary] | None
+) -> NestedTest | None:
+    """`index` is the second's position."""
+    smaller, larger = (second, first) if first.solution.rank > second.solution.rank else (first, second)
+    if (extra := restriction(smaller, larger, summary)) is None:
+        return None
+    covariance = larger.covariance
+    test, df = covariance.f_test(extra), covariance.dfs(extra.directions)[0] if extra.df == 1 else covariance.df
+    return NestedTest(test.f, extra.df, df, test.p_value, extra.size**2, index - (larger is first))
+
+
+def _test_notices(larger: FittedModel, test: NestedTest | None, index: int, same_response: bool) -> list[Notice]:
+    if test is None:
+        reason = "neither model's columns span the other's" if same_response else "the responses differ"
+        return [Notice("not_nested", f"`tests[{index - 1}]` is null because {reason}.")]
+    notices = undefined_test_notices(larger, [(test.df, test.f)])
+    return [Notice(each.code, f"`tests[{index - 1}]`: {each.message}") for each in notices]
+
+
+def _put_on_one_scale(
+    models: Sequence[ComparedModel], responses: Sequence[Node], jacobians: Sequence[float], column: str
+) -> tuple[str | None, list[Notice]]:
+    """Adjusts the likelihoods, or makes them null where they have no peer, and names their scale."""
+    if len(set(responses)) == 1:
+        return "the response", []
+    shifts = np.array(jacobians)
+    scale: str | None = column
+    if np.count_nonzero(~np.isnan(shifts)) < 2:
+        # Models with the very same response can still be compared with one another.
+        response, count = Counter(responses).most_common(1)[0]
+        shifts = np.array([0 if count > 1 and each == response else np.nan for each in responses])
+        scale = "the commonest response" if count > 1 else None
+    for model, shift in zip(models, shifts.tolist(), strict=True):
+        model.log_likelihood += shift
+        model.aic -= 2 * shift
+        model.bic -= 2 * shift
+    message = "R², sigma and PRESS are in each model's own response, and cannot be compared between responses."
+    if scale == column:
+        message += f" AIC and BIC can: the Jacobian puts them on the scale of {quote(column)}."
+    notices = [Notice("different_responses", message)]
+    if np.isnan(shifts).any():
+        message = (
+            "AIC and BIC are null where a response is not a one-to-one, smooth transform of the same column as the "
+            "others, since the likelihoods are then of different data."
+        )
+        notices.append(Notice("not_comparable", message))
+    return scale, notices

@@ -1,0 +1,197 @@
+"""Each term's Shapley (LMG) share of R², and how firmly the rows establish it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from betahat.analyses.selection.candidates import candidates_of
+from betahat.engine.covariance.inference import share
+from betahat.engine.linalg.dense import Array
+from betahat.engine.search import shapley
+from betahat.engine.search.resampling import resampled, resampling_cost
+from betahat.engine.search.subsets import Candidates
+from betahat.errors import InvalidRequest, TooSlow
+from betahat.limits import current_limits, require
+from betahat.model.estimate import FittedModel
+from betahat.model.report import Convention, Figure, Notice, Result
+
+# Costs are in rough nanoseconds. They are fixed, so that a seed gives one answer on any machine.
+_DEAREST_EXACT = 3e9
+_SAMPLING_BUDGET = 1e9
+_FEWEST_ORDERS, _MOST_ORDERS = 32, 8192
+_ORDERS_PER_RESAMPLE = 64
+_FEWEST_IN_A_TAIL = 5
+
+
+@dataclass
+class TermImportance:
+    term: str
+    shapley_r_squared: Figure
+    share: Figure
+    """Of the model's R²."""
+    rank: int | None
+    """1 for the largest."""
+    sampling_error: Figure
+    """The Monte Carlo standard error of `shapley_r_squared`; 0 when every order was counted."""
+    ci_low: Figure
+    """With `resamples`: the percentile interval of `shapley_r_squared`."""
+    ci_high: Figure
+    share_ci_low: Figure
+    share_ci_high: Figure
+    ranks_first: Figure
+    """The share of resamples in which the term is the largest. Ties are split."""
+    rank_low: Figure
+    """The percentile interval of `rank`."""
+    rank_high: Figure
+
+
+@dataclass(frozen=True, kw_only=True)
+class Importance(Result):
+    terms: list[TermImportance]
+    r_squared: Figure
+
+
+def importance(model: FittedModel, resamples: int = 0, seed: int = 0, confidence_level: float = 0.95) -> Importance:
+    terms, count = model.design.terms, len(model.design.terms)
+    require("max_resamples", resamples, "`resamples`")
+    require("max_result_cells", resamples * count, "Resamples × terms")
+    if resamples:
+        model.rows_for("`resamples`")
+    if not terms:
+        raise InvalidRequest("The model has no terms to share R² among. Add some to the formula.")
+    r_squared = share(model.regression.size, model.solution.residual_size)
+    values, errors, stability = np.full(count, np.nan), np.full(count, np.nan), np.full((7, count), np.nan)
+    notices: list[Notice] = []
+    conventions: dict[str, Convention] = {"importance": "LMG; margins enter before their interactions"}
+    if model.total_size:
+        candidates = candidates_of(model, model.spans_constant)
+        for_orders, for_resamples = np.random.default_rng(seed).spawn(2)
+        _require_time(model, candidates, resamples)
+        values, errors, conventions["orders"] = _shares(candidates, for_orders)
+        if conventions["orders"] != "all":
+            conventions["seed"] = seed
+            message = (
+                f"There are too many orders to count, so the shares average {conventions['orders']:,} random ones. "
+                f"The largest `sampling_error` is {errors.max():.2g}."
+            )
+            notices.append(Notice("sampled_orders", message))
+        if resamples:
+            draws = _bootstrap(model, candidates, values, resamples, for_resamples)
+            stability = _stability(draws, confidence_level) if len(draws) else stability
+            notices += _bootstrap_notices(len(draws), resamples, confidence_level)
+            resampled_unit = "rows" if model.fields.cluster is None else "clusters"
+            conventions |= {"bootstrap": f"percentile, of {resampled_unit}", "resamples": len(draws), "seed": seed}
+        if r_squared < 1e-28:
+            r_squared, values = 0, np.zeros(count)
+            notices.append(Notice("nothing_explained", "R² is 0, so no term has a `share` of it."))
+    ranks = _ranks(values[None])[0].tolist() if r_squared > 0 else [None] * count
+    figures = zip(values.tolist(), (values / r_squared).tolist(), ranks, errors.tolist(), *stability, strict=True)
+    return Importance(
+        **model.report.adding(*notices, **conventions),
+        terms=[TermImportance(term.name, *row) for term, row in zip(terms, figures, strict=True)],
+        r_squared=r_squared,
+    )
+
+
+def _order_count(candidates: Candidates) -> int:
+    affordable = _SAMPLING_BUDGET / (shapley.order_cost(candidates) + shapley.drawing_cost(candidates))
+    return 2 * int(np.clip(affordable, _FEWEST_ORDERS, _MOST_ORDERS) // 2)
+
+
+def _shares(candidates: Candidates, random: np.random.Generator) -> tuple[Array, Array, int | str]:
+    if shapley.exact_cost(candidates) <= _DEAREST_EXACT:
+        values = shapley.over_all_orders(candidates)(candidates.matrix[None], candidates.floors[None])[0]
+        return values, np.zeros_like(values), "all"
+    count = _order_count(candidates)
+    return *shapley.sample_orders(candidates, count, random).estimate(), count
+
+
+def _resample_costs(candidates: Candidates) -> tuple[float, float]:
+    """Of one resample's shares over all orders, and over a few."""
+    return shapley.exact_cost(candidates, stacked=16), _ORDERS_PER_RESAMPLE * shapley.order_cost(candidates)
+
+
+def _require_time(model: FittedModel, candidates: Candidates, resamples: int) -> None:
+    limit = current_limits().max_compute_seconds * 1e9
+    fixed = min(
+        shapley.exact_cost(candidates),
+        _order_count(candidates) * (shapley.order_cost(candidates) + shapley.drawing_cost(candidates)),
+    )
+    each = resampling_cost(model.report.rows.used, model.solution.rank) + min(_resample_costs(candidates))
+    if fixed + resamples * each > limit:
+        most = int((limit - fixed) / each / 2)
+        advice = f"Ask for about {most:,} `resamples`, use" if most > 0 else "Use"
+        raise TooSlow(
+            f"Sharing out R² would take too long. {advice} fewer terms or rows, or raise BETAHAT_MAX_COMPUTE_SECONDS."
+        )
+
+
+def _bootstrap(
+    model: FittedModel, candidates: Candidates, values: Array, resamples: int, random: np.random.Generator
+) -> Array:
+    """One row of shares for each resample that has an R²."""
+    for_orders, for_rows = random.spawn(2)
+    over_all, over_few = _resample_costs(candidates)
+    correction: Array | float = 0
+    if over_all <= 2 * over_few:
+        averaging = shapley.over_all_orders(candidates)
+    else:
+        # The same few orders for every resample, less the error that they make on the rows themselves.
+        orders = shapley.sample_orders(candidates, _ORDERS_PER_RESAMPLE, for_orders)
+        averaging, correction = orders.shares, values - orders.estimate()[0]
+    solution = model.about_mean.solution if model.spans_constant else model.solution
+    rows, draw = model.rows_for("`resamples`").rows, _drawing(model, for_rows)
+    stacks = resampled(candidates, rows, solution, model.spans_constant, draw, resamples)
+    draws = np.vstack([np.zeros((0, len(values))), *(averaging(*each) for each in stacks)])
+    return np.asarray(np.clip(draws + correction, 0, 1))
+
+
+def _drawing(model: FittedModel, random: np.random.Generator) -> Callable[[], Array]:
+    sample = model.rows_for("`resamples`").sample
+
+    def times_drawn(count: int) -> Array:
+        return np.bincount(random.integers(count, size=count), minlength=count).astype(float)
+
+    if model.fields.cluster is not None:
+        clusters = sample.categories(model.fields.cluster)
+        return lambda: times_drawn(len(clusters.levels))[clusters.codes]
+    if sample.counted and (copies := sample.weights) is not None:
+        return lambda: random.multinomial(model.n, copies / model.n) / copies
+    return lambda: times_drawn(sample.frame.n)
+
+
+def _ranks(draws: Array) -> np.typing.NDArray[np.intp]:
+    """Within each row, from 1 for the largest. Values that differ by rounding share the better rank."""
+    ordered = np.sort(-draws, axis=1)
+    return np.array([np.searchsorted(row, -own * (1 + 1e-9)) + 1 for row, own in zip(ordered, draws, strict=True)])
+
+
+def _stability(draws: Array, confidence_level: float) -> Array:
+    tails, ranks = [(1 - confidence_level) / 2, (1 + confidence_level) / 2], _ranks(draws)
+    totals, is_first = draws.sum(axis=1, keepdims=True), ranks == 1
+    return np.vstack(
+        [
+            np.quantile(draws, tails, axis=0),
+            np.quantile(draws / np.where(totals > 0, totals, np.inf), tails, axis=0),
+            (is_first / is_first.sum(axis=1, keepdims=True)).mean(axis=0),
+            np.quantile(ranks, tails, axis=0, method="inverted_cdf"),
+        ]
+    )
+
+
+def _bootstrap_notices(used: int, resamples: int, confidence_level: float) -> list[Notice]:
+    notices = [
+        Notice(
+            "interval_not_a_test",
+            "Chance alone explains some R², more so in a resample and for a term of many columns. "
+            "So even a term with no effect has an interval above 0.",
+        )
+    ]
+    if used < resamples:
+        message = f"In {resamples - used:,} resample(s) the response did not vary. They were left out."
+        notices.append(Notice("resamples_dropped", message))
+    if used < (enough := round(2 * _FEWEST_IN_A_TAIL / (1 - confidence_level))):
+        message = f"Intervals at this level are rough with fewer than {enough:,} `resamples`."
+        notices.append(Notice("few_resamples", message))
+    return notices

@@ -1,0 +1,110 @@
+"""Whether one model is a restriction of another on the same rows, and what the restriction costs."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from betahat.engine.linalg.dense import Array, Indices, length, lengths, qr
+from betahat.engine.linalg.factor import Factor
+from betahat.engine.linalg.least_squares import least_squares
+from betahat.engine.linalg.solution import Extra, Solution, solve
+from betahat.formula.design import Design
+from betahat.formula.submodels import span
+from betahat.formula.syntax import Node, plain
+from betahat.limits import checkpoint
+from betahat.model.estimate import FittedModel
+from betahat.model.summary import Summary, pool
+
+# How far from orthonormal a fit's basis may be on its rows, and how well a summary tells a dependency.
+_ROW_SLACK = 1e-9
+_SUMMARY_SLACK = 1e-6
+
+Blocks = Callable[[], Iterator[tuple[Array, Array]]]
+"""The same rows in the bases of the smaller and the larger model, each with its residuals last."""
+
+
+def restriction(smaller: FittedModel, larger: FittedModel, summary: Sequence[Summary] | None) -> Extra | None:
+    """What the larger adds, in its own basis, or None unless it can give every fit that the smaller can."""
+    if (extra := _by_terms(smaller.design, larger)) is not None:
+        return extra
+    factor, solution = smaller.factor, smaller.solution
+    if summary is not None:
+        return _by_spans(factor, solution, larger, _summary_blocks(smaller, larger, summary), _SUMMARY_SLACK)
+    inner, outer = (model.rows_for("Comparing").rows for model in (smaller, larger))
+    if inner.rho != outer.rho:
+        inner = replace(inner, rho=outer.rho)
+        refit = least_squares(inner, smaller.design.intercept)
+        factor, solution = refit.factor, refit.solution
+
+    def blocks() -> Iterator[tuple[Array, Array]]:
+        for rows in (outer if outer.width > inner.width else inner).spans():
+            yield (
+                solution.estimator.basis.of_whitened(inner, rows),
+                larger.solution.estimator.basis.of_whitened(outer, rows),
+            )
+
+    return _by_spans(factor, solution, larger, blocks, _ROW_SLACK)
+
+
+def _by_terms(smaller: Design, larger: FittedModel) -> Extra | None:
+    """The usual case, which needs no rows: the smaller formula is the larger less some terms."""
+
+    def spelt(design: Design) -> list[frozenset[Node]]:
+        return [frozenset(design.variables[index].node for index in term.variables) for term in design.terms]
+
+    design, inner = larger.design, set(spelt(smaller))
+    alike = smaller.intercept == design.intercept and set(smaller.formula.offsets) == set(design.formula.offsets)
+    if not (alike and inner.issubset(spelt(design))):
+        return None
+    shared = [each in inner for each in spelt(design)]
+    groups = [[term for term, own in zip(design.terms, shared, strict=True) if own == side] for side in (True, False)]
+    columns = span(design, groups)
+    solution = solve(larger.factor, columns.columns)
+    return larger.solution.rebased(solution.sequential(*columns.ends[1:]), solution)
+
+
+def _by_spans(factor: Factor, inner: Solution, larger: FittedModel, blocks: Blocks, slack: float) -> Extra | None:
+    outer = larger.solution
+
+    def targets() -> Iterator[tuple[Array, Array]]:
+        """The smaller basis, and the change in the fitted values, which holds any difference in the offsets."""
+        for own, other in blocks():
+            checkpoint(own.size * len(other) / 5)
+            own[-1] = own[-1] * (inner.estimator.unit / outer.estimator.unit) - other[-1]
+            yield own, other[:-1]
+
+    along = sum((basis @ own.T for own, basis in targets()), np.zeros((outer.rank, inner.rank + 1)))
+    allowed = slack + _rounding(factor, inner.estimator.basis.matrix.hi)
+    allowed[-1] = (slack * (inner.residual_size + outer.residual_size) + inner.rounding) / outer.estimator.unit
+    allowed += _rounding(larger.factor, along.T @ outer.estimator.basis.matrix.hi[:-1])
+    allowed[-1] += outer.rounding / outer.estimator.unit
+    outside = np.zeros(inner.rank + 1)
+    for own, basis in targets():
+        outside = np.hypot(outside, lengths((own - along.T @ basis).T))
+        if not (outside <= allowed).all():
+            return None
+    directions = qr(np.hstack([along[:, :-1], np.eye(outer.rank)]))[0][:, inner.rank :]
+    effects = along[:, -1] @ directions * outer.estimator.unit
+    return Extra(effects * (not outer.is_exact_fit or length(effects) > outer.rounding), directions)
+
+
+def _rounding(factor: Factor, combinations: Array) -> Array:
+    return factor.tolerance(combinations.T)
+
+
+def _summary_blocks(smaller: FittedModel, larger: FittedModel, summary: Sequence[Summary]) -> Blocks:
+    """The rows of a factor of both models' columns stand in for those of the data."""
+
+    def names(design: Design) -> list[str]:
+        variables = (design.variables[term.variables[0]].node for term in design.terms)
+        return [plain(node) for node in (*variables, design.formula.response)]
+
+    union = list(dict.fromkeys([*names(larger.design), *names(smaller.design)]))
+    root = pool(summary).factor(union)[0].root.hi
+
+    def mapped(model: FittedModel) -> Array:
+        columns: Indices = np.array([0, *(union.index(name) + 1 for name in names(model.design))])
+        return np.asarray(model.solution.estimator.basis.matrix.hi @ root[:, columns].T)
+
+    return lambda: iter([(mapped(smaller), mapped(larger))])

@@ -1,0 +1,193 @@
+"""Which terms to keep: the best model of each size, or a greedy path."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal
+
+import numpy as np
+
+from betahat.analyses.selection.candidates import candidates_of
+from betahat.engine.linalg.dense import Array, Indices, length
+from betahat.engine.linalg.solution import Solution, solve
+from betahat.engine.search.best_subsets import best_subsets
+from betahat.engine.search.stepwise import Score, first_best, walk
+from betahat.engine.search.subsets import Candidates
+from betahat.errors import NotEstimable, TooFewRows, TooSlow, listing
+from betahat.formula.lookup import find_terms
+from betahat.formula.submodels import span
+from betahat.model.estimate import FittedModel
+from betahat.model.report import Figure, Notice, Result
+
+Search = Literal["exhaustive", "forward", "backward", "stepwise"]
+Criterion = Literal["bic", "aic", "adj_r_squared", "cp"]
+
+# Makes a model with no residual df lose to any other, though it fits exactly.
+_SATURATED = 1e100
+
+
+@dataclass
+class Criteria:
+    size: int
+    """The number of terms."""
+    rank: int
+    ss_error: Figure
+    r_squared: Figure
+    adj_r_squared: Figure
+    cp: Figure
+    """Mallows', with the whole model's MSE."""
+    aic: Figure
+    bic: Figure
+
+
+@dataclass
+class Subset(Criteria):
+    terms: list[str]
+    formula: str
+
+
+@dataclass
+class Step(Criteria):
+    """A move, and the model after it."""
+
+    action: Literal["start", "add", "drop"]
+    term: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection(Result):
+    selected: Subset
+    best_by_size: list[Subset] | None
+    """Of an exhaustive search."""
+    steps: list[Step] | None
+    """Of the other searches."""
+
+
+def select(model: FittedModel, search: Search, criterion: Criterion, keep: Sequence[str]) -> Selection:
+    design = model.design
+    candidates = candidates_of(model, design.intercept)
+    named = {design.terms.index(term) for term in find_terms(design, keep, "keep")}
+    kept = sorted(named.union(*(candidates.margins[index] for index in named)))
+    # The candidates' response has length 1, so their sums of squares are shares of the square of this.
+    unit = _size_beyond(model.solution, design.intercept) or 1
+    score, table, steps = _score(model, criterion, candidates, unit), None, None
+    if search == "exhaustive":
+        subsets = _exhaustive(candidates, score, kept)
+        sizes, ranks = _sizes_and_ranks(model, subsets)
+        table = [_subset(model, *each) for each in zip(subsets, sizes, ranks, strict=True)]
+        selected = table[first_best(score((sizes / unit) ** 2, ranks - design.intercept))]
+    else:
+        path = walk(candidates, score, kept, adds=search != "backward", drops=search != "forward")
+        sizes, ranks = _sizes_and_ranks(model, path)
+        steps = [
+            _step(model, before, after, size, rank)
+            for (before, after), size, rank in zip(pairwise([path[0], *path]), sizes, ranks, strict=True)
+        ]
+        selected = _subset(model, path[-1], sizes[-1], ranks[-1])
+    margins = [design.terms[index].name for index in kept if index not in named]
+    common = model.report.adding(*_notices(model, search, margins), search=search, criterion=criterion)
+    return Selection(**common, selected=selected, best_by_size=table, steps=steps)
+
+
+def _exhaustive(candidates: Candidates, score: Score, kept: Sequence[int]) -> list[frozenset[int]]:
+    try:
+        return best_subsets(candidates, score, kept)
+    except TooSlow:
+        raise TooSlow(
+            f"An exhaustive search of these {candidates.count - len(kept):,} terms would take too long. Set `search` "
+            "to stepwise, forward or backward, settle some terms with `keep` or by leaving them out, or use `lasso`."
+        ) from None
+
+
+def _score(model: FittedModel, criterion: Criterion, candidates: Candidates, unit: float) -> Score:
+    n, solution = model.n, model.solution
+    ranks = np.minimum(np.arange(len(candidates.floors) + 1) + model.design.intercept, n)
+    multipliers, addends = np.ones(len(ranks)), np.zeros(len(ranks))
+    if criterion == "cp":
+        if solution.is_exact_fit or not model.df_residual:
+            raise (NotEstimable if model.df_residual else TooFewRows)(
+                "Cp is measured against the whole model's MSE, and that model fits every row exactly. "
+                "Choose another `criterion`."
+            )
+        addends = 2 * ranks * (model.covariance.sigma / unit) ** 2
+    elif criterion == "adj_r_squared":
+        multipliers = 1 / np.maximum(n - ranks, 1)
+    else:
+        multipliers = np.exp((2 if criterion == "aic" else math.log(n)) * ranks / n)
+    rounding = solution.rounding / unit if solution.is_exact_fit else 0
+    return Score(np.where(ranks < n, multipliers, _SATURATED), addends, max(rounding, 1e-30) ** 2)
+
+
+def _sizes_and_ranks(model: FittedModel, subsets: Sequence[frozenset[int]]) -> tuple[Array, Indices]:
+    """The root of SSE and the rank of each sub-model, from one exact solution for each run of nested ones."""
+    found = {}
+    for chain in _chains(subsets):
+        groups = [sorted(after - before) for before, after in pairwise([frozenset[int](), *chain])]
+        columns = span(model.design, [[model.design.terms[index] for index in group] for group in groups])
+        solution = solve(model.factor, columns.columns)
+        for subset, rank in zip(chain, np.searchsorted(solution.kept, columns.ends[1:]), strict=True):
+            found[subset] = _size_beyond(solution, rank), rank
+    return np.array([found[each][0] for each in subsets], float), np.array([found[each][1] for each in subsets])
+
+
+def _size_beyond(solution: Solution, rank: int) -> float:
+    """The root of SSE with only that many leading columns."""
+    size = length(np.append(solution.effects[rank:], solution.residual_size))
+    return 0 if solution.is_exact_fit and size <= solution.rounding else size
+
+
+def _chains(subsets: Sequence[frozenset[int]]) -> Iterator[list[frozenset[int]]]:
+    chain: list[frozenset[int]] = []
+    for subset in sorted(subsets, key=len) if subsets[0] > subsets[-1] else subsets:
+        if chain and not chain[-1] <= subset:
+            yield chain
+            chain = []
+        chain.append(subset)
+    yield chain
+
+
+def _criteria(model: FittedModel, terms: frozenset[int], residual_size: np.float64, rank: int) -> Criteria:
+    n, total_size, sigma = model.n, model.total_size, model.covariance.sigma
+    unexplained = (residual_size / total_size) ** 2 if total_size else np.nan
+    adjusted = 1 - unexplained * (n - model.spans_constant) / (n - rank) if rank < n else np.nan
+    cp = (residual_size / sigma) ** 2 - n + 2 * rank if sigma > 0 else np.nan
+    # A model with only the constant explains nothing, and not a rounding error.
+    if total_size and rank == model.design.intercept == model.spans_constant:
+        unexplained, adjusted = 1, 0
+    _, aic, bic = model.likelihood(residual_size, rank)
+    return Criteria(len(terms), int(rank), residual_size**2, 1 - unexplained, adjusted, cp, aic, bic)
+
+
+def _subset(model: FittedModel, terms: frozenset[int], residual_size: np.float64, rank: int) -> Subset:
+    return Subset(
+        **vars(_criteria(model, terms, residual_size, rank)),
+        terms=[model.design.terms[index].name for index in sorted(terms)],
+        formula=model.design.formula.keeping(terms).text,
+    )
+
+
+def _step(
+    model: FittedModel, before: frozenset[int], after: frozenset[int], residual_size: np.float64, rank: int
+) -> Step:
+    moved = next((model.design.terms[index].name for index in before ^ after), None)
+    action: Literal["start", "add", "drop"] = "add" if after > before else "drop" if moved else "start"
+    return Step(**vars(_criteria(model, after, residual_size, rank)), action=action, term=moved)
+
+
+def _notices(model: FittedModel, search: Search, margins: Sequence[str]) -> Iterator[Notice]:
+    yield Notice(
+        "post_selection",
+        "The terms were chosen on these rows, so a fit of the selected model to them gives optimistic p-values, "
+        "intervals and R². Confirm it on other rows.",
+    )
+    if search != "exhaustive":
+        yield Notice("greedy_search", "This search moves one term at a time, and may stop short of the best model.")
+    if margins:
+        yield Notice("margins_kept", f"An interaction in `keep` needs its margins, so {listing(margins)} stayed too.")
+    if model.report.rows.missing:
+        message = "Every model is judged on the whole model's rows. Fitted alone, a smaller one may use more."
+        yield Notice("common_rows", message)
+    if model.solution.is_exact_fit:
+        message = "An exact fit has no AIC, BIC or Cp. It beats any other if it has residual df, and fewer columns win."
+        yield Notice("criteria_undefined", message)

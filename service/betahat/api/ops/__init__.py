@@ -1,0 +1,1 @@
+"""What an operator relies on: admission, keys, threads, logs and metrics."""

@@ -1,0 +1,1 @@
+"""Vega-Lite specs, and images of them."""
