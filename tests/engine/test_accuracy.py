@@ -5,7 +5,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from betahat.engine.linalg.double_double import Wide
+from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.engine.linalg.least_squares import least_squares
 from betahat.engine.linalg.rows import Indicators, Rows
 from tests.made_up import columns, field
@@ -29,7 +29,7 @@ def problem(seed, n, condition, noise, shape="random"):
 
 
 def fitted(x, y, intercept=True, weights=None):
-    rows = Rows(len(y), tuple((Wide(np.ascontiguousarray(each)[None]),) for each in (*x, y)), weights)
+    rows = Rows(len(y), tuple((DoubleDouble(np.ascontiguousarray(each)[None]),) for each in (*x, y)), weights)
     with np.errstate(all="ignore"):
         return least_squares(rows, intercept)
 
@@ -40,7 +40,7 @@ def worst_error(x, y, intercept=True, weights=None):
     exact = exact_fit(map(exactly, x), exactly(y), None if weights is None else exactly(weights), intercept)
     ours = fit.solution.coefficients(range(0 if intercept else 1, len(x) + 1))
     estimates, std_errors = exact.estimates.astype(float), exact.std_errors
-    our_errors = np.linalg.norm(ours.coordinates, axis=0) * fit.solution.residual_size / np.sqrt(exact.df)
+    our_errors = np.linalg.norm(ours.coordinates, axis=0) * fit.solution.residual_norm / np.sqrt(exact.df)
     errors = [
         *np.abs(ours.values - estimates) / np.maximum(np.abs(estimates), std_errors),
         *our_errors / std_errors - 1,
@@ -100,7 +100,7 @@ def test_a_many_level_factor_from_its_codes_equals_its_dummies():
     n, weights = 4000, rng.uniform(0.5, 2, 4000)
     factors = [Indicators(rng.integers(-1, width, n, dtype=np.int32), width) for width in (30, 26)]
     x, y = rng.normal(size=(2, n))
-    rows = Rows(n, ((factors[0],), (Wide(x[None]),), (factors[1],), (Wide(y[None]),)), weights)
+    rows = Rows(n, ((factors[0],), (DoubleDouble(x[None]),), (factors[1],), (DoubleDouble(y[None]),)), weights)
     dummies = [each.codes == np.arange(each.width)[:, None] for each in factors]
     design = np.vstack([np.ones(n), dummies[0], x, dummies[1]]) * np.sqrt(weights)
     fit = least_squares(rows, intercept=True)

@@ -5,7 +5,7 @@ import pytest
 
 from betahat.engine.search import best_subsets as module
 from betahat.engine.search.stepwise import Score
-from betahat.engine.search.subsets import Candidates, floors_of
+from betahat.engine.search.subsets import Candidates, rank_tolerances
 
 
 @pytest.mark.parametrize("correlation", [0, 0.5, 0.95])
@@ -41,7 +41,7 @@ def test_branch_and_bound_equals_brute_force(seed, monkeypatch):
     matrix = np.linalg.qr(matrix / np.linalg.norm(matrix, axis=0), mode="r")
     margins = [[0, term - 5] if term > 5 and seed % 4 == 0 else [] for term in range(count)]
     noise, kept = np.full(widths.sum(), 1e-14), [2] if seed % 7 == 0 else []
-    candidates = Candidates(matrix, widths, margins, noise, floors_of(matrix[:, :-1], noise))
+    candidates = Candidates(matrix, widths, margins, noise, rank_tolerances(matrix[:, :-1], noise))
     score = Score(np.exp(2 * np.arange(widths.sum() + 1) / n), np.zeros(widths.sum() + 1), 0)
 
     def refit(terms):
@@ -65,6 +65,6 @@ def test_of_two_equal_columns_the_earlier_wins():
     x, z, noise = np.random.default_rng(1).normal(size=(3, 50))
     matrix = np.column_stack([z, x, x, 3 * x + z + noise])
     matrix, rounding = matrix / np.linalg.norm(matrix, axis=0), np.full(3, 1e-14)
-    candidates = Candidates(matrix, np.ones(3, int), [[]] * 3, rounding, floors_of(matrix[:, :-1], rounding))
+    candidates = Candidates(matrix, np.ones(3, int), [[]] * 3, rounding, rank_tolerances(matrix[:, :-1], rounding))
     found = module.best_subsets(candidates, Score(np.ones(4), np.zeros(4), 0), [])
     assert found == [set(), {1}, {0, 1}, {0, 1, 2}]

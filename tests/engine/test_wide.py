@@ -4,12 +4,12 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from betahat.engine.linalg.double_double import Wide
+from betahat.engine.linalg.double_double import DoubleDouble
 
 
 def random_wide(rng, shape):
     hi = rng.normal(size=shape)
-    return Wide(hi, hi * rng.uniform(-1, 1, shape) * 2.0**-54)
+    return DoubleDouble(hi, hi * rng.uniform(-1, 1, shape) * 2.0**-54)
 
 
 def as_fractions(wide):
@@ -29,7 +29,7 @@ def test_arithmetic_keeps_thirty_digits(operation, size):
 @pytest.mark.parametrize("power", [2, 7, 10, -3])
 def test_whole_powers_keep_thirty_digits(power):
     base = random_wide(np.random.default_rng(2), 20)
-    assert max(abs(as_fractions(base ** Wide.of(power)) / as_fractions(base) ** power - 1)) < 1e-30
+    assert max(abs(as_fractions(base ** DoubleDouble.of(power)) / as_fractions(base) ** power - 1)) < 1e-30
 
 
 @pytest.mark.parametrize("inner", [1, 7, 300])

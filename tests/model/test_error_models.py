@@ -9,7 +9,7 @@ import statsmodels.formula.api as smf
 from betahat.analyses.inference.coefficients import coefficient_table
 from betahat.data.arrow import table_from_arrow
 from betahat.model.fitting import fit_model
-from betahat.model.spec import ModelFields
+from betahat.model.spec import ModelSpec
 from tests.made_up import columns, field, figures, notices, staff
 
 TABLE = staff()
@@ -237,7 +237,7 @@ def test_intervals_cover_about_95_percent_where_classical_ones_do_not(draw, fiel
         table = table_from_arrow(pa.table(draw(rng)))
         for index, each in enumerate((fields, {})):
             with np.errstate(all="ignore"):
-                slope = coefficient_table(fit_model(table, ModelFields(formula="y ~ x", **each)), 0.95)[1]
+                slope = coefficient_table(fit_model(table, ModelSpec(formula="y ~ x", **each)), 0.95)[1]
             covered[index] += (slope.ci_low < 1 < slope.ci_high) / 600
     assert 0.925 < covered[0] < 0.975
     assert covered[1] < 0.9

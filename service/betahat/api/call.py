@@ -9,13 +9,13 @@ from betahat.data.readers.files import Reading
 from betahat.data.table import Table
 from betahat.errors import InvalidRequest, NeedsRows
 from betahat.limits import checkpoint
-from betahat.model.estimate import FittedModel
+from betahat.model.estimate import LeastSquares
 from betahat.model.fitting import fit_model
-from betahat.model.spec import ModelFields
+from betahat.model.spec import ModelSpec
 from betahat.model.summary import Summary
 
 _SOURCES = ("data", "dataset_id", "summary")
-_MODEL_FIELDS = tuple(ModelFields.model_fields)
+_MODEL_FIELDS = tuple(ModelSpec.model_fields)
 # A wait for the network counts as this much arithmetic, which is never cheap.
 _ROUND_TRIP = 1e9
 
@@ -31,7 +31,7 @@ class Call:
         self._source: Table | Sequence[Summary] | None = None
         self._cached: Table | None = None
         """The source, if the cache has it or is going to."""
-        self._new_model: FittedModel | None = None
+        self._new_model: LeastSquares | None = None
 
     def source(self) -> Table | Sequence[Summary]:
         if self._source is None:
@@ -43,7 +43,7 @@ class Call:
             raise NeedsRows("This analysis reads the rows, which a `summary` lacks. Send `data` or `dataset_id`.")
         return source
 
-    def model(self) -> FittedModel:
+    def model(self) -> LeastSquares:
         """The fit for the request's model fields."""
         source, key = self.source(), self._request.model_key()
         if self._cached is not None:

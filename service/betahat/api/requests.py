@@ -7,7 +7,7 @@ from pydantic_core import CoreSchema, core_schema
 from typing_extensions import TypeAliasType
 
 from betahat.data.table import Table
-from betahat.model.spec import ModelFields
+from betahat.model.spec import ModelSpec
 from betahat.model.summary import Summary
 
 Cell = float | str | bool | None
@@ -34,7 +34,7 @@ TableField = Annotated[Table, ReadApart]
 """A top-level field of a request that takes JSON columns, JSON rows or a file in a form."""
 
 
-class AnalysisRequest(ModelFields):
+class AnalysisRequest(ModelSpec):
     model_config = ConfigDict(defer_build=True)
 
     data: TableField | None = None

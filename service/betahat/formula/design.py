@@ -13,7 +13,7 @@ from propcache.api import cached_property
 
 from betahat.data.values import Categories
 from betahat.engine.linalg.dense import Array
-from betahat.engine.linalg.double_double import Wide
+from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.engine.linalg.rows import Component, Indicators, Part, Rows
 from betahat.errors import InvalidFormula, InvalidValue, quote
 from betahat.formula.evaluation import Evaluator, Learned
@@ -54,7 +54,7 @@ class Variable:
 class Term:
     name: str
     variables: tuple[int, ...]
-    factors: frozenset[int]
+    categoricals: frozenset[int]
     """The variables that have contrasts."""
     full: frozenset[int]
     """The factors coded with all their levels, because the model lacks their margin."""
@@ -66,7 +66,7 @@ class Term:
 
     def effects(self, within: frozenset[int] | None = None) -> Iterator[Effect]:
         """What the term spans in any formula, lowest order first; or within `full`, what its own columns span."""
-        droppable = sorted(self.factors if within is None else within)
+        droppable = sorted(self.categoricals if within is None else within)
         for count in range(len(droppable), -1, -1):
             for dropped in combinations(droppable, count):
                 yield frozenset(self.variables).difference(dropped)
@@ -113,26 +113,28 @@ class Design:
 
     @cached_property
     def reference_levels(self) -> dict[str, str]:
-        contrasted = {index for term in self.terms for index in term.factors - term.full}
+        contrasted = {index for term in self.terms for index in term.categoricals - term.full}
         return {
             plain(variable.node): variable.levels[0]
             for index, variable in enumerate(self.variables)
             if index in contrasted and variable.levels
         }
 
-    def rows(self, values: Sequence[Wide | Categories], response: Wide, weights: Array | None = None) -> Rows:
+    def rows(
+        self, values: Sequence[DoubleDouble | Categories], response: DoubleDouble, weights: Array | None = None
+    ) -> Rows:
         """`values` has one entry for each variable, with a factor's codes counting this design's levels."""
         parts = (*(self._part(term, values) for term in self.terms), (response[None],))
         return Rows(len(response.hi), parts, weights)
 
-    def _part(self, term: Term, values: Sequence[Wide | Categories]) -> Part:
+    def _part(self, term: Term, values: Sequence[DoubleDouble | Categories]) -> Part:
         part: list[Component] = []
         for index in term.variables:
             value = values[index]
-            if isinstance(value, Wide):
+            if isinstance(value, DoubleDouble):
                 part.append(value)
                 continue
-            skipped = index in term.factors and index not in term.full
+            skipped = index in term.categoricals and index not in term.full
             codes, width = value.codes - 1 if skipped else value.codes, len(value.levels) - skipped
             if part and isinstance(faster := part[-1], Indicators):
                 # Crossed factors are one factor of their cells.

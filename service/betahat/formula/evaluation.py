@@ -11,7 +11,7 @@ import numpy as np
 
 from betahat.data.values import Categories, Numbers, label_of
 from betahat.engine.linalg.dense import Array
-from betahat.engine.linalg.double_double import Wide
+from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.errors import InvalidFormula, InvalidRequest, InvalidValue, listing, quote, suggest
 from betahat.formula import functions
 from betahat.formula.frame import Frame, missing_in, relabel
@@ -43,7 +43,7 @@ Learned = dict[str, tuple[float, ...]]
 
 @dataclass(frozen=True)
 class Quantity:
-    values: Wide
+    values: DoubleDouble
     """One for each row, or one for all. NaN is unknown."""
     kind: Literal["number", "date", "truth"] = "number"
 
@@ -60,7 +60,7 @@ class Evaluator:
     counts: Array | None = None
     """How many times each row counts in what poly(), scale() and center() learn."""
 
-    def variable(self, node: Node) -> Wide | Categories:
+    def variable(self, node: Node) -> DoubleDouble | Categories:
         """A term's variable: categories, or numeric columns with one in each row."""
         if isinstance(node, Call) and node.function == "poly":
             return self._polynomial(node)
@@ -71,7 +71,7 @@ class Evaluator:
             return self._categories(node, value)
         return self._every_row(self._as_numbers(node, value))[None]
 
-    def numbers(self, node: Node) -> Wide:
+    def numbers(self, node: Node) -> DoubleDouble:
         return self._every_row(self._operand(node))
 
     def truth(self, node: Node) -> Array:
@@ -85,20 +85,20 @@ class Evaluator:
         checkpoint(5000 + 4 * self.frame.n)
         match node:
             case Name(name) if name in CONSTANTS and name not in self.frame.names:
-                return Quantity(Wide.of(CONSTANTS[name]), "truth")
+                return Quantity(DoubleDouble.of(CONSTANTS[name]), "truth")
             case Name(name):
                 read = self.frame.read(name)
                 if isinstance(read, Numbers):
-                    return Quantity(Wide(read.values), "date" if read.is_date else "number")
+                    return Quantity(DoubleDouble(read.values), "date" if read.is_date else "number")
                 return read
             case Number(number):
-                return Quantity(Wide.of(number))
+                return Quantity(DoubleDouble.of(number))
             case Text(text):
                 return text
             case Group(inner) | Call("I", (inner,)):
                 return self.value(inner)
             case Unary("!", operand):
-                return Quantity(Wide(1 - self.truth(operand)), "truth")
+                return Quantity(DoubleDouble(1 - self.truth(operand)), "truth")
             case Unary(sign, operand):
                 return Quantity(self._operand(operand).scaled(-1.0 if sign == "-" else 1.0))
             case Call():
@@ -111,7 +111,7 @@ class Evaluator:
             case Chain(operands, ("&" | "|" as joint, *_)):
                 return _joined(joint, map(self.truth, operands))
             case Chain((left, right), (symbol,)) if symbol in _COMPARISONS:
-                return Quantity(Wide(self._compare(node, symbol, self.value(left), self.value(right))), "truth")
+                return Quantity(DoubleDouble(self._compare(node, symbol, self.value(left), self.value(right))), "truth")
             case Chain((left, Call("c", options)), ("%in%",)) if options:
                 value = self.value(left)
                 return _joined("|", (self._compare(node, "==", value, self.value(each)) for each in options))
@@ -134,18 +134,18 @@ class Evaluator:
         if function == "is.na":
             value = self.value(argument)
             gaps = value.codes < 0 if isinstance(value, Categories) else np.isnan(self._as_numbers(node, value).hi)
-            return Quantity(Wide(gaps.astype(float)), "truth")
+            return Quantity(DoubleDouble(gaps.astype(float)), "truth")
         if function == "year" or function in functions.SEASONS:
             return self._calendar(function, argument)
         values = self.numbers(argument)
         if function in functions.ELEMENTWISE:
-            return Quantity(self._real(node, Wide(functions.ELEMENTWISE[function](values.hi))))
+            return Quantity(self._real(node, DoubleDouble(functions.ELEMENTWISE[function](values.hi))))
         if self._must_learn(text := show(node), 2):
             present = values.hi if self.strict else values.hi[~np.isnan(values.hi)]
             self.learned[text] = functions.location_and_spread(present if len(present) else values.hi, self.counts)
         mean, spread = self.learned[text]
-        centred = values - Wide.of(mean)
-        return Quantity(self._real(node, centred / Wide.of(spread) if function == "scale" else centred))
+        centred = values - DoubleDouble.of(mean)
+        return Quantity(self._real(node, centred / DoubleDouble.of(spread) if function == "scale" else centred))
 
     def _calendar(self, function: str, argument: Node) -> Value:
         days = self.value(argument)
@@ -153,10 +153,10 @@ class Evaluator:
             raise InvalidValue(f"{function}() needs dates, such as 2024-03-31, but {quote(show(argument))} holds none.")
         part = functions.calendar(function, days.values.hi)
         if function == "year":
-            return Quantity(Wide(part))
+            return Quantity(DoubleDouble(part))
         return Categories(np.nan_to_num(part, nan=-1).astype(np.int32), functions.SEASONS[function])
 
-    def _polynomial(self, node: Call) -> Wide:
+    def _polynomial(self, node: Call) -> DoubleDouble:
         polynomial = functions.polynomial_of(node)
         values = self.numbers(polynomial.argument)
         if polynomial.raw:
@@ -228,10 +228,10 @@ class Evaluator:
             raise InvalidValue(f"In {quote(show(node))}, {quote(value)} should be {wanted}.") from None
         return np.array([moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / 86_400])
 
-    def _operand(self, node: Node) -> Wide:
+    def _operand(self, node: Node) -> DoubleDouble:
         return self._as_numbers(node, self.value(node))
 
-    def _as_numbers(self, node: Node, value: Value) -> Wide:
+    def _as_numbers(self, node: Node, value: Value) -> DoubleDouble:
         if isinstance(value, Quantity):
             return value.values
         if isinstance(value, str):
@@ -239,14 +239,14 @@ class Evaluator:
                 f"The text {quote(value)} stands where a number is needed. Name a column in backticks."
             )
         if value.is_boolean:
-            return Wide(np.array([*(level == "true" for level in value.levels), np.nan])[value.codes])
+            return DoubleDouble(np.array([*(level == "true" for level in value.levels), np.nan])[value.codes])
         example = f" such as {quote(value.levels[0])}" if value.levels and missing_in(value) is None else ""
         raise InvalidValue(f"{quote(show(node))} holds categories{example}, where numbers are needed.")
 
-    def _every_row(self, values: Wide) -> Wide:
+    def _every_row(self, values: DoubleDouble) -> DoubleDouble:
         return values if len(values.hi) == self.frame.n else values.map(lambda one: np.full(self.frame.n, one[0]))
 
-    def _real(self, node: Node, values: Wide) -> Wide:
+    def _real(self, node: Node, values: DoubleDouble) -> DoubleDouble:
         finite = np.isfinite(values.hi)
         if finite.all():
             return values
@@ -263,4 +263,4 @@ class Evaluator:
 def _joined(joint: str, conditions: Iterable[Array]) -> Quantity:
     """Three-valued logic, as in R and SQL: with unknown as one half, `and` is the least and `or` the most."""
     result = reduce(np.minimum if joint == "&" else np.maximum, (np.nan_to_num(each, nan=0.5) for each in conditions))
-    return Quantity(Wide(np.where(result == 0.5, np.nan, result)), "truth")
+    return Quantity(DoubleDouble(np.where(result == 0.5, np.nan, result)), "truth")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from betahat.engine.linalg.dense import Array, length
-from betahat.engine.linalg.double_double import Wide
+from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.errors import InvalidFormula, quote, suggest
 from betahat.formula.syntax import Call, Chain, Group, Name, Node, Number, show
 
@@ -121,21 +121,21 @@ def learn_recurrence(values: Array, degree: int, counts: Array | None) -> tuple[
     return tuple(learned)
 
 
-def orthogonal_powers(values: Wide, recurrence: tuple[float, ...]) -> Wide:
-    centred = values - Wide.of(recurrence[0])
-    columns, size = [Wide.of(0), Wide.of(recurrence[1])], 0.0
+def orthogonal_powers(values: DoubleDouble, recurrence: tuple[float, ...]) -> DoubleDouble:
+    centred = values - DoubleDouble.of(recurrence[0])
+    columns, size = [DoubleDouble.of(0), DoubleDouble.of(recurrence[1])], 0.0
     for shift, next_size in zip(recurrence[2::2], recurrence[3::2], strict=True):
-        following = (centred - Wide.of(shift)) * columns[-1] - Wide.of(size) * columns[-2]
+        following = (centred - DoubleDouble.of(shift)) * columns[-1] - DoubleDouble.of(size) * columns[-2]
         size = next_size
-        columns.append(following * Wide(1 / np.array([size])))
-    return Wide.stack([column[None] for column in columns[2:]])
+        columns.append(following * DoubleDouble(1 / np.array([size])))
+    return DoubleDouble.stack([column[None] for column in columns[2:]])
 
 
-def raw_powers(values: Wide, degree: int) -> Wide:
+def raw_powers(values: DoubleDouble, degree: int) -> DoubleDouble:
     columns = [values]
     while len(columns) < degree:
         columns.append(columns[-1] * values)
-    return Wide.stack([column[None] for column in columns])
+    return DoubleDouble.stack([column[None] for column in columns])
 
 
 def unwrapped(node: Node) -> Node:

@@ -10,7 +10,7 @@ from functools import reduce
 import numpy as np
 
 from betahat.engine.linalg.dense import Array
-from betahat.engine.linalg.solution import Columns
+from betahat.engine.linalg.solution import Regressors
 from betahat.errors import InvalidRequest, quote
 from betahat.formula.design import Design, Effect, Term
 from betahat.limits import checkpoint
@@ -20,7 +20,7 @@ _CONSTANT: Effect = frozenset()
 
 @dataclass(frozen=True)
 class Span:
-    columns: Columns
+    columns: Regressors
     ends: list[int]
     """Where the intercept ends, at 0 or 1, and then where each group's columns do."""
 
@@ -35,7 +35,7 @@ def span(design: Design, groups: Sequence[Sequence[Term]]) -> Span:
     for group in groups:
         for term in group:
             columns += term.columns
-            if term.factors:
+            if term.categoricals:
                 needed.update(term.effects())
             owned.update(term.effects(term.full))
         if not needed <= owned:
@@ -68,7 +68,7 @@ def missing_margin(design: Design, terms: Sequence[Term]) -> tuple[Term, Term] |
     whole = {frozenset(term.variables): term for term in design.terms}
     kept = {term.name for term in terms}
     for term in terms:
-        for factor in term.factors:
+        for factor in term.categoricals:
             margin = whole.get(frozenset(term.variables) - {factor})
             if margin is not None and margin.name not in kept:
                 return term, margin

@@ -15,7 +15,7 @@ from betahat.errors import InvalidRequest, InvalidValue, quote
 from betahat.limits import require
 from betahat.model.report import Convention, Notice
 from betahat.model.sample import Sample
-from betahat.model.spec import ModelFields
+from betahat.model.spec import ModelSpec
 
 _ENOUGH_CLUSTERS = {"CR1": 40, "CR2": 10}
 
@@ -29,12 +29,10 @@ class Estimated:
 
 def classical(solution: Solution, n: int) -> Covariance:
     df = n - solution.rank
-    return Covariance(solution.residual_size / math.sqrt(df) if df > 0 else np.float64(np.nan), df)
+    return Covariance(solution.residual_norm / math.sqrt(df) if df > 0 else np.float64(np.nan), df)
 
 
-def estimate_covariance(
-    fields: ModelFields, sample: Sample, rows: Rows, factor: Factor, solution: Solution
-) -> Estimated:
+def estimate_covariance(fields: ModelSpec, sample: Sample, rows: Rows, factor: Factor, solution: Solution) -> Estimated:
     kind, plain = fields.covariance, classical(solution, sample.n)
     conventions: dict[str, Convention] = {"covariance": kind}
     if kind == "classical" or not plain.sigma > 0 or not solution.rank:
@@ -71,7 +69,7 @@ def _summed_slopes(factor: Factor, solution: Solution) -> Array:
 
 
 def _clustered(
-    fields: ModelFields, column: str, sample: Sample, rows: Rows, solution: Solution, plain: Covariance
+    fields: ModelSpec, column: str, sample: Sample, rows: Rows, solution: Solution, plain: Covariance
 ) -> Estimated:
     clusters, adjust = sample.categories(column), fields.covariance == "CR2"
     if (count := len(clusters.levels)) < 2:

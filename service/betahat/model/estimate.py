@@ -22,7 +22,7 @@ from betahat.limits import require
 from betahat.model.covariance import classical, estimate_covariance
 from betahat.model.report import Report
 from betahat.model.sample import Sample
-from betahat.model.spec import ModelFields
+from betahat.model.spec import ModelSpec
 
 _BYTES_PER_COLUMN = 1500
 # Residuals, leverages and the like, which an analysis of the rows holds however narrow the table is.
@@ -49,8 +49,8 @@ class Recoded:
 
 
 @dataclass(frozen=True)
-class FittedModel:
-    fields: ModelFields
+class LeastSquares:
+    fields: ModelSpec
     design: Design
     factor: Factor
     """Of the weighted and, under AR(1), differenced columns."""
@@ -118,14 +118,14 @@ class FittedModel:
         return extra if centred is self.solution else self.solution.rebased(extra, centred)
 
     @cached_property
-    def total_size(self) -> np.float64:
+    def total_norm(self) -> np.float64:
         """The root of the total sum of squares."""
-        return length(np.array([self.regression.size, self.solution.residual_size]))
+        return length(np.array([self.regression.norm, self.solution.residual_norm]))
 
-    def likelihood(self, residual_size: float, rank: int) -> Likelihood:
+    def likelihood(self, residual_norm: float, rank: int) -> Likelihood:
         """Of a model on these rows with that root of SSE; NaN for an exact fit."""
         coefficients = rank + (self.fields.errors == "ar1")
-        return likelihood(residual_size or np.nan, self.n, coefficients, self._log_precision)
+        return likelihood(residual_norm or np.nan, self.n, coefficients, self._log_precision)
 
     @cached_property
     def _log_precision(self) -> float:

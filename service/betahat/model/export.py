@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from betahat.engine.covariance.inference import Covariance
 from betahat.engine.linalg.basis import Basis
 from betahat.engine.linalg.dense import Array
-from betahat.engine.linalg.double_double import Wide
+from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.engine.linalg.solution import Estimator
 from betahat.errors import InvalidRequest, InvalidValue
 from betahat.formula.design import Design, lay_out
@@ -166,7 +166,7 @@ class ExportedModel(_Strict):
 
         def basis(matrix: ExportedMatrix, height: int) -> Basis:
             lo = None if matrix.lo is None else _array(matrix.lo, height, width)
-            return Basis(shift, scale, Wide(_array(matrix.hi, height, width), lo), exact=lo is not None)
+            return Basis(shift, scale, DoubleDouble(_array(matrix.hi, height, width), lo), exact=lo is not None)
 
         estimator = Estimator(
             basis(self.basis, rank + 1),

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from betahat.data.table import Table
 from betahat.engine.linalg.factor import OutOfRange
-from betahat.engine.linalg.least_squares import LeastSquares, least_squares
+from betahat.engine.linalg.least_squares import FactorAndSolution, least_squares
 from betahat.engine.linalg.solution import solve
 from betahat.engine.solvers.autoregression import estimate_rho
 from betahat.errors import NeedsRows, TooFewRows, quote
@@ -14,16 +14,16 @@ from betahat.formula.syntax import Name, show
 from betahat.formula.terms import Formula
 from betahat.model.covariance import Estimated, classical, estimate_covariance
 from betahat.model.degeneracy import degeneracy_notices
-from betahat.model.estimate import Data, FittedModel, with_intercept
+from betahat.model.estimate import Data, LeastSquares, with_intercept
 from betahat.model.report import Convention, Notice, Report, RowCounts
 from betahat.model.sample import Sample, account_for, formula_of, sample_of
-from betahat.model.spec import ModelFields
+from betahat.model.spec import ModelSpec
 from betahat.model.summary import Summary, pool
 
 _FIELDS_THAT_NEED_ROWS = ("levels", "where", "weights", "covariance", "cluster", "time", "errors")
 
 
-def fit_model(source: Table | Sequence[Summary], fields: ModelFields, *, allow_wide: bool = False) -> FittedModel:
+def fit_model(source: Table | Sequence[Summary], fields: ModelSpec, *, allow_wide: bool = False) -> LeastSquares:
     """With `allow_wide`, more columns than rows is no error: the surplus ones are aliased."""
     if not isinstance(source, Table):
         return _fit_summary(source, fields, allow_wide)
@@ -31,7 +31,7 @@ def fit_model(source: Table | Sequence[Summary], fields: ModelFields, *, allow_w
     return fit_sample(sample_of(source, fields, formula.expressions), formula, fields, allow_wide=allow_wide)
 
 
-def fit_sample(sample: Sample, formula: Formula, fields: ModelFields, *, allow_wide: bool = False) -> FittedModel:
+def fit_sample(sample: Sample, formula: Formula, fields: ModelSpec, *, allow_wide: bool = False) -> LeastSquares:
     design, rows = build(formula, sample.frame, sample.weights, sample.multiplicities)
     if not allow_wide:
         _require_rows(design, sample.n, sample.counts)
@@ -52,9 +52,9 @@ def fit_sample(sample: Sample, formula: Formula, fields: ModelFields, *, allow_w
     return _assemble(fields, design, fit, independent, estimated, sample.n, report, Data(sample, rows))
 
 
-def _fit_summary(partitions: Sequence[Summary], fields: ModelFields, allow_wide: bool) -> FittedModel:
+def _fit_summary(partitions: Sequence[Summary], fields: ModelSpec, allow_wide: bool) -> LeastSquares:
     for name in _FIELDS_THAT_NEED_ROWS:
-        if (value := getattr(fields, name)) != ModelFields.model_fields[name].default:
+        if (value := getattr(fields, name)) != ModelSpec.model_fields[name].default:
             setting = f" {value}" if name in ("covariance", "errors") else ""
             raise NeedsRows(f"`{name}`{setting} needs the rows, which a `summary` lacks. Send `data` or leave it out.")
     pooled = pool(partitions)
@@ -78,7 +78,7 @@ def _fit_summary(partitions: Sequence[Summary], fields: ModelFields, allow_wide:
     factor, notices = pooled.factor([*(names[term[0]] for term in formula.terms), names[-1]])
     if missing:
         notices.append(Notice("rows_dropped", f"{missing:,} rows were left out of the summary for missing values."))
-    fit = LeastSquares(factor, solve(factor, design.columns))
+    fit = FactorAndSolution(factor, solve(factor, design.columns))
     estimated = Estimated(classical(fit.solution, pooled.n), {"covariance": "classical"})
     return _assemble(fields, design, fit, fit, estimated, pooled.n, Report(formula.text, counts, {}, notices), None)
 
@@ -92,15 +92,15 @@ def _require_rows(design: Design, n: int, counts: RowCounts) -> None:
 
 
 def _assemble(
-    fields: ModelFields,
+    fields: ModelSpec,
     design: Design,
-    fit: LeastSquares,
-    independent: LeastSquares,
+    fit: FactorAndSolution,
+    independent: FactorAndSolution,
     estimated: Estimated,
     n: int,
     report: Report,
     data: Data | None,
-) -> FittedModel:
+) -> LeastSquares:
     about_mean = with_intercept(design, fit.factor, fit.solution)
     conventions: dict[str, Convention] = {
         "r_squared": "centered" if about_mean.solution.rank == fit.solution.rank else "uncentered",
@@ -114,7 +114,7 @@ def _assemble(
         *degeneracy_notices(design, fit.factor, fit.solution, n),
         *estimated.notices,
     )
-    return FittedModel(
+    return LeastSquares(
         fields=fields,
         design=design,
         factor=fit.factor,

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from betahat.data.table import Table
 from betahat.data.values import Categories, Numbers
-from betahat.engine.linalg.double_double import Wide
+from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.engine.linalg.rows import Rows
 from betahat.errors import InvalidRequest, InvalidValue, UnknownColumn, quote
 from betahat.formula.design import require_room
@@ -91,7 +91,7 @@ def replay(predictor: Predictor, table: Table) -> NewRows:
             outside |= (numbers.values < column.low) | (numbers.values > column.high)
 
     evaluator = Evaluator(frame, strict=False, learned=design.learned)
-    values: list[Wide | Categories] = []
+    values: list[DoubleDouble | Categories] = []
     for variable in design.variables:
         value = evaluator.variable(variable.node)
         if isinstance(value, Categories) != (variable.levels is not None):
@@ -102,7 +102,7 @@ def replay(predictor: Predictor, table: Table) -> NewRows:
             undefined |= value.codes < 0
             value = Categories(np.maximum(codes, 0), variable.levels)
         values.append(value)
-    response = Wide(np.zeros(n))
+    response = DoubleDouble(np.zeros(n))
     for offset in formula.offsets:
         response -= evaluator.numbers(offset)
     return NewRows(design.rows(values, response), missing, unknown, undefined, outside)

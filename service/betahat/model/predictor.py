@@ -12,7 +12,7 @@ from betahat.formula.design import Design
 from betahat.formula.functions import unwrapped
 from betahat.formula.syntax import Call, Node
 from betahat.formula.terms import column_uses
-from betahat.model.estimate import Data, FittedModel
+from betahat.model.estimate import Data, LeastSquares
 from betahat.model.report import Report
 from betahat.model.sample import times_of
 
@@ -67,7 +67,7 @@ def logarithm_of(response: Node) -> tuple[float, float] | None:
     return _LOGARITHMS.get(response.function) if isinstance(response, Call) else None
 
 
-def predictor_of(model: FittedModel, method: Method = "least_squares") -> Predictor:
+def predictor_of(model: LeastSquares, method: Method = "least_squares") -> Predictor:
     """For another method, give a model whose solution and covariance are that method's."""
     if "predictor" not in (memo := vars(model)) or memo["predictor"].method != method:
         # Kept with the model, so that a cached one reads its rows for this only once.
@@ -76,7 +76,7 @@ def predictor_of(model: FittedModel, method: Method = "least_squares") -> Predic
     return predictor
 
 
-def _predictor(model: FittedModel, method: Method) -> Predictor:
+def _predictor(model: LeastSquares, method: Method) -> Predictor:
     design, estimator = model.design, model.solution.estimator
     # Satterthwaite's df would need every cluster's rows, so intervals take G - 1.
     covariance, report = replace(model.covariance, clusters=None), model.report

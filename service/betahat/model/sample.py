@@ -19,7 +19,7 @@ from betahat.formula.syntax import Name, Node
 from betahat.formula.terms import Formula, column_uses, expand, from_names
 from betahat.limits import checkpoint
 from betahat.model.report import Notice, RowCounts
-from betahat.model.spec import ModelFields
+from betahat.model.spec import ModelSpec
 
 Mask = NDArray[np.bool_]
 
@@ -63,7 +63,7 @@ class Sample:
         return without_unused_levels(self.frame.ordered(column, found))
 
 
-def formula_of(fields: ModelFields, columns: Collection[str], reserved: Iterable[str] = ()) -> Formula:
+def formula_of(fields: ModelSpec, columns: Collection[str], reserved: Iterable[str] = ()) -> Formula:
     """`reserved` are further columns that `.` leaves out."""
     left_out = {*reserved, *filter(None, (fields.weights, fields.cluster, fields.time))}
     if fields.formula is not None:
@@ -73,7 +73,7 @@ def formula_of(fields: ModelFields, columns: Collection[str], reserved: Iterable
     return from_names(fields.response, fields.predictors, fields.intercept is not False, columns, left_out)
 
 
-def sample_of(table: Table, fields: ModelFields, expressions: Sequence[Node]) -> Sample:
+def sample_of(table: Table, fields: ModelSpec, expressions: Sequence[Node]) -> Sample:
     """The rows that pass `where`, have every value that the expressions and fields use, and weigh something."""
     frame = Frame(table, level_orders(table, fields))
     if fields.where is not None:
@@ -90,7 +90,7 @@ def sample_of(table: Table, fields: ModelFields, expressions: Sequence[Node]) ->
     return ordered_sample(complete, fields, expressions, counts)
 
 
-def ordered_sample(frame: Frame, fields: ModelFields, expressions: Sequence[Node], counts: RowCounts) -> Sample:
+def ordered_sample(frame: Frame, fields: ModelSpec, expressions: Sequence[Node], counts: RowCounts) -> Sample:
     """Of rows that are already chosen."""
     if not counts.used:
         raise TooFewRows(f"No row is left to fit{account_for(counts)}.")
@@ -107,7 +107,7 @@ def passing(frame: Frame, where: str) -> Mask:
     return np.equal(Evaluator(frame, strict=False).truth(parse(where, "where")), 1)
 
 
-def columns_used(table: Table, fields: ModelFields, expressions: Sequence[Node]) -> Collection[tuple[str, bool]]:
+def columns_used(table: Table, fields: ModelSpec, expressions: Sequence[Node]) -> Collection[tuple[str, bool]]:
     """Each column in which a gap drops the row, and whether it is read as categories."""
     uses = [use for node in expressions for use in column_uses(node, table.columns)]
     for name, as_categories in ((fields.weights, False), (fields.cluster, True), (fields.time, False)):
@@ -149,7 +149,7 @@ def times_of(frame: Frame, column: str) -> Array:
     return frame.ordered(column, read).codes.astype(float)
 
 
-def level_orders(table: Table, fields: ModelFields) -> dict[str, tuple[str, ...]]:
+def level_orders(table: Table, fields: ModelSpec) -> dict[str, tuple[str, ...]]:
     orders = {}
     for name, levels in (fields.levels or {}).items():
         table.column(name)
@@ -163,7 +163,7 @@ def _kept(frame: Frame, keep: Mask) -> Frame:
     return frame if keep.all() else frame.take(np.flatnonzero(keep))
 
 
-def weights_of(frame: Frame, fields: ModelFields) -> Array | None:
+def weights_of(frame: Frame, fields: ModelSpec) -> Array | None:
     if fields.weights is None:
         return None
     weights = Evaluator(frame).numbers(Name(fields.weights)).hi

@@ -28,7 +28,7 @@ from betahat.model.sample import (
     row_notices,
     weights_of,
 )
-from betahat.model.spec import ModelFields
+from betahat.model.spec import ModelSpec
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class _Runs:
 class Segments:
     """The groups are those with a row that passes `where`, in the order of their levels, with a null key last."""
 
-    def __init__(self, table: Table, fields: ModelFields, formula: Formula, by: Sequence[str]) -> None:
+    def __init__(self, table: Table, fields: ModelSpec, formula: Formula, by: Sequence[str]) -> None:
         self.fields, self.formula = fields, formula
         self.frame = frame = _RememberingFrame(table, level_orders(table, fields))
         wanted = np.ones(frame.n, dtype=bool) if fields.where is None else passing(frame, fields.where)

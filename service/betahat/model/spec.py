@@ -9,7 +9,7 @@ from betahat.errors import InvalidRequest
 CovarianceKind = Literal["classical", "HC0", "HC1", "HC2", "HC3", "HAC", "CR1", "CR2"]
 
 
-class ModelFields(BaseModel):
+class ModelSpec(BaseModel):
     """Equal fields on an equal table give an equal model, so these are the cache's key."""
 
     model_config = ConfigDict(
@@ -81,9 +81,9 @@ class ModelFields(BaseModel):
         """The model fields alone, also when this is a whole request."""
         return repr([getattr(self, name) for name in _FIELD_NAMES])
 
-    def model_fields_only(self) -> "ModelFields":
+    def model_fields_only(self) -> "ModelSpec":
         """A fitted model keeps its fields, and must not keep a whole request's tables alive."""
-        return ModelFields(**{name: getattr(self, name) for name in self.model_fields_set.intersection(_FIELD_NAMES)})
+        return ModelSpec(**{name: getattr(self, name) for name in self.model_fields_set.intersection(_FIELD_NAMES)})
 
     def refuse(self, analysis: str, *names: str) -> None:
         """Refuse any of the named fields that is not at its default, since `analysis` cannot honour it."""
@@ -92,4 +92,4 @@ class ModelFields(BaseModel):
                 raise InvalidRequest(f"`{name}` has no sound meaning for {analysis}. Leave it out.")
 
 
-_FIELD_NAMES = tuple(ModelFields.model_fields)
+_FIELD_NAMES = tuple(ModelSpec.model_fields)

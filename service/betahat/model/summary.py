@@ -9,12 +9,12 @@ from pydantic import BaseModel, Field
 
 from betahat.engine.linalg.basis import triangulate
 from betahat.engine.linalg.dense import Array, cholesky, invert, power_of_two, semidefinite_root
-from betahat.engine.linalg.double_double import Wide
+from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.engine.linalg.factor import Factor
 from betahat.errors import InvalidRequest, InvalidValue, TooFewRows, UnknownColumn, quote
 from betahat.limits import checkpoint, require
 from betahat.model.report import Notice
-from betahat.model.spec import ModelFields
+from betahat.model.spec import ModelSpec
 
 # Moments computed in doubles, by any careful method, are this close to exact.
 _COMPUTED = 1e-15
@@ -26,7 +26,7 @@ _ALIASED = 2e-7
 class Summary(BaseModel):
     """The moments of one partition's complete rows, with divisor n − 1."""
 
-    model_config = ModelFields.model_config
+    model_config = ModelSpec.model_config
 
     n: int = Field(ge=0, le=2**53)
     """The number of rows. A partition with none is skipped."""
@@ -72,7 +72,7 @@ class Pooled:
         root[1 + kept, 1:] = found.r[kept]
         root[0] = math.sqrt(self.n) * np.append(1, (self.offsets / self.scale)[chosen])
         notices = self._precision_notices(found.r[np.ix_(kept, kept)] / spreads[kept], len(names))
-        return Factor(Wide(root), np.append(0, self.shift[chosen]), np.append(1, self.scale[chosen])), notices
+        return Factor(DoubleDouble(root), np.append(0, self.shift[chosen]), np.append(1, self.scale[chosen])), notices
 
     def _precision_notices(self, root: Array, width: int) -> list[Notice]:
         if len(root) < width:

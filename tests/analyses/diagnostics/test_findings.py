@@ -6,7 +6,7 @@ from scipy.signal import lfilter
 from betahat.analyses.diagnostics.diagnose import diagnose
 from betahat.data.readers.json_table import table_from_json
 from betahat.model.fitting import fit_model
-from betahat.model.spec import ModelFields
+from betahat.model.spec import ModelSpec
 from tests.made_up import columns
 
 FORMULA = "y ~ a + b + g"
@@ -22,7 +22,7 @@ def sample(seed, n, response=lambda a, b, e, rng: 20 + a + b + e):
 def findings(table, formula=FORMULA, **fields):
     data = table_from_json(memoryview(orjson.dumps(table, option=orjson.OPT_SERIALIZE_NUMPY)), "data")
     with np.errstate(all="ignore"):
-        found = diagnose(fit_model(data, ModelFields(formula=formula, **fields)), "none", 0.95).findings
+        found = diagnose(fit_model(data, ModelSpec(formula=formula, **fields)), "none", 0.95).findings
     return {finding.assumption: finding for finding in found}
 
 

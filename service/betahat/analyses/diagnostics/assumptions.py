@@ -18,7 +18,7 @@ from betahat.engine.checks.serial_tests import Serial, serial_tests
 from betahat.engine.covariance.inference import Covariance, share
 from betahat.engine.linalg.dense import Array
 from betahat.model.covariance import classical, estimate_covariance
-from betahat.model.estimate import FittedModel
+from betahat.model.estimate import LeastSquares
 from betahat.model.report import Figure
 from betahat.model.spec import CovarianceKind
 
@@ -79,7 +79,7 @@ class Spread:
 class Assumptions:
     """Each test of one model, worked out on first use."""
 
-    model: FittedModel
+    model: LeastSquares
     fit: Influence
 
     @property
@@ -174,7 +174,7 @@ class Assumptions:
             return Departure(Outcome(reason="The model already spans the powers of its fitted values."))
         if fit.n <= solution.rank:
             return Departure(_TOO_FEW_ROWS)
-        if solution.residual_size <= model.solution.rounding / fit.sigma:
+        if solution.residual_norm <= model.solution.rounding / fit.sigma:
             reason = "With the added powers the model fits exactly, so F is infinite."
             return Departure(Outcome(math.inf, 0.0, extra.df, fit.n - solution.rank, reason), 1.0, 0.0)
         covariance = self.covariance_of(wider, model.fields.covariance)
@@ -183,7 +183,7 @@ class Assumptions:
             return Departure(Outcome(reason=f"The {model.fields.covariance} covariance of the powers is singular."))
         df = float(covariance.dfs(extra.directions)[0]) if extra.df == 1 else covariance.df
         outcome = Outcome(test.f, test.p_value, extra.df, df)
-        return Departure(outcome, share(extra.size, solution.residual_size), max(test.p_value, plain.p_value), wider)
+        return Departure(outcome, share(extra.norm, solution.residual_norm), max(test.p_value, plain.p_value), wider)
 
     def covariance_of(self, wider: Auxiliary, kind: CovarianceKind) -> Covariance:
         fields, sample = self.model.fields.model_copy(update={"covariance": kind}), self.model.rows_for("A test").sample
@@ -199,7 +199,7 @@ class Assumptions:
         extra, solution = regression.extra, regression.solution
         if not extra.df or self.fit.n <= solution.rank:
             return Spread(_TOO_FEW_ROWS)
-        return Spread(chi_squared(self.fit.n * share(extra.size, solution.residual_size), extra.df), regression)
+        return Spread(chi_squared(self.fit.n * share(extra.norm, solution.residual_norm), extra.df), regression)
 
     @cached_property
     def _equal_sizes(self) -> Spread | None:

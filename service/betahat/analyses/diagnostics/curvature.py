@@ -9,10 +9,10 @@ import numpy as np
 from betahat.analyses.diagnostics.assumptions import Assumptions, Departure
 from betahat.engine.checks.auxiliary import screen
 from betahat.engine.linalg.dense import Array
-from betahat.engine.linalg.double_double import Wide
-from betahat.engine.linalg.rows import Selection
+from betahat.engine.linalg.double_double import DoubleDouble
+from betahat.engine.linalg.rows import RowIndex
 from betahat.formula.syntax import Call, Node, show
-from betahat.model.estimate import FittedModel
+from betahat.model.estimate import LeastSquares
 
 _MOST_CROSSED = 12
 _MOST_RAISED = 200
@@ -28,7 +28,7 @@ class _Predictor:
     mean: float
     std_dev: float
 
-    def scores(self, which: Selection, centred: bool) -> Array:
+    def scores(self, which: RowIndex, centred: bool) -> Array:
         return np.asarray((self.values[which] - self.mean * centred) / self.std_dev)
 
     def spelled(self, centred: bool) -> str:
@@ -55,7 +55,7 @@ def missing_term(checks: Assumptions, least_share: float) -> MissingTerm | None:
     if not candidates:
         return None
 
-    def columns(which: Selection, chosen: Sequence[tuple[int, ...]] = candidates) -> Array:
+    def columns(which: RowIndex, chosen: Sequence[tuple[int, ...]] = candidates) -> Array:
         scores = {index: predictors[index].scores(which, centred) for index in {i for each in chosen for i in each}}
         found = np.array([scores[each[0]] * scores[each[1]] for each in chosen])
         for column, each in zip(found, chosen, strict=True):
@@ -79,13 +79,13 @@ def missing_term(checks: Assumptions, least_share: float) -> MissingTerm | None:
     )
 
 
-def _predictors(model: FittedModel) -> list[_Predictor]:
+def _predictors(model: LeastSquares) -> list[_Predictor]:
     """The numeric variables that are terms of their own, with a polynomial's argument for the polynomial."""
     rows, means, std_devs = model.rows_for("Curvature").rows, model.moments.means, model.std_devs
     found = []
     for term, (component, *others) in zip(model.design.terms, rows.parts, strict=False):
         node, column = model.design.variables[term.variables[0]].node, term.columns.start
-        if not others and isinstance(component, Wide) and std_devs[column] > 0:
+        if not others and isinstance(component, DoubleDouble) and std_devs[column] > 0:
             # The first column of poly() is its argument on another scale.
             node = Call("scale", node.arguments[:1]) if isinstance(node, Call) and node.function == "poly" else node
             found.append(_Predictor(node, component.hi[0], means[column], std_devs[column]))

@@ -9,7 +9,7 @@ from betahat.analyses.diagnostics import observations as rows
 from betahat.analyses.diagnostics.assumptions import Assumptions, AssumptionTest
 from betahat.analyses.diagnostics.findings import Finding, findings_of
 from betahat.engine.checks.serial_tests import MOST_EXACT_ROWS
-from betahat.model.estimate import FittedModel
+from betahat.model.estimate import LeastSquares
 from betahat.model.report import Convention, Figure, Notice, Result
 
 Listing = Literal["flagged", "all", "none"]
@@ -32,7 +32,7 @@ class Diagnostics(Result):
         return self.observations.as_table()
 
 
-def diagnose(model: FittedModel, listing: Listing, confidence_level: float) -> Diagnostics:
+def diagnose(model: LeastSquares, listing: Listing, confidence_level: float) -> Diagnostics:
     fit = rows.influence_in(model, "`diagnostics`")
     thresholds = rows.thresholds_for(fit, confidence_level)
     flags = rows.flags_of(model, fit, thresholds)
@@ -52,14 +52,14 @@ def diagnose(model: FittedModel, listing: Listing, confidence_level: float) -> D
         **model.report.adding(*notices, **_conventions(model)),
         findings=findings_of(checks),
         tests=tests,
-        press=float(np.square(fit.press_size)),
+        press=float(np.square(fit.press_norm)),
         thresholds=thresholds,
         flagged=flagged,
         observations=observations,
     )
 
 
-def _conventions(model: FittedModel) -> dict[str, Convention]:
+def _conventions(model: LeastSquares) -> dict[str, Convention]:
     conventions: dict[str, Convention] = {
         "thresholds": "as R's influence.measures; Bonferroni for the studentized residual",
         "breusch_pagan": "Koenker, on the model's columns",

@@ -16,7 +16,7 @@ from betahat.engine.checks.normality import Shape, shape_of
 from betahat.engine.linalg.dense import Array, Indices, lengths
 from betahat.errors import listing, quote
 from betahat.formula.terms import column_uses
-from betahat.model.estimate import FittedModel
+from betahat.model.estimate import LeastSquares
 from betahat.model.spec import CovarianceKind
 
 # Five tests at the first level and four at the second: together, about 7% of sound models at most.
@@ -141,7 +141,7 @@ def _unequal_spread(checks: Assumptions) -> _UnequalSpread | None:
     return _UnequalSpread(variances, float(ratio), driver, test.outcome.p_value)
 
 
-def _constant_variance(model: FittedModel, unequal: _UnequalSpread | None) -> Finding | None:
+def _constant_variance(model: LeastSquares, unequal: _UnequalSpread | None) -> Finding | None:
     if unequal is None or model.fields.covariance != "classical":
         return None
     times = f"{unequal.ratio:,.1f}" if unequal.ratio < 1000 else "over 1,000"
@@ -200,7 +200,7 @@ def _share(fit: Influence, rows: Indices) -> float:
     return min(total(fit.standardized[rows] ** 2, None if fit.copies is None else fit.copies[rows]) / fit.df, 1)
 
 
-def _outliers(model: FittedModel, fit: Influence, rows: Indices) -> Finding | None:
+def _outliers(model: LeastSquares, fit: Influence, rows: Indices) -> Finding | None:
     if not len(rows) or (fit.df < _FEWEST_TAIL_DF and np.isinf(fit.studentized[rows[0]])):
         return None
     share, distance = _share(fit, rows), fit.cooks_distance[rows].max()
@@ -257,7 +257,7 @@ def _is_abnormal(shape: Shape) -> bool:
     return is_large and _normality_p(shape) < _LEVEL
 
 
-def _collinearity(model: FittedModel) -> Finding | None:
+def _collinearity(model: LeastSquares) -> Finding | None:
     design, rank = model.design, model.about_mean.solution.rank
     if len(design.terms) < 2 or rank < 3 or not (design.intercept or model.moments.spreads[1:-1].all()):
         return None
@@ -286,7 +286,7 @@ def _collinearity(model: FittedModel) -> Finding | None:
     return Finding("collinearity", message, remedies.other_method(model, "/v1/ridge"))
 
 
-def _is_counted(model: FittedModel) -> bool:
+def _is_counted(model: LeastSquares) -> bool:
     return model.fields.weight_kind == "frequency"
 
 

@@ -11,7 +11,7 @@ from scipy import special
 from betahat.engine.checks.influence import Influence, influence_of
 from betahat.engine.linalg.dense import Indices
 from betahat.limits import checkpoint, require
-from betahat.model.estimate import FittedModel
+from betahat.model.estimate import LeastSquares
 from betahat.model.report import Figure, Figures, Notice, RowNumbers
 
 Flag = Literal["leverage", "studentized_residual", "cooks_distance", "dffits", "dfbetas", "covratio"]
@@ -62,12 +62,12 @@ class Observations:
         }
 
 
-def influence_in(model: FittedModel, purpose: str) -> Influence:
+def influence_in(model: LeastSquares, purpose: str) -> Influence:
     data = model.rows_for(purpose)
     return influence_of(data.rows, model.solution, model.design.intercept, data.sample.counted)
 
 
-def row_numbers(model: FittedModel) -> Indices:
+def row_numbers(model: LeastSquares) -> Indices:
     return model.rows_for("Numbering the rows").sample.frame.row_numbers
 
 
@@ -89,7 +89,7 @@ def thresholds_for(fit: Influence, confidence_level: float) -> Thresholds:
     )
 
 
-def flags_of(model: FittedModel, fit: Influence, thresholds: Thresholds) -> Flags:
+def flags_of(model: LeastSquares, fit: Influence, thresholds: Thresholds) -> Flags:
     # No DFBETAS is larger than its row's DFFITS.
     suspects = np.flatnonzero(np.abs(fit.dffits) > thresholds.dfbetas)
     moves_estimate = np.zeros(fit.rows.n, dtype=bool)
@@ -117,12 +117,12 @@ def worst_first(fit: Influence, flags: Flags) -> Indices:
     return flagged[np.lexsort((-fit.leverage[flagged], -badness))[:MOST_FLAGGED]]
 
 
-def as_sent(model: FittedModel) -> Indices:
+def as_sent(model: LeastSquares) -> Indices:
     numbers = row_numbers(model)
     return np.arange(len(numbers)) if model.fields.time is None else np.argsort(numbers)
 
 
-def observations_at(model: FittedModel, fit: Influence, flags: Flags, which: Indices) -> Observations:
+def observations_at(model: LeastSquares, fit: Influence, flags: Flags, which: Indices) -> Observations:
     names = model.design.coefficient_names
     cells = len(which) * (10 + len(names))
     require("max_result_cells", cells, "The number of figures in `observations`")
@@ -153,7 +153,7 @@ def name_rows(numbers: Indices, most: int = 5) -> str:
     return f"rows {', '.join(first)} and {last}" if first else f"row {last}"
 
 
-def undefined_figure_notices(model: FittedModel, fit: Influence) -> list[Notice]:
+def undefined_figure_notices(model: LeastSquares, fit: Influence) -> list[Notice]:
     notices, numbers = [], row_numbers(model)
     if fit.df and (alone := fit.leverage == 1).any():
         message = (

@@ -9,10 +9,10 @@ from betahat.analyses.remedies.robust import robust_fit
 from betahat.engine.checks.influence import Influence
 from betahat.engine.solvers.autoregression import estimate_rho
 from betahat.errors import NotConverged
-from betahat.model.estimate import FittedModel
+from betahat.model.estimate import LeastSquares
 from betahat.model.fitting import fit_model
 from betahat.model.report import described_as
-from betahat.model.spec import ModelFields
+from betahat.model.spec import ModelSpec
 
 # The formula stands for these three, and unlike them keeps its meaning when `time` or `cluster` is left out.
 _NAMING = {"response", "predictors", "intercept"}
@@ -29,21 +29,21 @@ BOX_COX: RemedyPath = "/v1/box-cox"
 @dataclass(frozen=True)
 class Remedy:
     path: RemedyPath
-    fields: Annotated[dict[str, Any], described_as(ModelFields)]
+    fields: Annotated[dict[str, Any], described_as(ModelSpec)]
     """With the same `data` or `dataset_id`, the whole body."""
 
 
-def refit(model: FittedModel, path: RemedyPath = "/v1/fit", **changes: object) -> Remedy:
+def refit(model: LeastSquares, path: RemedyPath = "/v1/fit", **changes: object) -> Remedy:
     kept = model.fields.model_dump(exclude_defaults=True, exclude=_NAMING)
     return Remedy(path, kept | {"formula": model.report.formula} | changes)
 
 
-def other_method(model: FittedModel, path: RemedyPath) -> Remedy:
+def other_method(model: LeastSquares, path: RemedyPath) -> Remedy:
     """For a method that takes the rows as independent, and has no sandwich."""
     return Remedy(path, {name: value for name, value in refit(model).fields.items() if name not in _DEPENDENCE})
 
 
-def with_terms(model: FittedModel, terms: str) -> Remedy:
+def with_terms(model: LeastSquares, terms: str) -> Remedy:
     remedy = refit(model, formula=f"{model.report.formula} + {terms}")
     try:
         if model.rho:
@@ -53,7 +53,7 @@ def with_terms(model: FittedModel, terms: str) -> Remedy:
     return remedy
 
 
-def for_tails(model: FittedModel, fit: Influence) -> Remedy:
+def for_tails(model: LeastSquares, fit: Influence) -> Remedy:
     """A robust fit, or where that would not settle, the plot that shows the rows at fault."""
     remedy = other_method(model, ROBUST_FIT)
     try:
@@ -64,18 +64,18 @@ def for_tails(model: FittedModel, fit: Influence) -> Remedy:
     return remedy
 
 
-def _fitted(model: FittedModel, remedy: Remedy) -> FittedModel:
-    return fit_model(model.rows_for("A remedy").sample.frame.table, ModelFields(**remedy.fields))
+def _fitted(model: LeastSquares, remedy: Remedy) -> LeastSquares:
+    return fit_model(model.rows_for("A remedy").sample.frame.table, ModelSpec(**remedy.fields))
 
 
-def box_cox(model: FittedModel) -> Remedy | None:
+def box_cox(model: LeastSquares) -> Remedy | None:
     """None where no power of the response can be chosen."""
     if model.design.formula.offsets or not model.spans_constant or model.df_residual < 2 or model.has_two_values:
         return None
     return other_method(model, BOX_COX) if model.observed().min() > 0 else None
 
 
-def for_serial_correlation(model: FittedModel) -> Remedy:
+def for_serial_correlation(model: LeastSquares) -> Remedy:
     """AR(1) errors if they are not yet fitted and their iteration settles, and else HAC."""
     if model.fields.errors != "ar1":
         try:

@@ -23,7 +23,7 @@ from betahat.formula.evaluation import Evaluator
 from betahat.formula.submodels import span
 from betahat.formula.syntax import Name
 from betahat.limits import checkpoint, require
-from betahat.model.estimate import FittedModel
+from betahat.model.estimate import LeastSquares
 from betahat.model.fitting import fit_sample
 from betahat.model.report import Convention, Notice
 from betahat.model.sample import weights_of
@@ -100,7 +100,7 @@ def _fit_alike(segments: Segments, groups: Indices, confidence_level: float) -> 
     require_figures(int(np.sum(sizes >= rows.width)) * len(design.columns))
     if sizes.max() < rows.width or (tests := _term_positions(design)) is None:
         return
-    example: tuple[FittedModel, dict[str, Convention], list[Notice]] | None = None
+    example: tuple[LeastSquares, dict[str, Convention], list[Notice]] | None = None
     for fits in fit_runs(rows, sizes, design.intercept, fields.covariance, counted):
         if not len(fits.runs):
             continue
@@ -126,7 +126,7 @@ def require_figures(columns: int) -> None:
     require("max_result_cells", FIGURES_PER_COLUMN * columns, f"Groups × coefficients × {FIGURES_PER_COLUMN}")
 
 
-def _example(segments: Segments, group: int) -> tuple[FittedModel, dict[str, Convention], list[Notice]]:
+def _example(segments: Segments, group: int) -> tuple[LeastSquares, dict[str, Convention], list[Notice]]:
     """One group by the general path, for the conventions and notices that come from the design alone."""
     model = fit_sample(segments.sample(group), segments.formula, segments.fields)
     result = fit(model, 0.95)
@@ -136,7 +136,7 @@ def _example(segments: Segments, group: int) -> tuple[FittedModel, dict[str, Con
 def _term_positions(design: Design) -> list[tuple[list[int], list[int]]] | None:
     """For each Type II test, the coefficients tested and those absent; None if one needs another coding."""
     first, positions = design.columns[0], []
-    has_factors = any(term.factors for term in design.terms)
+    has_factors = any(term.categoricals for term in design.terms)
     for term in design.terms:
         checkpoint(500 * len(design.terms))
         if has_factors and isinstance(span(design, [others(design, [term]), [term]]).columns, np.ndarray):
@@ -165,7 +165,7 @@ def _term_tests(
     count, names, dfs = len(fits.n), [term.name for term in design.terms], [len(term.columns) for term in design.terms]
     squares, f = np.array([fits.test(*each) for each in positions]).reshape(-1, 2, count).transpose(1, 2, 0)
     p_values = special.fdtrc(np.array(dfs), (fits.n - len(design.columns))[:, None], f)
-    figures = (squares, f, p_values, squares / (squares + fits.residual_size[:, None] ** 2), inflation)
+    figures = (squares, f, p_values, squares / (squares + fits.residual_norm[:, None] ** 2), inflation)
     flat = list(map(TermTest, names * count, dfs * count, *_flattened(figures)))
     return (flat[index * len(names) : (index + 1) * len(names)] for index in range(count))
 
@@ -179,9 +179,9 @@ def _figures(design: Design, fits: ManyFits) -> Iterator[FitFigures]:
         rank,
         df_model,
         np.sqrt(explained),
-        fits.residual_size,
+        fits.residual_norm,
         FTest(f, special.fdtrc(df_model, n - rank, f)),  # type: ignore[arg-type]
-        likelihood(fits.residual_size, fits.n, rank, fits.log_precision),
+        likelihood(fits.residual_norm, fits.n, rank, fits.log_precision),
     )
     return map(FitFigures, *(np.broadcast_to(column, n.shape).tolist() for column in vars(together).values()))
 

@@ -16,7 +16,7 @@ from betahat.model.fitting import fit_sample
 from betahat.model.report import Convention, Notice, Report, Result, RowCounts
 from betahat.model.sample import formula_of
 from betahat.model.segments import Segments
-from betahat.model.spec import ModelFields
+from betahat.model.spec import ModelSpec
 
 Status = Literal["missing_key", "aliased", "exact_fit", "ok"]
 Key = dict[str, str | None]
@@ -61,7 +61,7 @@ class GroupFits(Result):
 
 
 def fit_groups(
-    table: Table, fields: ModelFields, by: Sequence[str], confidence_level: float, export: bool = False
+    table: Table, fields: ModelSpec, by: Sequence[str], confidence_level: float, export: bool = False
 ) -> GroupFits:
     if len(set(by)) < len(by):
         raise InvalidRequest("`by` names a column twice.")

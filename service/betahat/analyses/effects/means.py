@@ -8,14 +8,14 @@ import numpy as np
 from betahat.analyses.effects.averaging import cell_counts, mean_rows
 from betahat.analyses.inference.term_tests import undefined_test_notices
 from betahat.engine.linalg.dense import Array, Indices
-from betahat.engine.linalg.double_double import Wide
+from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.errors import InvalidFormula, InvalidRequest, UnknownColumn, UnknownTerm, listing, quote
 from betahat.formula.functions import column_of
 from betahat.formula.grammar import parse
 from betahat.formula.syntax import Name, plain, show
 from betahat.formula.terms import column_uses
 from betahat.limits import checkpoint, require
-from betahat.model.estimate import FittedModel
+from betahat.model.estimate import LeastSquares
 from betahat.model.predictor import logarithm_of
 from betahat.model.report import Convention, Figure, Notice, Result
 
@@ -71,7 +71,7 @@ class Means(Result):
 
 
 def adjusted_means(
-    model: FittedModel, variable: str, within: str | None, confidence_level: float, *, with_contrasts: bool = True
+    model: LeastSquares, variable: str, within: str | None, confidence_level: float, *, with_contrasts: bool = True
 ) -> Means:
     model.rows_for("Averaging predictions")
     inner = _find_factor(model, variable, "variable")
@@ -135,7 +135,7 @@ def holm(p_values: Array) -> Array:
     return adjusted
 
 
-def _find_factor(model: FittedModel, name: str, field: str) -> int:
+def _find_factor(model: LeastSquares, name: str, field: str) -> int:
     design, columns = model.design, model.rows_for("Averaging predictions").sample.frame.names
     try:
         written = Name(name) if name in columns else parse(name, field)
@@ -163,7 +163,7 @@ def _find_factor(model: FittedModel, name: str, field: str) -> int:
 
 
 def _infer(
-    model: FittedModel, vectors: Wide, cells: Indices, baselines: Indices | None, confidence_level: float
+    model: LeastSquares, vectors: DoubleDouble, cells: Indices, baselines: Indices | None, confidence_level: float
 ) -> tuple[Array, np.typing.NDArray[np.bool_]]:
     """The figures of each cell, less its baseline if any, as the rows of an Inference; and which are estimable."""
     estimator, step = model.solution.estimator, max(1, _BLOCK_CELLS // model.factor.width)
@@ -172,7 +172,7 @@ def _infer(
         some = slice(start, start + step)
         own = vectors[:, cells[some]]
         checkpoint(own.hi.size * (20 + len(own.hi) / 10))
-        own -= Wide(estimator.basis.shift[:, None]) if baselines is None else vectors[:, baselines[some]]
+        own -= DoubleDouble(estimator.basis.shift[:, None]) if baselines is None else vectors[:, baselines[some]]
         estimates = estimator.estimates(estimator.basis.of_shifted(own).hi)
         unshifted = vectors[:, cells[some]] if baselines is None else own
         estimable[some] = estimator.is_estimable(unshifted, estimates.coordinates)
@@ -190,7 +190,7 @@ def _intervals(figures: Array, logarithm: tuple[float, float] | None, *, percent
     return [Interval(*row) for row in values.T.tolist()]
 
 
-def _notices(model: FittedModel, inner: int, outer: int | None, unknown: int) -> Iterator[Notice]:
+def _notices(model: LeastSquares, inner: int, outer: int | None, unknown: int) -> Iterator[Notice]:
     design = model.design
     if unknown:
         yield Notice(

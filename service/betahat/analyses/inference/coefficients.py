@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from betahat.model.estimate import FittedModel
+from betahat.model.estimate import LeastSquares
 from betahat.model.report import Figure
 
 
@@ -22,7 +22,7 @@ class Coefficient:
     aliased: bool
 
 
-def coefficient_table(model: FittedModel, confidence_level: float) -> list[Coefficient]:
+def coefficient_table(model: LeastSquares, confidence_level: float) -> list[Coefficient]:
     design, aliased = model.design, set(model.solution.aliased.tolist())
     figures = model.covariance.infer(model.coefficients, confidence_level).rows()
     return [

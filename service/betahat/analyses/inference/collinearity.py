@@ -6,11 +6,11 @@ import numpy as np
 
 from betahat.engine.linalg.basis import orthonormalize
 from betahat.engine.linalg.dense import Array, lengths, power_of_two
-from betahat.engine.linalg.double_double import Wide
+from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.errors import listing
 from betahat.limits import checkpoint
 from betahat.model.degeneracy import dependencies
-from betahat.model.estimate import FittedModel
+from betahat.model.estimate import LeastSquares
 from betahat.model.report import Figure, FigureMatrix, Figures, Notice, Result
 
 HIGH_VIF = 10
@@ -40,7 +40,7 @@ class Collinearity(Result):
     dependencies: list[str]
 
 
-def collinearity(model: FittedModel) -> Collinearity:
+def collinearity(model: LeastSquares) -> Collinearity:
     design, inflation = model.design, variance_inflation(model)
     indices, proportions = _belsley(model)
     terms = [
@@ -73,10 +73,10 @@ def correlations(standardized: Array) -> Array:
     return matrix
 
 
-def variance_inflation(model: FittedModel) -> list[float]:
+def variance_inflation(model: LeastSquares) -> list[float]:
     """Fox and Monette's, for each term: det(its columns' centred Gram) · det(its block of the inverse Gram)."""
     solution, coded = model.about_mean.solution, model.about_mean.span
-    columns, inverse = solution.columns[1:, :-1], solution.own[:-1, :-1]
+    columns, inverse = solution.columns[1:, :-1], solution.column_basis[:-1, :-1]
     by_column = (lengths(columns.hi) * lengths(inverse.hi)) ** 2
     if len(solution.aliased):
         by_column[solution.involvement.any(axis=0)] = np.inf
@@ -92,7 +92,7 @@ def variance_inflation(model: FittedModel) -> list[float]:
     return inflation
 
 
-def inflation_notices(model: FittedModel, inflation: list[float]) -> list[Notice]:
+def inflation_notices(model: LeastSquares, inflation: list[float]) -> list[Notice]:
     ends = model.about_mean.span.ends
     high = [
         term.name
@@ -108,20 +108,20 @@ def inflation_notices(model: FittedModel, inflation: list[float]) -> list[Notice
     return [Notice("high_vif", message)]
 
 
-def _log_volume(columns: Wide, exact: bool) -> float:
+def _log_volume(columns: DoubleDouble, exact: bool) -> float:
     sizes = power_of_two(lengths(columns.hi))
     inverse = orthonormalize(columns.scaled(1 / sizes), exact).inverse.hi
     return float(np.log(sizes).sum() - np.log(inverse.diagonal()).sum())
 
 
-def _determinant(model: FittedModel) -> float:
+def _determinant(model: LeastSquares) -> float:
     if len(model.solution.aliased) or (model.spans_constant and not model.design.intercept):
         return 0.0
     centred = model.factor.root.hi[1:-1, 1:-1]
     return float(np.prod((centred.diagonal() / lengths(centred)) ** 2))
 
 
-def _belsley(model: FittedModel) -> tuple[Array, Array]:
+def _belsley(model: LeastSquares) -> tuple[Array, Array]:
     columns = np.array(model.design.columns)[model.solution.kept]
     if not len(columns):
         return np.zeros(0), np.zeros((0, 0))

@@ -11,7 +11,7 @@ from betahat.analyses.inference.term_tests import marginal, origin_notices, unde
 from betahat.engine.covariance.inference import FTest, share
 from betahat.engine.linalg.dense import lengths
 from betahat.engine.linalg.likelihood import Likelihood
-from betahat.model.estimate import FittedModel
+from betahat.model.estimate import LeastSquares
 from betahat.model.export import ExportedModel
 from betahat.model.predictor import predictor_of
 from betahat.model.report import Figure, Result
@@ -89,7 +89,7 @@ class Fit(Result):
     """With `export`: what `predict` takes in place of the data and the model fields."""
 
 
-def fit(model: FittedModel, confidence_level: float, export: bool = False) -> Fit:
+def fit(model: LeastSquares, confidence_level: float, export: bool = False) -> Fit:
     coefficients, figures = coefficient_table(model, confidence_level), fit_figures(model)
     inflation = variance_inflation(model)
     terms = _term_tests(model, coefficients, inflation)
@@ -108,15 +108,15 @@ def fit(model: FittedModel, confidence_level: float, export: bool = False) -> Fi
     )
 
 
-def fit_figures(model: FittedModel) -> FitFigures:
-    regression, residual, rank = model.regression, model.solution.residual_size, model.solution.rank
+def fit_figures(model: LeastSquares) -> FitFigures:
+    regression, residual, rank = model.regression, model.solution.residual_norm, model.solution.rank
     test, criteria = model.covariance.f_test(regression), model.likelihood(residual, rank)
-    figures = FitFigures.of(model.n, rank, regression.df, regression.size, residual, test, criteria)
+    figures = FitFigures.of(model.n, rank, regression.df, regression.norm, residual, test, criteria)
     figures.rho = model.rho or np.nan
     return figures
 
 
-def _term_tests(model: FittedModel, coefficients: list[Coefficient], inflation: list[float]) -> list[TermTest]:
+def _term_tests(model: LeastSquares, coefficients: list[Coefficient], inflation: list[float]) -> list[TermTest]:
     design, solution, first = model.design, model.solution, model.design.columns[0]
     sizes = np.abs(model.coefficients.values) / lengths(model.coefficients.coordinates)
     is_regular = not len(solution.aliased) and not solution.is_exact_fit
@@ -131,9 +131,9 @@ def _term_tests(model: FittedModel, coefficients: list[Coefficient], inflation: 
     for term, vif in zip(design.terms, inflation, strict=True):
         if (position := lone.get(term.name)) is None:
             extra = next(additions).within(model)
-            df, size, test = extra.df, extra.size, model.covariance.f_test(extra)
+            df, size, test = extra.df, extra.norm, model.covariance.f_test(extra)
         else:
             coefficient = coefficients[position]
             df, size, test = 1, sizes[position], FTest(coefficient.t * coefficient.t, coefficient.p_value)
-        tests.append(TermTest(term.name, df, size**2, test.f, test.p_value, share(size, solution.residual_size), vif))
+        tests.append(TermTest(term.name, df, size**2, test.f, test.p_value, share(size, solution.residual_norm), vif))
     return tests

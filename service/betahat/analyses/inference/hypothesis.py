@@ -8,14 +8,14 @@ import numpy as np
 from betahat.analyses.inference.term_tests import undefined_test_notices
 from betahat.engine.linalg.basis import triangulate
 from betahat.engine.linalg.dense import Array, Indices, lengths, power_of_two
-from betahat.engine.linalg.double_double import Wide
+from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.engine.linalg.solution import Extra
 from betahat.errors import InvalidRequest, NotEstimable, quote
 from betahat.formula.constraints import read_constraint
 from betahat.formula.lookup import Coefficients
 from betahat.limits import require
 from betahat.model.degeneracy import linear_combination
-from betahat.model.estimate import FittedModel
+from betahat.model.estimate import LeastSquares
 from betahat.model.report import Figure, Notice, Result
 
 # Typed weights such as 1/3 repeat one another only to about this share.
@@ -55,7 +55,7 @@ class Hypothesis(Result):
     """The least-squares estimates under the hypothesis."""
 
 
-def written_hypothesis(model: FittedModel, constraints: Sequence[str], confidence_level: float) -> Hypothesis:
+def written_hypothesis(model: LeastSquares, constraints: Sequence[str], confidence_level: float) -> Hypothesis:
     require("max_design_columns", len(constraints), "The number of constraints")
     coefficients = Coefficients(model.design)
     vectors = np.column_stack([read_constraint(text, coefficients) for text in constraints])
@@ -63,7 +63,7 @@ def written_hypothesis(model: FittedModel, constraints: Sequence[str], confidenc
 
 
 def matrix_hypothesis(
-    model: FittedModel,
+    model: LeastSquares,
     matrix: Sequence[Sequence[float]],
     rhs: Sequence[float] | None,
     confidence_level: float,
@@ -83,15 +83,15 @@ def matrix_hypothesis(
     return _test(model, labels, vectors, confidence_level)
 
 
-def _test(model: FittedModel, labels: Sequence[str], vectors: Array, confidence_level: float) -> Hypothesis:
+def _test(model: LeastSquares, labels: Sequence[str], vectors: Array, confidence_level: float) -> Hypothesis:
     """Each column of `vectors` holds weights on the design's columns, then the value that their sum should have."""
     solution, covariance, estimator = model.solution, model.covariance, model.solution.estimator
     independent = _independent(labels, vectors)
-    mapped = estimator.basis.of_vectors(Wide(vectors))
+    mapped = estimator.basis.of_vectors(DoubleDouble(vectors))
     if not np.isfinite(mapped.hi).all():
         raise InvalidRequest("The weights of the constraints are too large for the units of the data.")
     estimates = estimator.estimates(mapped.hi)
-    if not (estimable := estimator.is_estimable(Wide(vectors), estimates.coordinates)).all():
+    if not (estimable := estimator.is_estimable(DoubleDouble(vectors), estimates.coordinates)).all():
         raise NotEstimable(
             f"The data cannot test {quote(labels[int(estimable.argmin())])}, because columns are aliased and it weighs "
             "them differently from their dependency. See the fit's `aliased` notice, and test a combination."
@@ -109,7 +109,7 @@ def _test(model: FittedModel, labels: Sequence[str], vectors: Array, confidence_
         df=extra.df,
         df_residual=covariance.dfs(extra.directions)[0] if extra.df == 1 else covariance.df,
         p_value=test.p_value,
-        ss=extra.size**2,
+        ss=extra.norm**2,
         constraints=[ConstraintTest(label, *row) for label, row in zip(labels, figures, strict=True)],
         restricted=_restricted(model, extra, vectors[:, independent]),
     )
@@ -131,7 +131,7 @@ def _independent(labels: Sequence[str], vectors: Array) -> Indices:
     return found.kept
 
 
-def _restricted(model: FittedModel, extra: Extra, vectors: Array) -> list[RestrictedEstimate]:
+def _restricted(model: LeastSquares, extra: Extra, vectors: Array) -> list[RestrictedEstimate]:
     free = model.coefficients
     values = free.values - (extra.directions @ extra.effects) @ free.coordinates
     # A coefficient that one constraint fixes has that value exactly, not up to rounding.

@@ -9,7 +9,7 @@ from betahat.analyses.inference.term_tests import origin_notices
 from betahat.errors import InvalidRequest
 from betahat.formula.functions import polynomial_of
 from betahat.formula.syntax import Call, Chain, Group, Node, Number
-from betahat.model.estimate import FittedModel
+from betahat.model.estimate import LeastSquares
 from betahat.model.fitting import fit_sample
 from betahat.model.report import Figure, FigureMatrix, Figures, Notice, Result
 
@@ -44,13 +44,13 @@ class Standardized(Result):
     r_yx: Figures
 
 
-def by_correlation(model: FittedModel, confidence_level: float) -> Standardized:
+def by_correlation(model: LeastSquares, confidence_level: float) -> Standardized:
     """Scales each design column and the response to unit variance."""
     notices = origin_notices(model.design, model.design.terms, "the standardized coefficients describe effects")
     return _result(model, model, model.moments.spread_ratios, confidence_level, "correlation", notices)
 
 
-def by_refit(model: FittedModel, confidence_level: float) -> Standardized:
+def by_refit(model: LeastSquares, confidence_level: float) -> Standardized:
     """Standardizes the numeric variables and then forms their products and powers. Dummies stay 0 and 1."""
     if not model.spans_constant:
         raise InvalidRequest("`method` refit centres the variables, so it needs a model with an intercept.")
@@ -61,7 +61,7 @@ def by_refit(model: FittedModel, confidence_level: float) -> Standardized:
     sample = replace(model.data.sample, scales_by_weight=True)
     refit = fit_sample(sample, replace(design.formula, variables=variables), model.fields)
     notices = []
-    if not np.isclose(refit.solution.residual_size, model.solution.residual_size, rtol=1e-6, atol=0):
+    if not np.isclose(refit.solution.residual_norm, model.solution.residual_norm, rtol=1e-6, atol=0):
         message = "The model has a product or power without its lower terms, so centring made it another model."
         notices.append(Notice("origin_dependent", message))
     factors = np.full(refit.factor.width, 1 / model.std_devs[-1])
@@ -104,8 +104,8 @@ def _with_scaled_factors(node: Node) -> Node:
 
 
 def _result(
-    model: FittedModel,
-    scaled: FittedModel,
+    model: LeastSquares,
+    scaled: LeastSquares,
     factors: np.typing.NDArray[np.float64],
     confidence_level: float,
     method: str,

@@ -22,7 +22,7 @@ from betahat.formula.design import Term
 from betahat.formula.lookup import find_terms
 from betahat.formula.submodels import missing_margin, require_margins
 from betahat.limits import paced, require
-from betahat.model.estimate import FittedModel
+from betahat.model.estimate import LeastSquares
 from betahat.model.report import Figure, Notice, Result
 
 
@@ -45,7 +45,7 @@ class ExtraSs(Result):
     full: SubModel
 
 
-def extra_sum_of_squares(model: FittedModel, test: Sequence[str], given: Sequence[str] | None) -> ExtraSs:
+def extra_sum_of_squares(model: LeastSquares, test: Sequence[str], given: Sequence[str] | None) -> ExtraSs:
     design = model.design
     tested = find_terms(design, test, "test")
     held = others(design, tested) if given is None else find_terms(design, given, "given")
@@ -69,14 +69,14 @@ def extra_sum_of_squares(model: FittedModel, test: Sequence[str], given: Sequenc
             error_term="the full sub-model",
         ),
         label=f"SSR({' | '.join(names)})",
-        ss=extra.size**2,
+        ss=extra.norm**2,
         df=extra.df,
-        ms=extra.size**2 / extra.df,
+        ms=extra.norm**2 / extra.df,
         f=result.f,
         p_value=result.p_value,
-        partial_r_squared=share(extra.size, addition.residual_size),
-        reduced=SubModel(model.n - full.rank + extra.df, addition.size_before**2),
-        full=SubModel(model.n - full.rank, addition.residual_size**2),
+        partial_r_squared=share(extra.norm, addition.residual_norm),
+        reduced=SubModel(model.n - full.rank + extra.df, addition.norm_before**2),
+        full=SubModel(model.n - full.rank, addition.residual_norm**2),
     )
 
 
@@ -111,13 +111,13 @@ class Anova(Result):
     total: AnovaTotal
 
 
-def analysis_of_variance(model: FittedModel, ss_type: Literal[1, 2, 3]) -> Anova:
-    design, residual_size = model.design, model.solution.residual_size
+def analysis_of_variance(model: LeastSquares, ss_type: Literal[1, 2, 3]) -> Anova:
+    design, residual_norm = model.design, model.solution.residual_norm
     terms = []
     for term, addition in zip(design.terms, {1: sequential, 2: marginal, 3: last_in}[ss_type](model), strict=True):
         extra = addition.within(model)
-        test, size = model.covariance.f_test(extra), extra.size
-        partial = share(size, addition.residual_size if ss_type == 1 else residual_size)
+        test, size = model.covariance.f_test(extra), extra.norm
+        partial = share(size, addition.residual_norm if ss_type == 1 else residual_norm)
         terms.append(AnovaTerm(term.name, extra.df, size**2, size**2 / extra.df, test.f, test.p_value, partial))
     notices = undefined_test_notices(model, [(term.df, term.f) for term in terms])
     common = model.report.adding(*notices, ss_type=ss_type)
@@ -130,8 +130,8 @@ def analysis_of_variance(model: FittedModel, ss_type: Literal[1, 2, 3]) -> Anova
     return Anova(
         **common,
         terms=terms,
-        residual=AnovaResidual(model.df_residual, residual_size**2, model.covariance.sigma**2),
-        total=AnovaTotal(model.df_residual + explained.df, explained.size**2 + residual_size**2),
+        residual=AnovaResidual(model.df_residual, residual_norm**2, model.covariance.sigma**2),
+        total=AnovaTotal(model.df_residual + explained.df, explained.norm**2 + residual_norm**2),
     )
 
 
@@ -150,7 +150,7 @@ class PartialR2(Result):
     terms: list[PartialTerm]
 
 
-def partial_r_squared(model: FittedModel, given: Sequence[str] | None) -> PartialR2:
+def partial_r_squared(model: LeastSquares, given: Sequence[str] | None) -> PartialR2:
     design = model.design
     require("max_result_cells", len(design.terms) ** 2, "The number of given terms to list")
     if given is None:
@@ -171,10 +171,10 @@ def partial_r_squared(model: FittedModel, given: Sequence[str] | None) -> Partia
     return PartialR2(**model.report.adding(*notices), terms=terms)
 
 
-def _partial(model: FittedModel, term: Term, given: Sequence[Term], addition: Addition) -> PartialTerm:
+def _partial(model: LeastSquares, term: Term, given: Sequence[Term], addition: Addition) -> PartialTerm:
     extra = addition.extra
-    partial, correlation = share(extra.size, addition.residual_size), np.nan
+    partial, correlation = share(extra.norm, addition.residual_norm), np.nan
     if extra.df == 1 and len(term.columns) == 1:
         correlation = np.copysign(np.sqrt(partial), extra.effects[0])
-    semi_partial = (extra.size / model.total_size) ** 2
+    semi_partial = (extra.norm / model.total_norm) ** 2
     return PartialTerm(term.name, [each.name for each in given], partial, semi_partial, correlation)

@@ -13,7 +13,7 @@ from betahat.formula.design import Design, Term
 from betahat.formula.submodels import recode, span
 from betahat.formula.syntax import Call
 from betahat.limits import checkpoint, paced
-from betahat.model.estimate import FittedModel
+from betahat.model.estimate import LeastSquares
 from betahat.model.report import Notice
 
 _CENTRED = ("center", "scale")
@@ -24,23 +24,23 @@ class Addition:
     """What some terms add to some others."""
 
     extra: Extra
-    residual_size: np.float64
+    residual_norm: np.float64
     """The root of SSE with both."""
     solution: Solution
     """In whose basis the extra's directions are."""
 
     @property
-    def size_before(self) -> np.float64:
-        return np.float64(np.hypot(self.extra.size, self.residual_size))
+    def norm_before(self) -> np.float64:
+        return np.float64(np.hypot(self.extra.norm, self.residual_norm))
 
-    def within(self, model: FittedModel) -> Extra:
+    def within(self, model: LeastSquares) -> Extra:
         return self.extra if self.solution is model.solution else model.solution.rebased(self.extra, self.solution)
 
 
-def adding(model: FittedModel, tested: Sequence[Term], given: Sequence[Term]) -> Addition:
+def adding(model: LeastSquares, tested: Sequence[Term], given: Sequence[Term]) -> Addition:
     columns = span(model.design, [given, tested])
     solution = solve(model.factor, columns.columns)
-    return Addition(solution.sequential(*columns.ends[1:]), solution.residual_size, solution)
+    return Addition(solution.sequential(*columns.ends[1:]), solution.residual_norm, solution)
 
 
 def others(design: Design, tested: Sequence[Term]) -> list[Term]:
@@ -49,18 +49,18 @@ def others(design: Design, tested: Sequence[Term]) -> list[Term]:
     return [term for term in design.terms if term.name not in excluded]
 
 
-def sequential(model: FittedModel) -> list[Addition]:
+def sequential(model: LeastSquares) -> list[Addition]:
     """Type I: each term given those before it."""
     solution, first = model.solution, model.design.columns[0]
-    additions, residual_size = [], solution.residual_size
+    additions, residual_norm = [], solution.residual_norm
     for term in reversed(model.design.terms):
         extra = solution.sequential(term.columns.start - first, term.columns.stop - first)
-        additions.append(Addition(extra, residual_size, solution))
-        residual_size = additions[-1].size_before
+        additions.append(Addition(extra, residual_norm, solution))
+        residual_norm = additions[-1].norm_before
     return additions[::-1]
 
 
-def marginal(model: FittedModel, terms: Sequence[Term] | None = None) -> list[Addition]:
+def marginal(model: LeastSquares, terms: Sequence[Term] | None = None) -> list[Addition]:
     """Type II: each term, or each of `terms`, given all others that do not contain it."""
     design, solution, first = model.design, model.solution, model.design.columns[0]
     terms = design.terms if terms is None else terms
@@ -74,17 +74,17 @@ def marginal(model: FittedModel, terms: Sequence[Term] | None = None) -> list[Ad
         if extra is None:
             to_solve.append(term)
         elif len(left_out) == 1:
-            additions[term.name] = Addition(extra, solution.residual_size, solution)
+            additions[term.name] = Addition(extra, solution.residual_norm, solution)
         else:
             count = len(positions) - len(term.columns)
-            residual_size = length(np.append(extra.effects[:count], solution.residual_size))
-            additions[term.name] = Addition(extra.after(count), residual_size, solution)
+            residual_norm = length(np.append(extra.effects[:count], solution.residual_norm))
+            additions[term.name] = Addition(extra.after(count), residual_norm, solution)
     for term in paced(to_solve):
         additions[term.name] = _within_whole(model, adding(model, [term], others(design, [term])))
     return [additions[term.name] for term in terms]
 
 
-def last_in(model: FittedModel) -> list[Addition]:
+def last_in(model: LeastSquares) -> list[Addition]:
     """Type III: each term given all others, with factors coded to sum to zero."""
     design = model.design
     coded = recode(design, [[term] for term in design.terms], design.intercept, sum_to_zero=True)
@@ -93,7 +93,7 @@ def last_in(model: FittedModel) -> list[Addition]:
     for index, term in enumerate(design.terms):
         checkpoint()
         positions = list(coded.positions(index))
-        if len(term.factors) > 1 and _has_empty_cell(model, term):
+        if len(term.categoricals) > 1 and _has_empty_cell(model, term):
             raise NotEstimable(
                 f"Type III sums of squares are undefined, because some cell of {quote(term.name)} has no rows. "
                 "Use `type` 2, merge levels, or drop the interaction."
@@ -102,12 +102,12 @@ def last_in(model: FittedModel) -> list[Addition]:
         if (extra := None if 0 in positions else _dropping(whole, positions)) is None:
             to_solve.append((index, positions))
         else:
-            additions[index] = _within_whole(model, Addition(extra, whole.residual_size, whole))
+            additions[index] = _within_whole(model, Addition(extra, whole.residual_norm, whole))
     for index, positions in paced(to_solve):
         reordered = np.hstack([np.delete(coded.columns, positions, axis=1), coded.columns[:, positions]])
         solution = solve(model.factor, reordered)
         extra = solution.sequential(coded.ends[-1] - len(positions), coded.ends[-1])
-        additions[index] = _within_whole(model, Addition(extra, whole.residual_size, solution))
+        additions[index] = _within_whole(model, Addition(extra, whole.residual_norm, solution))
     return [additions[index] for index in range(len(design.terms))]
 
 
@@ -126,7 +126,7 @@ def origin_notices(design: Design, terms: Sequence[Term], subject: str) -> list[
     return []
 
 
-def undefined_test_notices(model: FittedModel, figures: Sequence[tuple[int, float]]) -> list[Notice]:
+def undefined_test_notices(model: LeastSquares, figures: Sequence[tuple[int, float]]) -> list[Notice]:
     """Why a test, given as its df and statistic, is null although the fit has residuals."""
     notices = []
     if any(not df for df, _ in figures):
@@ -140,9 +140,9 @@ def undefined_test_notices(model: FittedModel, figures: Sequence[tuple[int, floa
     return notices
 
 
-def _within_whole(model: FittedModel, addition: Addition) -> Addition:
+def _within_whole(model: LeastSquares, addition: Addition) -> Addition:
     """Lets go of the sub-model's solution, since one for each term would fill the memory."""
-    return Addition(addition.within(model), addition.residual_size, model.solution)
+    return Addition(addition.within(model), addition.residual_norm, model.solution)
 
 
 def _dropping(solution: Solution, positions: list[int]) -> Extra | None:
@@ -153,7 +153,7 @@ def _dropping(solution: Solution, positions: list[int]) -> Extra | None:
     return solution.sequential(0, 0) if len(positions) <= 1 else None
 
 
-def _has_empty_cell(model: FittedModel, term: Term) -> bool:
+def _has_empty_cell(model: LeastSquares, term: Term) -> bool:
     """Whether the term's cells cannot all be told apart, even with no other term beside it."""
     cells = recode(model.design, [[term]], model.design.intercept)
     return len(model.solution.aliased) > 0 and len(solve(model.factor, cells.columns).aliased) > 0

@@ -10,7 +10,7 @@ from betahat.analyses.diagnostics.observations import influence_in, row_numbers,
 from betahat.engine.checks import scatter
 from betahat.engine.checks.influence import Influence
 from betahat.engine.linalg.dense import Array, Indices
-from betahat.model.estimate import FittedModel
+from betahat.model.estimate import LeastSquares
 from betahat.model.report import Notice
 from betahat.render.plots.vega_lite import INK, RED, Records, Spec, chart, layer, records, thinning
 
@@ -22,13 +22,13 @@ _FEWEST_FOR_TREND = 10
 class Cloud:
     """One plot in the making."""
 
-    model: FittedModel
+    model: LeastSquares
     fit: Influence
     notes: list[str] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
 
     @classmethod
-    def of(cls, model: FittedModel) -> Self:
+    def of(cls, model: LeastSquares) -> Self:
         return cls(model, influence_in(model, "This plot"))
 
     @property

@@ -6,7 +6,7 @@ from betahat.analyses.effects.means import adjusted_means
 from betahat.analyses.selection.importance import importance
 from betahat.errors import InvalidRequest, NotEstimable, quote
 from betahat.formula.syntax import plain
-from betahat.model.estimate import FittedModel
+from betahat.model.estimate import LeastSquares
 from betahat.render.plots.vega_lite import (
     INK,
     Spec,
@@ -26,7 +26,7 @@ _MOST_MEANS = 200
 _MOST_STRATA = 10
 
 
-def importance_bars(model: FittedModel, resamples: int, seed: int, confidence_level: float) -> Spec:
+def importance_bars(model: LeastSquares, resamples: int, seed: int, confidence_level: float) -> Spec:
     result = importance(model, resamples, seed, confidence_level)
     if np.isnan(result.r_squared):
         raise NotEstimable("The response does not vary, so there is no R² to share out.")
@@ -49,7 +49,7 @@ def importance_bars(model: FittedModel, resamples: int, seed: int, confidence_le
     return chart(report, "Importance (Shapley)", values, *layers, notes=notes, height=height_for(len(values)))
 
 
-def means_with_intervals(model: FittedModel, variable: str, within: str | None, confidence_level: float) -> Spec:
+def means_with_intervals(model: LeastSquares, variable: str, within: str | None, confidence_level: float) -> Spec:
     result = adjusted_means(model, variable, within, confidence_level, with_contrasts=False)
     strata = len({mean.within for mean in result.means})
     if strata > _MOST_STRATA:

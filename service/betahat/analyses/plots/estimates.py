@@ -7,7 +7,7 @@ from betahat.errors import InvalidRequest
 from betahat.formula.design import Term
 from betahat.formula.lookup import find_terms
 from betahat.formula.syntax import plain
-from betahat.model.estimate import FittedModel
+from betahat.model.estimate import LeastSquares
 from betahat.render.plots.vega_lite import (
     BLUE,
     INK,
@@ -28,7 +28,7 @@ _MOST_CORRELATED = 50
 _MOST_LABELLED = 14
 
 
-def coefficients(model: FittedModel, confidence_level: float, term: str | None, standardized: bool) -> Spec:
+def coefficients(model: LeastSquares, confidence_level: float, term: str | None, standardized: bool) -> Spec:
     design = model.design
     terms: tuple[Term, ...] = design.terms if term is None else tuple(find_terms(design, [term], "term"))
     # The intercept is on another scale than the slopes, and would flatten them.
@@ -71,7 +71,7 @@ def coefficients(model: FittedModel, confidence_level: float, term: str | None, 
     )
 
 
-def correlation(model: FittedModel) -> Spec:
+def correlation(model: LeastSquares) -> Spec:
     design = model.design
     if not design.terms:
         raise InvalidRequest("The model has no terms, so there is nothing to correlate. Add a predictor.")

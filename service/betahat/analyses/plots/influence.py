@@ -10,14 +10,14 @@ from betahat.engine.linalg.solution import Estimates
 from betahat.errors import InvalidRequest, NotEstimable, UnknownTerm, listing, quote
 from betahat.formula.lookup import find_terms
 from betahat.formula.syntax import plain
-from betahat.model.estimate import FittedModel
+from betahat.model.estimate import LeastSquares
 from betahat.render.plots.vega_lite import RED, Spec, layer, quantity, records, rule
 
 _CONTOURS = (0.5, 1.0)
 _CONTOUR_POINTS = 60
 
 
-def leverage(model: FittedModel) -> Spec:
+def leverage(model: LeastSquares) -> Spec:
     cloud = Cloud.of(model)
     fit = cloud.fit
     rows = cloud.thinned(fit.leverage, fit.standardized)
@@ -51,7 +51,7 @@ def _contour(axes: dict[str, Spec], distance: float, rank: int, widest: float, t
     return [line(axes, x, y, strokeDash=[5, 4]), line(axes, x, -y, strokeDash=[5, 4]), label]
 
 
-def cooks(model: FittedModel) -> Spec:
+def cooks(model: LeastSquares) -> Spec:
     cloud = Cloud.of(model)
     fit = cloud.fit
     y = fit.cooks_distance
@@ -69,7 +69,7 @@ def cooks(model: FittedModel) -> Spec:
     return cloud.draw("Cook's distance", values, axes, y[rows], below=below)
 
 
-def added_variable(model: FittedModel, term: str | None, confidence_level: float) -> Spec:
+def added_variable(model: LeastSquares, term: str | None, confidence_level: float) -> Spec:
     model.rows_for("This plot")
     name, positions = _columns_of(model, term)
     if model.solution.involvement[:, positions].any() or np.isin(positions, model.solution.aliased).any():
@@ -103,7 +103,7 @@ def added_variable(model: FittedModel, term: str | None, confidence_level: float
     return cloud.draw(f"Added variable: {name}", values, axes, pull, above=[line(axes, ends, slope * ends)])
 
 
-def _columns_of(model: FittedModel, name: str | None) -> tuple[str, Indices]:
+def _columns_of(model: LeastSquares, name: str | None) -> tuple[str, Indices]:
     """A term's or a coefficient's name, and its positions among the coefficients."""
     design = model.design
     if name in design.coefficient_names:

@@ -11,13 +11,13 @@ from betahat.errors import InvalidRequest, quote
 from betahat.formula.evaluation import Evaluator, Quantity
 from betahat.formula.lookup import find_terms
 from betahat.formula.syntax import Call, plain
-from betahat.model.estimate import FittedModel
+from betahat.model.estimate import LeastSquares
 from betahat.render.plots.vega_lite import GREY, Spec, category, layer, quantity, records, rule
 
 _BAND_POINTS = 81
 
 
-def residuals(model: FittedModel, term: str | None) -> Spec:
+def residuals(model: LeastSquares, term: str | None) -> Spec:
     cloud = Cloud.of(model)
     name, x, levels = (_fitted_title(model), cloud.fitted, None) if term is None else _variable(model, term)
     y, key = cloud.whitened, "fitted" if term is None else "value"
@@ -35,7 +35,7 @@ def residuals(model: FittedModel, term: str | None) -> Spec:
     return cloud.draw(title, values, axes, np.abs(y[rows]), below=[rule(y=0)], above=above)
 
 
-def scale_location(model: FittedModel) -> Spec:
+def scale_location(model: LeastSquares) -> Spec:
     cloud = Cloud.of(model)
     x, y = cloud.fitted, np.sqrt(np.abs(cloud.fit.standardized))
     rows = cloud.thinned(x, y)
@@ -47,7 +47,7 @@ def scale_location(model: FittedModel) -> Spec:
     return cloud.draw("Scale and location", values, axes, y[rows], above=cloud.trend(axes, x, y))
 
 
-def observed_fitted(model: FittedModel) -> Spec:
+def observed_fitted(model: LeastSquares) -> Spec:
     cloud = Cloud.of(model)
     x, y, residual = cloud.fitted, model.observed(), cloud.fit.residual
     rows = cloud.thinned(x, y)
@@ -61,7 +61,7 @@ def observed_fitted(model: FittedModel) -> Spec:
     return cloud.draw("Observed against fitted values", values, axes, np.abs(residual[rows]), above=[equal])
 
 
-def qq(model: FittedModel, confidence_level: float) -> Spec:
+def qq(model: LeastSquares, confidence_level: float) -> Spec:
     cloud = Cloud.of(model)
     y = cloud.fit.standardized
     rows = cloud.defined(y)
@@ -120,11 +120,11 @@ def _normal_reference(axes: dict[str, Spec], ordered: Array, copies: Array, conf
     return [band, line(axes, x[[0, -1]], centre + slope * x[[0, -1]])]
 
 
-def _fitted_title(model: FittedModel) -> str:
+def _fitted_title(model: LeastSquares) -> str:
     return f"Fitted {plain(model.design.formula.response)}"
 
 
-def _variable(model: FittedModel, name: str) -> tuple[str, Array, tuple[str, ...] | None]:
+def _variable(model: LeastSquares, name: str) -> tuple[str, Array, tuple[str, ...] | None]:
     """A term's title and values, which for a factor count its levels."""
     (term,) = find_terms(model.design, [name], "term")
     if len(term.variables) > 1:

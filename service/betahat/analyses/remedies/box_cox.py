@@ -11,7 +11,7 @@ from betahat.errors import InvalidRequest, InvalidValue, NotEstimable, TooFewRow
 from betahat.formula.grammar import parse
 from betahat.formula.syntax import Call, Group, Name, show
 from betahat.formula.terms import Formula
-from betahat.model.estimate import FittedModel
+from betahat.model.estimate import LeastSquares
 from betahat.model.report import Figure, Figures, Notice, Result
 
 # Each round power's function, and its expression of the bare or bracketed response.
@@ -64,14 +64,14 @@ class BoxCox(Result):
     profile: Profile
 
 
-def box_cox(model: FittedModel, confidence_level: float) -> BoxCox:
+def box_cox(model: LeastSquares, confidence_level: float) -> BoxCox:
     data = model.rows_for("Box–Cox")
     response = _response(model)
     critical = float(special.chdtri(1, 1 - confidence_level))
     found = profile_power(data.rows, model.solution, response, data.sample.counted, np.exp(critical / 2 / model.n))
-    if not found.residual_sizes.any():
+    if not found.residual_norms.any():
         raise NotEstimable("The model fits every power of the response exactly, so the data favour none of them.")
-    sizes = np.where(found.residual_sizes > 0, found.residual_sizes, np.nan)
+    sizes = np.where(found.residual_norms > 0, found.residual_norms, np.nan)
     likelihoods = model.likelihood(1, 0).log_likelihood - model.n * np.log(sizes)
     by_power = dict(zip(found.powers.tolist(), sizes, strict=True))
     least = by_power.get(found.power, np.nan)
@@ -104,7 +104,7 @@ def box_cox(model: FittedModel, confidence_level: float) -> BoxCox:
     )
 
 
-def _response(model: FittedModel) -> Array:
+def _response(model: LeastSquares) -> Array:
     formula, values = model.design.formula, model.observed()
     name = quote(show(formula.response))
     if (values <= 0).any():
@@ -130,7 +130,7 @@ def _response(model: FittedModel) -> Array:
 def _suggestion(formula: Formula, found: PowerProfile) -> Suggestion | None:
     if np.isnan(found.power):
         return None
-    if found.residual_sizes.all():
+    if found.residual_norms.all():
         inside = [power for power in _LADDER if not (power < found.low or power > found.high)]
     else:
         inside = [power for power in _LADDER if abs(power - found.power) < 1e-9]

@@ -9,7 +9,7 @@ from betahat.analyses.inference.coefficients import Coefficient
 from betahat.data.table import Table
 from betahat.engine.covariance.inference import Covariance
 from betahat.engine.linalg.dense import Array, lengths
-from betahat.engine.linalg.double_double import Wide
+from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.engine.linalg.least_squares import least_squares
 from betahat.engine.linalg.likelihood import likelihood
 from betahat.engine.linalg.rows import Rows
@@ -23,7 +23,7 @@ from betahat.limits import checkpoint, current_limits, require
 from betahat.model.covariance import Estimated, estimate_covariance
 from betahat.model.report import Convention, Figure, Notice, Report, Result
 from betahat.model.sample import Sample, account_for, sample_of
-from betahat.model.spec import ModelFields
+from betahat.model.spec import ModelSpec
 
 _BLOCK_CELLS = 131_072
 
@@ -96,11 +96,11 @@ class _CurveRows:
             # The evaluator gives up on a row that passes through infinity, as a logistic curve's tail does.
             precise = replace(self._evaluator, strict=False).numbers(node).hi
             residuals = np.where(np.isfinite(precise), precise, residuals)
-        return Rows(len(residuals), ((Wide(columns[:-1]),), (Wide(residuals[None]),)), self._weights)
+        return Rows(len(residuals), ((DoubleDouble(columns[:-1]),), (DoubleDouble(residuals[None]),)), self._weights)
 
 
 def nonlinear_fit(
-    table: Table, formula: str, fields: ModelFields, start: Mapping[str, float], confidence_level: float
+    table: Table, formula: str, fields: ModelSpec, start: Mapping[str, float], confidence_level: float
 ) -> NonlinearFit:
     names, curve = list(start), curve_of(formula, start, table.columns)
     sample = sample_of(table, fields, (curve.response, *curve.inputs))
@@ -119,7 +119,7 @@ def nonlinear_fit(
     if not point.has_converged:
         raise _failure(descent, point, names)
 
-    estimates, estimated, residual_size = _linear_inference(point, rows, sample, fields)
+    estimates, estimated, residual_norm = _linear_inference(point, rows, sample, fields)
     inference = estimated.covariance.infer(estimates, confidence_level)
     conventions: dict[str, Convention] = {} if fields.weights is None else {"weights": fields.weight_kind}
     report = Report(curve.text, sample.counts, conventions | estimated.conventions, sample.notices)
@@ -135,15 +135,15 @@ def nonlinear_fit(
             Coefficient(name, name, *figures, np.nan, False)
             for name, figures in zip(names, inference.rows(), strict=True)
         ],
-        fit=_figures(point, sample, residual_size, estimated.covariance.sigma, descent.evaluations),
+        fit=_figures(point, sample, residual_norm, estimated.covariance.sigma, descent.evaluations),
     )
 
 
 def _linear_inference(
-    point: Linearization, rows: _CurveRows, sample: Sample, fields: ModelFields
+    point: Linearization, rows: _CurveRows, sample: Sample, fields: ModelSpec
 ) -> tuple[Estimates, Estimated, np.float64]:
     """The estimates, their covariance and the root of SSE, by regressing the residuals on the derivatives."""
-    count, size = len(point.parameters), point.residual_size
+    count, size = len(point.parameters), point.residual_norm
     df = sample.n - count
     if not (df and size and (fields.covariance != "classical" or (point.has_lost_digits and rows.fit_in_memory))):
         covariance = Covariance(size / np.sqrt(df) if df else np.float64(np.nan), df)
@@ -161,7 +161,7 @@ def _linear_inference(
     return (
         Estimates(point.parameters + step.values * point.has_lost_digits, step.coordinates),
         estimate_covariance(fields, sample, linearized, fit.factor, fit.solution),
-        fit.solution.residual_size,
+        fit.solution.residual_norm,
     )
 
 
@@ -185,7 +185,7 @@ def _notices(point: Linearization, n: int) -> list[Notice]:
     if n == len(point.parameters):
         message = "There are as many parameters as rows, so nothing is left to estimate standard errors from."
         notices.append(Notice("no_residual_df", message))
-    if not point.residual_size:
+    if not point.residual_norm:
         message = "The curve passes through every row to within rounding, so t, p-values and intervals are undefined."
         notices.append(Notice("exact_fit", message))
     return notices

@@ -12,10 +12,10 @@ from betahat.engine.linalg.factor import Factor
 from betahat.engine.solvers.folds import cross_validate
 from betahat.engine.solvers.lasso import Lasso
 from betahat.engine.solvers.ridge import Ridge
-from betahat.engine.solvers.shrinkage import Problem, standardize
+from betahat.engine.solvers.shrinkage import ScaledRegression, standardize
 from betahat.errors import InvalidRequest, NotEstimable, TooFewRows, listing
 from betahat.limits import require
-from betahat.model.estimate import FittedModel
+from betahat.model.estimate import LeastSquares
 from betahat.model.export import ExportedModel
 from betahat.model.predictor import predictor_of
 from betahat.model.report import Convention, Figure, Figures, Notice, Report, Result
@@ -93,7 +93,7 @@ class LassoFit(PenalizedFit):
     cross_validation: CrossValidation | None
 
 
-def ridge(model: FittedModel, penalty: float | None, export: bool = False) -> RidgeFit:
+def ridge(model: LeastSquares, penalty: float | None, export: bool = False) -> RidgeFit:
     problem = _problem(model, "ridge", penalty)
     family, notices = Ridge(problem, model.df_residual), []
     chosen, is_minimum = family.least_gcv() if penalty is None else (penalty, True)
@@ -133,7 +133,7 @@ def ridge(model: FittedModel, penalty: float | None, export: bool = False) -> Ri
 
 
 def lasso(
-    model: FittedModel,
+    model: LeastSquares,
     penalty: float | None,
     l1_ratio: float = 1,
     folds: int | None = None,
@@ -188,7 +188,7 @@ def lasso(
     )
 
 
-def _problem(model: FittedModel, method: str, penalty: float | None) -> Problem:
+def _problem(model: LeastSquares, method: str, penalty: float | None) -> ScaledRegression:
     design = model.design
     if not design.terms:
         raise InvalidRequest(f"The model has no predictors, so {method} has nothing to shrink. Add one, or use `fit`.")
@@ -210,11 +210,11 @@ def _problem(model: FittedModel, method: str, penalty: float | None) -> Problem:
     return problem
 
 
-def _constants(problem: Problem) -> list[int]:
+def _constants(problem: ScaledRegression) -> list[int]:
     return sorted(set(range(1, problem.factor.width - 1)).difference(problem.columns.tolist()))
 
 
-def _cross_validation(model: FittedModel, penalties: Array, l1_ratio: float, folds: int, seed: int) -> CrossValidation:
+def _cross_validation(model: LeastSquares, penalties: Array, l1_ratio: float, folds: int, seed: int) -> CrossValidation:
     data = model.rows_for("Cross-validation, which chooses `penalty` when none is given,")
     require("max_resamples", folds, "The number of folds")
     if folds > model.n:
@@ -244,12 +244,14 @@ def _edge_notice(criterion: str, is_largest: bool) -> Notice:
     return Notice("penalty_at_edge", f"{criterion} is least at the {meaning}.")
 
 
-def _shown(problem: Problem, given: float | None, chosen: float) -> float:
+def _shown(problem: ScaledRegression, given: float | None, chosen: float) -> float:
     """With nothing to explain every penalty gives the same fit, so none was chosen."""
     return np.nan if given is None and not problem.target.any() and not problem.leftover else chosen
 
 
-def _report(model: FittedModel, problem: Problem, notices: Sequence[Notice], **conventions: Convention) -> Report:
+def _report(
+    model: LeastSquares, problem: ScaledRegression, notices: Sequence[Notice], **conventions: Convention
+) -> Report:
     notices = [*(each for each in model.report.notices if each.code not in _LEAST_SQUARES_NOTICES), *notices]
     if constants := _constants(problem):
         names = listing(model.design.names[column] for column in constants)
@@ -259,7 +261,9 @@ def _report(model: FittedModel, problem: Problem, notices: Sequence[Notice], **c
     return replace(model.report, conventions=inherited | conventions, notices=notices)
 
 
-def _fitted(model: FittedModel, problem: Problem, slopes: Array, penalty: float, report: Report) -> FittedModel:
+def _fitted(
+    model: LeastSquares, problem: ScaledRegression, slopes: Array, penalty: float, report: Report
+) -> LeastSquares:
     solution = model.solution
     if penalty:
         aliased = np.array(_constants(problem), dtype=np.intp) - (not problem.centred)
@@ -267,12 +271,12 @@ def _fitted(model: FittedModel, problem: Problem, slopes: Array, penalty: float,
     return replace(model, solution=solution, covariance=Covariance(np.nan, 0), report=report)
 
 
-def _exported(fitted: FittedModel, method: Literal["ridge", "lasso"], export: bool) -> ExportedModel | None:
+def _exported(fitted: LeastSquares, method: Literal["ridge", "lasso"], export: bool) -> ExportedModel | None:
     # Only prediction intervals need the new rows' weights.
     return ExportedModel.of(replace(predictor_of(fitted, method), weights=None)) if export else None
 
 
-def _coefficients(fitted: FittedModel, problem: Problem) -> list[PenalizedCoefficient]:
+def _coefficients(fitted: LeastSquares, problem: ScaledRegression) -> list[PenalizedCoefficient]:
     design, constants = fitted.design, set(_constants(problem))
     return [
         PenalizedCoefficient(design.names[column], design.term_names[column], estimate, scaled, column in constants)
@@ -282,20 +286,20 @@ def _coefficients(fitted: FittedModel, problem: Problem) -> list[PenalizedCoeffi
     ]
 
 
-def _response_spread(model: FittedModel, problem: Problem) -> float:
+def _response_spread(model: LeastSquares, problem: ScaledRegression) -> float:
     """The length of the centred response in units of the target; NaN if it does not vary."""
     return float(model.moments.spreads[-1] / model.moments.scale[-1] / problem.sizes[-1]) or np.nan
 
 
-def _r_squared(model: FittedModel, problem: Problem, slopes: Array) -> Array:
-    total = _response_spread(model, problem) ** 2 if model.spans_constant else 1.0 if model.total_size else np.nan
+def _r_squared(model: LeastSquares, problem: ScaledRegression, slopes: Array) -> Array:
+    total = _response_spread(model, problem) ** 2 if model.spans_constant else 1.0 if model.total_norm else np.nan
     return 1 - problem.unexplained(slopes) / total
 
 
-def _standardized(model: FittedModel, problem: Problem, slopes: Array) -> dict[str, Array]:
+def _standardized(model: LeastSquares, problem: ScaledRegression, slopes: Array) -> dict[str, Array]:
     return _by_name(model, problem, slopes / _response_spread(model, problem))
 
 
-def _by_name(model: FittedModel, problem: Problem, figures: Array) -> dict[str, Array]:
+def _by_name(model: LeastSquares, problem: ScaledRegression, figures: Array) -> dict[str, Array]:
     names = (model.design.names[column] for column in problem.columns.tolist())
     return dict(zip(names, np.ascontiguousarray(figures.T), strict=True))

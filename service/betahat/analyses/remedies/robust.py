@@ -9,7 +9,7 @@ from betahat.analyses.inference.coefficients import Coefficient, coefficient_tab
 from betahat.engine.covariance.inference import Covariance
 from betahat.engine.solvers.robust import LOSSES, NORMAL_MEDIAN, TOLERANCE, RobustEstimate, m_estimate
 from betahat.errors import NotEstimable
-from betahat.model.estimate import FittedModel
+from betahat.model.estimate import LeastSquares
 from betahat.model.export import ExportedModel
 from betahat.model.predictor import predictor_of
 from betahat.model.report import Convention, Figure, Notice, Result
@@ -42,7 +42,7 @@ class RobustFit(Result):
     """With `export`: what `predict` takes in place of the data and the model fields."""
 
 
-def robust_fit(model: FittedModel, loss: LossName, confidence_level: float, export: bool = False) -> RobustFit:
+def robust_fit(model: LeastSquares, loss: LossName, confidence_level: float, export: bool = False) -> RobustFit:
     data = model.rows_for("A robust fit")
     if not model.solution.rank:
         raise NotEstimable("Every column of the model is 0 in these rows, so there is nothing to fit.")
@@ -79,7 +79,7 @@ def robust_fit(model: FittedModel, loss: LossName, confidence_level: float, expo
     )
 
 
-def _notices(model: FittedModel, estimate: RobustEstimate, loss: LossName) -> list[Notice]:
+def _notices(model: LeastSquares, estimate: RobustEstimate, loss: LossName) -> list[Notice]:
     notices = []
     if not estimate.is_determined:
         if loss == "bisquare":

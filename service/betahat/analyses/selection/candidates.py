@@ -5,11 +5,11 @@ import numpy as np
 from betahat.engine.linalg.basis import ROUNDING
 from betahat.engine.linalg.dense import Array, length
 from betahat.engine.linalg.solution import solve
-from betahat.engine.search.subsets import Candidates, floors_of
+from betahat.engine.search.subsets import Candidates, rank_tolerances
 from betahat.formula.design import Design, Term
 from betahat.formula.submodels import recode, span
 from betahat.limits import checkpoint, require
-from betahat.model.estimate import FittedModel
+from betahat.model.estimate import LeastSquares
 
 
 def margins_of(design: Design) -> list[list[int]]:
@@ -21,14 +21,14 @@ def margins_of(design: Design) -> list[list[int]]:
     return list(margins.values())
 
 
-def candidates_of(model: FittedModel, centred: bool) -> Candidates:
+def candidates_of(model: LeastSquares, centred: bool) -> Candidates:
     """With `centred`, every subset holds the constant."""
     design, factor, margins = model.design, model.factor, margins_of(model.design)
     root = factor.root.hi[1:] if centred else factor.unshifted
     blocks, noise, width = [], [], 0
     for term, needed in zip(design.terms, margins, strict=True):
         checkpoint(10_000)
-        if needed or term.factors or len(term.columns) > 1:
+        if needed or term.categoricals or len(term.columns) > 1:
             block, rounding = _beyond_margins(model, term, [design.terms[index] for index in needed], centred)
         else:
             block = root[:, term.columns]
@@ -40,14 +40,14 @@ def candidates_of(model: FittedModel, centred: bool) -> Candidates:
         # Terms that lack their margins overlap, and each then holds the shared columns.
         require("max_design_columns", width // 2, "Half the columns that the terms span one by one")
 
-    response = root[:, -1:] / length(root[:, -1]) if model.total_size or not centred else 0 * root[:, -1:]
+    response = root[:, -1:] / length(root[:, -1]) if model.total_norm or not centred else 0 * root[:, -1:]
     matrix, rounding = np.hstack([*blocks, np.nan_to_num(response)]), np.concatenate([[], *noise])
     rank = (model.about_mean.solution.rank - 1) if centred else model.solution.rank
-    floors = floors_of(matrix[:, :-1], rounding) if width > rank else np.zeros(width)
-    return Candidates(matrix, np.array(list(map(len, noise)), dtype=np.intp), margins, rounding, floors)
+    tolerances = rank_tolerances(matrix[:, :-1], rounding) if width > rank else np.zeros(width)
+    return Candidates(matrix, np.array(list(map(len, noise)), dtype=np.intp), margins, rounding, tolerances)
 
 
-def _beyond_margins(model: FittedModel, term: Term, margins: list[Term], centred: bool) -> tuple[Array, Array]:
+def _beyond_margins(model: LeastSquares, term: Term, margins: list[Term], centred: bool) -> tuple[Array, Array]:
     """An orthonormal basis of what a term adds to its margins. It is found exactly, so their origin drops out."""
     design, groups = model.design, [margins, [term]]
     columns = span(design, groups) if centred == design.intercept else recode(design, groups, centred)

@@ -17,11 +17,11 @@ from betahat.formula.functions import unwrapped
 from betahat.formula.syntax import Node
 from betahat.formula.terms import Formula, column_uses
 from betahat.limits import checkpoint, require
-from betahat.model.estimate import FittedModel
+from betahat.model.estimate import LeastSquares
 from betahat.model.fitting import fit_model, fit_sample
 from betahat.model.report import Convention, Figure, Notice, RowCounts
 from betahat.model.sample import formula_of, sample_of
-from betahat.model.spec import ModelFields
+from betahat.model.spec import ModelSpec
 from betahat.model.summary import Summary, pool
 
 
@@ -66,7 +66,7 @@ class Comparison:
     """One for each neighbouring pair; null unless one's columns span the other's."""
 
 
-def compare(source: Table | Sequence[Summary], fields: ModelFields, texts: Sequence[str]) -> Comparison:
+def compare(source: Table | Sequence[Summary], fields: ModelSpec, texts: Sequence[str]) -> Comparison:
     require("max_formula_length", sum(map(len, texts)), "The length of all `formulas` together")
     summary = None if isinstance(source, Table) else source
     columns = source.columns if isinstance(source, Table) else pool(source).columns
@@ -111,7 +111,7 @@ def compare(source: Table | Sequence[Summary], fields: ModelFields, texts: Seque
     )
 
 
-def _formula(index: int, fields: ModelFields, columns: Sequence[str]) -> Formula:
+def _formula(index: int, fields: ModelSpec, columns: Sequence[str]) -> Formula:
     checkpoint(100 * len(columns))
     try:
         return formula_of(fields, dict.fromkeys(columns))
@@ -121,8 +121,8 @@ def _formula(index: int, fields: ModelFields, columns: Sequence[str]) -> Formula
 
 
 def _fits(
-    source: Table | Sequence[Summary], each_fields: Sequence[ModelFields], formulas: Sequence[Formula]
-) -> Iterator[FittedModel]:
+    source: Table | Sequence[Summary], each_fields: Sequence[ModelSpec], formulas: Sequence[Formula]
+) -> Iterator[LeastSquares]:
     """One at a time, since each holds its transformed columns."""
     if not isinstance(source, Table):
         return (fit_model(source, fields) for fields in each_fields)
@@ -131,7 +131,7 @@ def _fits(
     return (fit_sample(sample, formula, fields) for formula, fields in zip(formulas, each_fields, strict=True))
 
 
-def _compared(model: FittedModel, press: float) -> ComparedModel:
+def _compared(model: LeastSquares, press: float) -> ComparedModel:
     figures = vars(fit_figures(model))
     return ComparedModel(
         formula=model.report.formula,
@@ -141,13 +141,13 @@ def _compared(model: FittedModel, press: float) -> ComparedModel:
     )
 
 
-def _press(model: FittedModel) -> float:
+def _press(model: LeastSquares) -> float:
     if model.data is None or model.fields.errors == "ar1":
         return np.nan
-    return float(np.square(influence_in(model, "PRESS").press_size))
+    return float(np.square(influence_in(model, "PRESS").press_norm))
 
 
-def _press_notices(model: FittedModel, press: float) -> list[Notice]:
+def _press_notices(model: LeastSquares, press: float) -> list[Notice]:
     if model.data is None:
         return [Notice("no_press", "PRESS needs the rows, which a `summary` lacks.")]
     if model.fields.errors == "ar1":
@@ -163,7 +163,7 @@ def _about(index: int, notice: Notice) -> Notice:
 
 
 def _nested_test(
-    first: FittedModel, second: FittedModel, index: int, summary: Sequence[Summary] | None
+    first: LeastSquares, second: LeastSquares, index: int, summary: Sequence[Summary] | None
 ) -> NestedTest | None:
     """`index` is the second's position."""
     smaller, larger = (second, first) if first.solution.rank > second.solution.rank else (first, second)
@@ -171,10 +171,10 @@ def _nested_test(
         return None
     covariance = larger.covariance
     test, df = covariance.f_test(extra), covariance.dfs(extra.directions)[0] if extra.df == 1 else covariance.df
-    return NestedTest(test.f, extra.df, df, test.p_value, extra.size**2, index - (larger is first))
+    return NestedTest(test.f, extra.df, df, test.p_value, extra.norm**2, index - (larger is first))
 
 
-def _test_notices(larger: FittedModel, test: NestedTest | None, index: int, same_response: bool) -> list[Notice]:
+def _test_notices(larger: LeastSquares, test: NestedTest | None, index: int, same_response: bool) -> list[Notice]:
     if test is None:
         reason = "neither model's columns span the other's" if same_response else "the responses differ"
         return [Notice("not_nested", f"`tests[{index - 1}]` is null because {reason}.")]

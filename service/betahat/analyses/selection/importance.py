@@ -13,7 +13,7 @@ from betahat.engine.search.resampling import resampled, resampling_cost
 from betahat.engine.search.subsets import Candidates
 from betahat.errors import InvalidRequest, TooSlow
 from betahat.limits import current_limits, require
-from betahat.model.estimate import FittedModel
+from betahat.model.estimate import LeastSquares
 from betahat.model.report import Convention, Figure, Notice, Result
 
 # Costs are in rough nanoseconds. They are fixed, so that a seed gives one answer on any machine.
@@ -52,7 +52,7 @@ class Importance(Result):
     r_squared: Figure
 
 
-def importance(model: FittedModel, resamples: int = 0, seed: int = 0, confidence_level: float = 0.95) -> Importance:
+def importance(model: LeastSquares, resamples: int = 0, seed: int = 0, confidence_level: float = 0.95) -> Importance:
     terms, count = model.design.terms, len(model.design.terms)
     require("max_resamples", resamples, "`resamples`")
     require("max_result_cells", resamples * count, "Resamples × terms")
@@ -60,11 +60,11 @@ def importance(model: FittedModel, resamples: int = 0, seed: int = 0, confidence
         model.rows_for("`resamples`")
     if not terms:
         raise InvalidRequest("The model has no terms to share R² among. Add some to the formula.")
-    r_squared = share(model.regression.size, model.solution.residual_size)
+    r_squared = share(model.regression.norm, model.solution.residual_norm)
     values, errors, stability = np.full(count, np.nan), np.full(count, np.nan), np.full((7, count), np.nan)
     notices: list[Notice] = []
     conventions: dict[str, Convention] = {"importance": "LMG; margins enter before their interactions"}
-    if model.total_size:
+    if model.total_norm:
         candidates = candidates_of(model, model.spans_constant)
         for_orders, for_resamples = np.random.default_rng(seed).spawn(2)
         _require_time(model, candidates, resamples)
@@ -101,7 +101,7 @@ def _order_count(candidates: Candidates) -> int:
 
 def _shares(candidates: Candidates, random: np.random.Generator) -> tuple[Array, Array, int | str]:
     if shapley.exact_cost(candidates) <= _DEAREST_EXACT:
-        values = shapley.over_all_orders(candidates)(candidates.matrix[None], candidates.floors[None])[0]
+        values = shapley.over_all_orders(candidates)(candidates.matrix[None], candidates.tolerances[None])[0]
         return values, np.zeros_like(values), "all"
     count = _order_count(candidates)
     return *shapley.sample_orders(candidates, count, random).estimate(), count
@@ -112,7 +112,7 @@ def _resample_costs(candidates: Candidates) -> tuple[float, float]:
     return shapley.exact_cost(candidates, stacked=16), _ORDERS_PER_RESAMPLE * shapley.order_cost(candidates)
 
 
-def _require_time(model: FittedModel, candidates: Candidates, resamples: int) -> None:
+def _require_time(model: LeastSquares, candidates: Candidates, resamples: int) -> None:
     limit = current_limits().max_compute_seconds * 1e9
     fixed = min(
         shapley.exact_cost(candidates),
@@ -128,7 +128,7 @@ def _require_time(model: FittedModel, candidates: Candidates, resamples: int) ->
 
 
 def _bootstrap(
-    model: FittedModel, candidates: Candidates, values: Array, resamples: int, random: np.random.Generator
+    model: LeastSquares, candidates: Candidates, values: Array, resamples: int, random: np.random.Generator
 ) -> Array:
     """One row of shares for each resample that has an R²."""
     for_orders, for_rows = random.spawn(2)
@@ -147,7 +147,7 @@ def _bootstrap(
     return np.asarray(np.clip(draws + correction, 0, 1))
 
 
-def _drawing(model: FittedModel, random: np.random.Generator) -> Callable[[], Array]:
+def _drawing(model: LeastSquares, random: np.random.Generator) -> Callable[[], Array]:
     sample = model.rows_for("`resamples`").sample
 
     def times_drawn(count: int) -> Array:

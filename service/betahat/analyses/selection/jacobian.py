@@ -9,10 +9,10 @@ from betahat.errors import InvalidFormula, InvalidRequest
 from betahat.formula.curve import curve_of
 from betahat.formula.evaluation import Evaluator
 from betahat.formula.syntax import Call, Name, show
-from betahat.model.estimate import FittedModel
+from betahat.model.estimate import LeastSquares
 
 
-def log_jacobian(model: FittedModel, column: str) -> float:
+def log_jacobian(model: LeastSquares, column: str) -> float:
     """The sum over the rows of log |d response / d column|, or NaN unless that slope keeps one sign."""
     response, rescaling = model.design.formula.response, 0.0
     while isinstance(response, Call) and response.function in ("center", "scale"):

@@ -13,7 +13,7 @@ from betahat.formula.design import Design
 from betahat.formula.submodels import span
 from betahat.formula.syntax import Node, plain
 from betahat.limits import checkpoint
-from betahat.model.estimate import FittedModel
+from betahat.model.estimate import LeastSquares
 from betahat.model.summary import Summary, pool
 
 # How far from orthonormal a fit's basis may be on its rows, and how well a summary tells a dependency.
@@ -24,7 +24,7 @@ Blocks = Callable[[], Iterator[tuple[Array, Array]]]
 """The same rows in the bases of the smaller and the larger model, each with its residuals last."""
 
 
-def restriction(smaller: FittedModel, larger: FittedModel, summary: Sequence[Summary] | None) -> Extra | None:
+def restriction(smaller: LeastSquares, larger: LeastSquares, summary: Sequence[Summary] | None) -> Extra | None:
     """What the larger adds, in its own basis, or None unless it can give every fit that the smaller can."""
     if (extra := _by_terms(smaller.design, larger)) is not None:
         return extra
@@ -47,7 +47,7 @@ def restriction(smaller: FittedModel, larger: FittedModel, summary: Sequence[Sum
     return _by_spans(factor, solution, larger, blocks, _ROW_SLACK)
 
 
-def _by_terms(smaller: Design, larger: FittedModel) -> Extra | None:
+def _by_terms(smaller: Design, larger: LeastSquares) -> Extra | None:
     """The usual case, which needs no rows: the smaller formula is the larger less some terms."""
 
     def spelt(design: Design) -> list[frozenset[Node]]:
@@ -64,7 +64,7 @@ def _by_terms(smaller: Design, larger: FittedModel) -> Extra | None:
     return larger.solution.rebased(solution.sequential(*columns.ends[1:]), solution)
 
 
-def _by_spans(factor: Factor, inner: Solution, larger: FittedModel, blocks: Blocks, slack: float) -> Extra | None:
+def _by_spans(factor: Factor, inner: Solution, larger: LeastSquares, blocks: Blocks, slack: float) -> Extra | None:
     outer = larger.solution
 
     def targets() -> Iterator[tuple[Array, Array]]:
@@ -76,7 +76,7 @@ def _by_spans(factor: Factor, inner: Solution, larger: FittedModel, blocks: Bloc
 
     along = sum((basis @ own.T for own, basis in targets()), np.zeros((outer.rank, inner.rank + 1)))
     allowed = slack + _rounding(factor, inner.estimator.basis.matrix.hi)
-    allowed[-1] = (slack * (inner.residual_size + outer.residual_size) + inner.rounding) / outer.estimator.unit
+    allowed[-1] = (slack * (inner.residual_norm + outer.residual_norm) + inner.rounding) / outer.estimator.unit
     allowed += _rounding(larger.factor, along.T @ outer.estimator.basis.matrix.hi[:-1])
     allowed[-1] += outer.rounding / outer.estimator.unit
     outside = np.zeros(inner.rank + 1)
@@ -93,7 +93,7 @@ def _rounding(factor: Factor, combinations: Array) -> Array:
     return factor.tolerance(combinations.T)
 
 
-def _summary_blocks(smaller: FittedModel, larger: FittedModel, summary: Sequence[Summary]) -> Blocks:
+def _summary_blocks(smaller: LeastSquares, larger: LeastSquares, summary: Sequence[Summary]) -> Blocks:
     """The rows of a factor of both models' columns stand in for those of the data."""
 
     def names(design: Design) -> list[str]:
@@ -103,7 +103,7 @@ def _summary_blocks(smaller: FittedModel, larger: FittedModel, summary: Sequence
     union = list(dict.fromkeys([*names(larger.design), *names(smaller.design)]))
     root = pool(summary).factor(union)[0].root.hi
 
-    def mapped(model: FittedModel) -> Array:
+    def mapped(model: LeastSquares) -> Array:
         columns: Indices = np.array([0, *(union.index(name) + 1 for name in names(model.design))])
         return np.asarray(model.solution.estimator.basis.matrix.hi @ root[:, columns].T)
 

@@ -17,7 +17,7 @@ from betahat.engine.search.subsets import Candidates
 from betahat.errors import NotEstimable, TooFewRows, TooSlow, listing
 from betahat.formula.lookup import find_terms
 from betahat.formula.submodels import span
-from betahat.model.estimate import FittedModel
+from betahat.model.estimate import LeastSquares
 from betahat.model.report import Figure, Notice, Result
 
 Search = Literal["exhaustive", "forward", "backward", "stepwise"]
@@ -64,7 +64,7 @@ class Selection(Result):
     """Of the other searches."""
 
 
-def select(model: FittedModel, search: Search, criterion: Criterion, keep: Sequence[str]) -> Selection:
+def select(model: LeastSquares, search: Search, criterion: Criterion, keep: Sequence[str]) -> Selection:
     design = model.design
     candidates = candidates_of(model, design.intercept)
     named = {design.terms.index(term) for term in find_terms(design, keep, "keep")}
@@ -100,9 +100,9 @@ def _exhaustive(candidates: Candidates, score: Score, kept: Sequence[int]) -> li
         ) from None
 
 
-def _score(model: FittedModel, criterion: Criterion, candidates: Candidates, unit: float) -> Score:
+def _score(model: LeastSquares, criterion: Criterion, candidates: Candidates, unit: float) -> Score:
     n, solution = model.n, model.solution
-    ranks = np.minimum(np.arange(len(candidates.floors) + 1) + model.design.intercept, n)
+    ranks = np.minimum(np.arange(len(candidates.tolerances) + 1) + model.design.intercept, n)
     multipliers, addends = np.ones(len(ranks)), np.zeros(len(ranks))
     if criterion == "cp":
         if solution.is_exact_fit or not model.df_residual:
@@ -119,7 +119,7 @@ def _score(model: FittedModel, criterion: Criterion, candidates: Candidates, uni
     return Score(np.where(ranks < n, multipliers, _SATURATED), addends, max(rounding, 1e-30) ** 2)
 
 
-def _sizes_and_ranks(model: FittedModel, subsets: Sequence[frozenset[int]]) -> tuple[Array, Indices]:
+def _sizes_and_ranks(model: LeastSquares, subsets: Sequence[frozenset[int]]) -> tuple[Array, Indices]:
     """The root of SSE and the rank of each sub-model, from one exact solution for each run of nested ones."""
     found = {}
     for chain in _chains(subsets):
@@ -133,7 +133,7 @@ def _sizes_and_ranks(model: FittedModel, subsets: Sequence[frozenset[int]]) -> t
 
 def _size_beyond(solution: Solution, rank: int) -> float:
     """The root of SSE with only that many leading columns."""
-    size = length(np.append(solution.effects[rank:], solution.residual_size))
+    size = length(np.append(solution.effects[rank:], solution.residual_norm))
     return 0 if solution.is_exact_fit and size <= solution.rounding else size
 
 
@@ -147,35 +147,35 @@ def _chains(subsets: Sequence[frozenset[int]]) -> Iterator[list[frozenset[int]]]
     yield chain
 
 
-def _criteria(model: FittedModel, terms: frozenset[int], residual_size: np.float64, rank: int) -> Criteria:
-    n, total_size, sigma = model.n, model.total_size, model.covariance.sigma
-    unexplained = (residual_size / total_size) ** 2 if total_size else np.nan
+def _criteria(model: LeastSquares, terms: frozenset[int], residual_norm: np.float64, rank: int) -> Criteria:
+    n, total_norm, sigma = model.n, model.total_norm, model.covariance.sigma
+    unexplained = (residual_norm / total_norm) ** 2 if total_norm else np.nan
     adjusted = 1 - unexplained * (n - model.spans_constant) / (n - rank) if rank < n else np.nan
-    cp = (residual_size / sigma) ** 2 - n + 2 * rank if sigma > 0 else np.nan
+    cp = (residual_norm / sigma) ** 2 - n + 2 * rank if sigma > 0 else np.nan
     # A model with only the constant explains nothing, and not a rounding error.
-    if total_size and rank == model.design.intercept == model.spans_constant:
+    if total_norm and rank == model.design.intercept == model.spans_constant:
         unexplained, adjusted = 1, 0
-    _, aic, bic = model.likelihood(residual_size, rank)
-    return Criteria(len(terms), int(rank), residual_size**2, 1 - unexplained, adjusted, cp, aic, bic)
+    _, aic, bic = model.likelihood(residual_norm, rank)
+    return Criteria(len(terms), int(rank), residual_norm**2, 1 - unexplained, adjusted, cp, aic, bic)
 
 
-def _subset(model: FittedModel, terms: frozenset[int], residual_size: np.float64, rank: int) -> Subset:
+def _subset(model: LeastSquares, terms: frozenset[int], residual_norm: np.float64, rank: int) -> Subset:
     return Subset(
-        **vars(_criteria(model, terms, residual_size, rank)),
+        **vars(_criteria(model, terms, residual_norm, rank)),
         terms=[model.design.terms[index].name for index in sorted(terms)],
         formula=model.design.formula.keeping(terms).text,
     )
 
 
 def _step(
-    model: FittedModel, before: frozenset[int], after: frozenset[int], residual_size: np.float64, rank: int
+    model: LeastSquares, before: frozenset[int], after: frozenset[int], residual_norm: np.float64, rank: int
 ) -> Step:
     moved = next((model.design.terms[index].name for index in before ^ after), None)
     action: Literal["start", "add", "drop"] = "add" if after > before else "drop" if moved else "start"
-    return Step(**vars(_criteria(model, after, residual_size, rank)), action=action, term=moved)
+    return Step(**vars(_criteria(model, after, residual_norm, rank)), action=action, term=moved)
 
 
-def _notices(model: FittedModel, search: Search, margins: Sequence[str]) -> Iterator[Notice]:
+def _notices(model: LeastSquares, search: Search, margins: Sequence[str]) -> Iterator[Notice]:
     yield Notice(
         "post_selection",
         "The terms were chosen on these rows, so a fit of the selected model to them gives optimistic p-values, "

@@ -8,7 +8,7 @@ from cachetools import TTLCache
 
 from betahat.data.readers.files import Reading
 from betahat.data.table import Table
-from betahat.model.estimate import FittedModel
+from betahat.model.estimate import LeastSquares
 
 # `nbytes` counts arrays only. These stand for the Python objects around them, which are most of a small fit.
 _TABLE_OVERHEAD = 8192
@@ -32,7 +32,7 @@ class _Entry:
 
     dataset: Dataset
     table_bytes: int
-    models: dict[str, tuple[FittedModel, int]] = field(default_factory=dict)
+    models: dict[str, tuple[LeastSquares, int]] = field(default_factory=dict)
 
     @property
     def nbytes(self) -> int:
@@ -92,7 +92,7 @@ class MemoryCache:
         with self._lock:
             return self._entries.pop((scope, dataset_id), None) is not None
 
-    def find_model(self, scope: str, table: Table, model_key: str) -> FittedModel | None:
+    def find_model(self, scope: str, table: Table, model_key: str) -> LeastSquares | None:
         digest = table.digest
         with self._lock:
             entry = self._entries.get((scope, digest))
@@ -100,7 +100,7 @@ class MemoryCache:
                 return entry.models[model_key][0]
         return None
 
-    def keep_model(self, scope: str, table: Table, model_key: str, model: FittedModel) -> None:
+    def keep_model(self, scope: str, table: Table, model_key: str, model: LeastSquares) -> None:
         """Does nothing unless this very table is still kept, so a slow fit cannot undo a deletion."""
         key = scope, table.digest
         nbytes = model.nbytes + len(model_key) + _MODEL_OVERHEAD

@@ -13,7 +13,7 @@ from betahat.api.requests import AnalysisRequest, TableField
 from betahat.errors import InvalidRequest
 from betahat.model.export import ExportedModel
 from betahat.model.predictor import predictor_of
-from betahat.model.spec import ModelFields
+from betahat.model.spec import ModelSpec
 
 router = APIRouter(tags=["Prediction"])
 
@@ -29,7 +29,7 @@ class PredictRequest(AnalysisRequest):
     @model_validator(mode="after")
     def _model_stands_alone(self) -> Self:
         if self.model is not None:
-            for name in ("data", "dataset_id", "summary", *ModelFields.model_fields):
+            for name in ("data", "dataset_id", "summary", *ModelSpec.model_fields):
                 if getattr(self, name) != type(self).model_fields[name].default:
                     raise InvalidRequest(f"`model` is already fitted, so it cannot go with `{name}`. Send one.")
         return self

@@ -15,7 +15,7 @@ from betahat.api.plotting import plot
 from betahat.api.requests import AnalysisRequest
 from betahat.errors import InvalidRequest, TooFewRows
 from betahat.limits import checkpoint
-from betahat.model.estimate import FittedModel
+from betahat.model.estimate import LeastSquares
 from betahat.model.fitting import fit_model
 from betahat.render.plots.vega_lite import Spec
 
@@ -32,7 +32,7 @@ class ExportingRequest(AnalysisRequest):
     """Also return `model`, which `predict` takes on any instance."""
 
 
-def _penalized_model(request: AnalysisRequest, call: Call, method: str) -> FittedModel:
+def _penalized_model(request: AnalysisRequest, call: Call, method: str) -> LeastSquares:
     request.refuse(method, *_DEPENDENCE, "confidence_level")
     try:
         return call.model()

@@ -15,7 +15,7 @@ from betahat.api.endpoint import analysis
 from betahat.api.plotting import plot
 from betahat.api.requests import AnalysisRequest
 from betahat.errors import InvalidRequest
-from betahat.model.estimate import FittedModel
+from betahat.model.estimate import LeastSquares
 from betahat.render.plots.vega_lite import Spec
 
 router = APIRouter(tags=["Selection"])
@@ -69,7 +69,7 @@ def importance_plot(request: ImportanceRequest, call: Call) -> Spec:
     return importance_bars(_shared_model(request, call), request.resamples, request.seed, request.confidence_level)
 
 
-def _shared_model(request: ImportanceRequest, call: Call) -> FittedModel:
+def _shared_model(request: ImportanceRequest, call: Call) -> LeastSquares:
     request.refuse("shares of R²", "errors", "time", *(("covariance",) if request.cluster is None else ()))
     if not request.resamples:
         request.refuse("shares of R² without `resamples`", "cluster", "confidence_level")

@@ -7,10 +7,10 @@ import numpy as np
 
 from betahat.engine.checks.influence import Influence, mean
 from betahat.engine.linalg.dense import Array, cholesky, divide, invert, lengths
-from betahat.engine.linalg.double_double import Wide
+from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.engine.linalg.factor import Factor, choose_shift, fast_factor
-from betahat.engine.linalg.least_squares import LeastSquares, least_squares
-from betahat.engine.linalg.rows import Rows, Selection
+from betahat.engine.linalg.least_squares import FactorAndSolution, least_squares
+from betahat.engine.linalg.rows import RowIndex, Rows
 from betahat.engine.linalg.solution import Extra, Solution, solve
 from betahat.limits import checkpoint
 
@@ -41,9 +41,9 @@ class Auxiliary:
         return values
 
 
-def response_of(rows: Rows) -> Wide:
+def response_of(rows: Rows) -> DoubleDouble:
     (response,) = rows.parts[-1]
-    assert isinstance(response, Wide)
+    assert isinstance(response, DoubleDouble)
     return response[0]
 
 
@@ -64,7 +64,7 @@ def fitted_scores(fit: Influence) -> Array | None:
 def widened(rows: Rows, intercept: bool, columns: Array) -> Auxiliary:
     """The regression with further columns, one in each row of `columns`, less those that add no direction."""
     first, last = rows.width - 1, rows.width - 1 + len(columns)
-    rows = replace(rows, parts=(*rows.parts[:-1], (Wide(columns),), rows.parts[-1]))
+    rows = replace(rows, parts=(*rows.parts[:-1], (DoubleDouble(columns),), rows.parts[-1]))
     fit = _regress(rows, intercept)
     factor, solution, chosen = fit.factor, fit.solution, list(range(0 if intercept else 1, last))
     for column in range(first, last):
@@ -84,10 +84,10 @@ def squares_on_design(fit: Influence) -> Auxiliary:
 
 
 def squares_on(fit: Influence, columns: Array) -> Auxiliary:
-    return widened(Rows(fit.rows.n, ((Wide(fit.scaled[None] ** 2),),), fit.copies), True, columns)
+    return widened(Rows(fit.rows.n, ((DoubleDouble(fit.scaled[None] ** 2),),), fit.copies), True, columns)
 
 
-def _regress(rows: Rows, intercept: bool) -> LeastSquares:
+def _regress(rows: Rows, intercept: bool) -> FactorAndSolution:
     """A test statistic needs fewer digits than an estimate, so the fast route serves more designs than in a fit."""
     if (factor := fast_factor(rows, choose_shift(rows))) is not None:
         sizes = lengths(factor.root.hi)
@@ -95,11 +95,11 @@ def _regress(rows: Rows, intercept: bool) -> LeastSquares:
         loss = (factor.norms / sizes).max() if rows.rounded_parts else 1
         allowed = _MOST_LARGE_ERROR_GROWTH if rows.n * rows.width > _LARGE_CELLS else _MOST_ERROR_GROWTH
         if loss * np.sum(invert(factor.root.hi / sizes) ** 2) < allowed:
-            return LeastSquares(factor, solve(factor, list(range(0 if intercept else 1, rows.width - 1))))
+            return FactorAndSolution(factor, solve(factor, list(range(0 if intercept else 1, rows.width - 1))))
     return least_squares(rows, intercept)
 
 
-def screen(fit: Influence, candidates: Callable[[Selection], Array]) -> Array:
+def screen(fit: Influence, candidates: Callable[[RowIndex], Array]) -> Array:
     """The share of SSE that each candidate column would explain alone, or NaN if the model spans it.
 
     `candidates` gives the columns for some rows. Of a long table only evenly spaced runs of rows are read.

@@ -61,7 +61,7 @@ class Influence:
         # A differenced row cannot be taken out of the data.
         for row in () if self.rows.rho else doubtful[:_MOST_REFITS]:
             others = least_squares(self.rows.take(np.delete(np.arange(self.rows.n), row)), self.intercept)
-            left[row] = (others.solution.residual_size / self.sigma) ** 2 / self.df
+            left[row] = (others.solution.residual_norm / self.sigma) ** 2 / self.df
         return left * (self.df / (self.df - 1))
 
     @cached_property
@@ -81,7 +81,7 @@ class Influence:
         return self._variance_ratio**self.solution.rank / self._slack
 
     @property
-    def press_size(self) -> float:
+    def press_norm(self) -> float:
         """The root of PRESS."""
         deleted = self.scaled / self._slack if self.sigma else 0 * self._slack
         return float(np.sqrt(total(deleted**2, self.copies)) * self.sigma)

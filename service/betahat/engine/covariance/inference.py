@@ -81,7 +81,7 @@ class Covariance:
         """The F test that the effects are 0; a Wald test unless the covariance is classical."""
         if not extra.df or not self.sigma > 0:
             return UNDEFINED
-        size, df = extra.size, self.df
+        size, df = extra.norm, self.df
         if self.root is not None:
             if self.unsupported is not None and np.abs(self.unsupported @ extra.directions).max() > 1e-7:
                 return UNDEFINED

@@ -7,8 +7,8 @@ import numpy as np
 from propcache.api import cached_property
 
 from betahat.engine.linalg.dense import Array, Indices, divide, invert, lengths, qr
-from betahat.engine.linalg.double_double import Wide, product
-from betahat.engine.linalg.rows import Rows, Selection
+from betahat.engine.linalg.double_double import DoubleDouble, product
+from betahat.engine.linalg.rows import RowIndex, Rows
 from betahat.limits import checkpoint
 
 ROUNDING = 1e-14
@@ -31,38 +31,38 @@ class Basis:
     shift: Array
     scale: Array
     """Powers of two."""
-    matrix: Wide
+    matrix: DoubleDouble
     exact: bool
     """Whether the sums cancel so far that they need double-double."""
 
-    def of_shifted(self, block: Wide) -> Wide:
+    def of_shifted(self, block: DoubleDouble) -> DoubleDouble:
         if self.exact:
             return self.matrix @ block.scaled(1 / self.scale[:, None])
-        return Wide((self.matrix.hi / self.scale) @ block.hi)
+        return DoubleDouble((self.matrix.hi / self.scale) @ block.hi)
 
-    def of_vectors(self, vectors: Wide) -> Wide:
+    def of_vectors(self, vectors: DoubleDouble) -> DoubleDouble:
         """Map vectors, one a column, whose entry for the constant need not be 1."""
         if self.exact:
-            return self.of_shifted(vectors - Wide(self.shift[:, None]) * vectors[:1])
-        return self.of_shifted(Wide(vectors.hi - self.shift[:, None] * vectors.hi[:1]))
+            return self.of_shifted(vectors - DoubleDouble(self.shift[:, None]) * vectors[:1])
+        return self.of_shifted(DoubleDouble(vectors.hi - self.shift[:, None] * vectors.hi[:1]))
 
     @cached_property
     def origin(self) -> Array:
         """The image of the row that is 0 but for the constant."""
-        return self.of_vectors(Wide(np.eye(len(self.scale), 1))).hi
+        return self.of_vectors(DoubleDouble(np.eye(len(self.scale), 1))).hi
 
-    def of_rows(self, rows: Rows, which: Selection) -> Array:
+    def of_rows(self, rows: Rows, which: RowIndex) -> Array:
         """Map rows as they are, before weighting."""
         return self.of_shifted(rows.block(which, self.shift, self.exact)).hi
 
-    def of_whitened(self, rows: Rows, which: Selection) -> Array:
+    def of_whitened(self, rows: Rows, which: RowIndex) -> Array:
         # Whitening comes last: its rounding is harmless once the columns are well-conditioned.
         return rows.whiten(self.of_rows(rows, rows.reach(which)), which)
 
     def blocks(self, rows: Rows) -> Iterator[Array]:
         return (self.of_whitened(rows, span) for span in rows.spans())
 
-    def outputs(self, which: Selection) -> "Basis":
+    def outputs(self, which: RowIndex) -> "Basis":
         return Basis(self.shift, self.scale, self.matrix[which], self.exact)
 
 
@@ -149,23 +149,23 @@ class Orthonormal:
 
     kept: Indices
     q: Array
-    inverse: Wide
+    inverse: DoubleDouble
 
 
 def orthonormalize(
-    matrix: Wide, exact: bool, tolerance: Tolerance | None = None, *, is_triangular: bool = False
+    matrix: DoubleDouble, exact: bool, tolerance: Tolerance | None = None, *, is_triangular: bool = False
 ) -> Orthonormal:
     """Without a tolerance the columns are known to be independent."""
     first = triangulate(
         matrix.hi, tolerance or (lambda weights: np.zeros(weights.shape[1])), is_triangular=is_triangular
     )
-    inverse = Wide(first.inverse)
+    inverse = DoubleDouble(first.inverse)
     if len(first.kept) < matrix.hi.shape[1]:
         matrix, inverse = matrix[:, first.kept], inverse[np.ix_(first.kept, first.kept)]
     if not exact:
         return Orthonormal(first.kept, first.q, inverse)
     q, r = qr(product(matrix, inverse, exact).hi)
-    return Orthonormal(first.kept, q, inverse @ Wide(invert(r)))
+    return Orthonormal(first.kept, q, inverse @ DoubleDouble(invert(r)))
 
 
 def _leading(holds: np.typing.NDArray[np.bool_]) -> int:

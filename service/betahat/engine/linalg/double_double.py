@@ -18,61 +18,63 @@ _CHUNK = 8192
 
 # Never changed, yet not frozen: a small fit makes a hundred of them, and freezing triples that cost.
 @dataclass(slots=True)
-class Wide:
+class DoubleDouble:
     hi: Array
     """The value rounded to a double."""
     lo: Array | None = None
     """What that rounding lost, or None when it lost nothing."""
 
     @staticmethod
-    def of(value: float) -> Wide:
-        return Wide(np.array([value], dtype=float))
+    def of(value: float) -> DoubleDouble:
+        return DoubleDouble(np.array([value], dtype=float))
 
     @staticmethod
-    def stack(parts: Sequence[Wide]) -> Wide:
+    def stack(parts: Sequence[DoubleDouble]) -> DoubleDouble:
         hi = np.concatenate([part.hi for part in parts])
         if all(part.lo is None for part in parts):
-            return Wide(hi)
-        return Wide(hi, np.concatenate([np.zeros_like(part.hi) if part.lo is None else part.lo for part in parts]))
+            return DoubleDouble(hi)
+        return DoubleDouble(
+            hi, np.concatenate([np.zeros_like(part.hi) if part.lo is None else part.lo for part in parts])
+        )
 
-    def map(self, move: Callable[[Array], Array]) -> Wide:
+    def map(self, move: Callable[[Array], Array]) -> DoubleDouble:
         """Apply a linear step that rounds nothing, such as a reshape or a scaling by powers of two."""
-        return Wide(move(self.hi), None if self.lo is None else move(self.lo))
+        return DoubleDouble(move(self.hi), None if self.lo is None else move(self.lo))
 
-    def __getitem__(self, index: Any) -> Wide:
-        return Wide(self.hi[index], None if self.lo is None else self.lo[index])
+    def __getitem__(self, index: Any) -> DoubleDouble:
+        return DoubleDouble(self.hi[index], None if self.lo is None else self.lo[index])
 
-    def transposed(self) -> Wide:
+    def transposed(self) -> DoubleDouble:
         return self.map(np.transpose)
 
-    def scaled(self, powers_of_two: Array | float) -> Wide:
+    def scaled(self, powers_of_two: Array | float) -> DoubleDouble:
         return self.map(lambda part: part * powers_of_two)
 
-    def __neg__(self) -> Wide:
+    def __neg__(self) -> DoubleDouble:
         return self.map(np.negative)
 
-    def __add__(self, other: Wide) -> Wide:
+    def __add__(self, other: DoubleDouble) -> DoubleDouble:
         return _in_chunks(_add, self, other)
 
-    def __sub__(self, other: Wide) -> Wide:
+    def __sub__(self, other: DoubleDouble) -> DoubleDouble:
         return self + -other
 
-    def __mul__(self, other: Wide) -> Wide:
+    def __mul__(self, other: DoubleDouble) -> DoubleDouble:
         return _in_chunks(_multiply, self, other)
 
-    def __truediv__(self, other: Wide) -> Wide:
+    def __truediv__(self, other: DoubleDouble) -> DoubleDouble:
         return _in_chunks(_divide, self, other)
 
-    def __pow__(self, other: Wide) -> Wide:
+    def __pow__(self, other: DoubleDouble) -> DoubleDouble:
         exponent = float(other.hi.flat[0])
         if other.hi.size > 1 or not exponent.is_integer() or not 0 < abs(exponent) <= 1024:
-            return Wide(self.hi**other.hi)
+            return DoubleDouble(self.hi**other.hi)
         power = self
         for bit in f"{int(abs(exponent)):b}"[1:]:
             power = power * power * self if bit == "1" else power * power
-        return power if exponent > 0 else Wide.of(1) / power
+        return power if exponent > 0 else DoubleDouble.of(1) / power
 
-    def __matmul__(self, other: Wide) -> Wide:
+    def __matmul__(self, other: DoubleDouble) -> DoubleDouble:
         """Ozaki's scheme: slices with few enough bits that BLAS multiplies and sums them without rounding.
 
         Each term of an entry is right to about 1e-28 of its row's largest value times its column's,
@@ -87,14 +89,14 @@ class Wide:
         hi, lo = _two_sum(a1 @ b1, middle)
         b2 += b3
         lo += a1 @ b3 + a2 @ b2 + a3 @ other.hi
-        return Wide(*_two_sum(hi, lo))
+        return DoubleDouble(*_two_sum(hi, lo))
 
 
-def product(left: Wide, right: Wide, exact: bool) -> Wide:
+def product(left: DoubleDouble, right: DoubleDouble, exact: bool) -> DoubleDouble:
     if exact:
         return left @ right
     checkpoint(left.hi.size * right.hi.shape[1] / 10)
-    return Wide(left.hi @ right.hi)
+    return DoubleDouble(left.hi @ right.hi)
 
 
 def _two_sum(a: Array, b: Array) -> tuple[Array, Array]:
@@ -109,24 +111,24 @@ def _halves(a: Array) -> tuple[Array, Array]:
     return upper, a - upper
 
 
-def _renormalized(hi: Array, lo: Array) -> Wide:
+def _renormalized(hi: Array, lo: Array) -> DoubleDouble:
     # Near overflow the error terms are undefined while the plain result still stands.
     lo = np.where(np.isfinite(lo), lo, 0)
     total = hi + lo
-    return Wide(total, lo - (total - hi))
+    return DoubleDouble(total, lo - (total - hi))
 
 
-def _add(a: Wide, b: Wide) -> Wide:
+def _add(a: DoubleDouble, b: DoubleDouble) -> DoubleDouble:
     hi, lo = _two_sum(a.hi, b.hi)
     if a.lo is None and b.lo is None:
-        return Wide(hi, lo)
+        return DoubleDouble(hi, lo)
     for rest in (a.lo, b.lo):
         if rest is not None:
             lo += rest
     return _renormalized(hi, lo)
 
 
-def _multiply(a: Wide, b: Wide) -> Wide:
+def _multiply(a: DoubleDouble, b: DoubleDouble) -> DoubleDouble:
     hi = a.hi * b.hi
     (a1, a2), (b1, b2) = _halves(a.hi), _halves(b.hi)
     lo = ((a1 * b1 - hi) + a1 * b2 + a2 * b1) + a2 * b2
@@ -137,12 +139,14 @@ def _multiply(a: Wide, b: Wide) -> Wide:
     return _renormalized(hi, lo)
 
 
-def _divide(a: Wide, b: Wide) -> Wide:
+def _divide(a: DoubleDouble, b: DoubleDouble) -> DoubleDouble:
     quotient = a.hi / b.hi
-    return _renormalized(quotient, _add(a, -_multiply(Wide(quotient), b)).hi / b.hi)
+    return _renormalized(quotient, _add(a, -_multiply(DoubleDouble(quotient), b)).hi / b.hi)
 
 
-def _in_chunks(operation: Callable[[Wide, Wide], Wide], a: Wide, b: Wide) -> Wide:
+def _in_chunks(
+    operation: Callable[[DoubleDouble, DoubleDouble], DoubleDouble], a: DoubleDouble, b: DoubleDouble
+) -> DoubleDouble:
     size = max(a.hi.size, b.hi.size)
     checkpoint(20 * size)
     if size <= _CHUNK or a.hi.ndim > 1 or b.hi.ndim > 1:
@@ -152,10 +156,10 @@ def _in_chunks(operation: Callable[[Wide, Wide], Wide], a: Wide, b: Wide) -> Wid
         chunk = slice(start, start + _CHUNK)
         part = operation(a[chunk] if a.hi.size > 1 else a, b[chunk] if b.hi.size > 1 else b)
         hi[chunk], lo[chunk] = part.hi, part.lo
-    return Wide(hi, lo)
+    return DoubleDouble(hi, lo)
 
 
-def _slices(matrix: Wide, axis: int, bits: int) -> tuple[Array, Array, Array]:
+def _slices(matrix: DoubleDouble, axis: int, bits: int) -> tuple[Array, Array, Array]:
     # Adding and taking away a much larger number rounds to a fixed grid.
     grid = power_of_two(np.abs(matrix.hi).max(axis=axis, keepdims=True, initial=0)) * (1.5 * 2.0 ** (52 - bits))
     first = matrix.hi + grid

@@ -18,7 +18,7 @@ from betahat.engine.linalg.dense import (
     semidefinite_root,
     triangle,
 )
-from betahat.engine.linalg.double_double import Wide
+from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.engine.linalg.rows import Indicators, Rows
 from betahat.errors import InvalidValue
 from betahat.limits import checkpoint
@@ -45,7 +45,7 @@ class Factor:
     So any regression among the columns of `root` is the same regression among those of the data.
     """
 
-    root: Wide
+    root: DoubleDouble
     """Upper triangular. Only its first row depends on the shift, since the constant comes first."""
     shift: Array
     scale: Array
@@ -125,7 +125,7 @@ def fast_factor(rows: Rows, shift: Array) -> Factor | None:
         return None
     scale = power_of_two(np.sqrt(squares))
     root = cholesky(gram / scale / scale[:, None])
-    return None if root is None else Factor(Wide(root), shift, scale)
+    return None if root is None else Factor(DoubleDouble(root), shift, scale)
 
 
 def exact_factor(rows: Rows, shift: Array, rough: Factor | None = None) -> Factor:
@@ -136,13 +136,13 @@ def exact_factor(rows: Rows, shift: Array, rough: Factor | None = None) -> Facto
     factor = rough or qr_factor(rows, shift)
     for _ in range(_MOST_PASSES):
         guess = triangulate(factor.root.hi, factor.tolerance, is_triangular=True)
-        change = Wide(guess.inverse)
+        change = DoubleDouble(guess.inverse)
         gram = gram_of(_changed_blocks(rows, Basis(shift, factor.scale, change.transposed(), exact=True)))
         root = cholesky(gram) if len(guess.kept) == factor.width else None
         root = semidefinite_root(gram) if root is None else root
         # guess.r undoes the change only up to this matrix, which is near the identity and safe to divide by.
-        slip = (Wide(guess.r) @ change).hi
-        factor = replace(factor, root=Wide(divide(slip, root.T, transposed=True).T) @ Wide(guess.r))
+        slip = (DoubleDouble(guess.r) @ change).hi
+        factor = replace(factor, root=DoubleDouble(divide(slip, root.T, transposed=True).T) @ DoubleDouble(guess.r))
         if np.linalg.norm(gram[np.ix_(guess.kept, guess.kept)] - np.eye(len(guess.kept))) < 0.5:
             break
     return factor
@@ -171,7 +171,7 @@ def qr_factor(rows: Rows, shift: Array) -> Factor:
         raise OutOfRange(int(usable.argmin()))
     # A constant column has nothing left after the shift, so it takes its scale from that.
     scale = power_of_two(np.where(sizes > 0, sizes, np.abs(shift) * sizes[0]))
-    return Factor(Wide(root / scale), shift, scale)
+    return Factor(DoubleDouble(root / scale), shift, scale)
 
 
 def _many_level_parts(rows: Rows) -> list[tuple[int, Indicators]]:

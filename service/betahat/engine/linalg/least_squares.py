@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from betahat.engine.linalg.dense import invert, length, lengths
-from betahat.engine.linalg.double_double import Wide
+from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.engine.linalg.factor import Factor, choose_shift, exact_factor, fast_factor, qr_factor
 from betahat.engine.linalg.rows import Rows
 from betahat.engine.linalg.solution import Solution, solve
@@ -20,19 +20,19 @@ _MOST_REFINED_CELLS = 100_000
 
 
 @dataclass(frozen=True)
-class LeastSquares:
+class FactorAndSolution:
     factor: Factor
     solution: Solution
 
 
-def least_squares(rows: Rows, intercept: bool) -> LeastSquares:
+def least_squares(rows: Rows, intercept: bool) -> FactorAndSolution:
     """Regress the last column on all the others, leaving out the constant unless `intercept`."""
     columns = list(range(0 if intercept else 1, rows.width - 1))
     shift, cells = choose_shift(rows), rows.n * rows.width
     if rows.n < len(columns):
         # The exact route would cost the cube of the width, for a fit that is penalized or mostly aliased.
         wide = qr_factor(rows, shift)
-        return LeastSquares(wide, solve(wide, columns))
+        return FactorAndSolution(wide, solve(wide, columns))
     factor = fast_factor(rows, shift)
     if factor is not None:
         allowed = _ALLOWED_SMALL_ERROR if cells <= _SMALL_CELLS else _ALLOWED_ERROR
@@ -41,13 +41,13 @@ def least_squares(rows: Rows, intercept: bool) -> LeastSquares:
         if error < allowed:
             solution = solve(factor, columns)
             if noise * _estimate_sensitivity(factor, solution, columns, rows.n) < allowed:
-                return LeastSquares(factor, solution)
+                return FactorAndSolution(factor, solution)
         factor = factor if error < 1e-3 else None
     factor = exact_factor(rows, shift, factor)
     solution = solve(factor, columns)
     if cells <= _MOST_REFINED_CELLS and not rows.rho and _has_faint_estimate(solution, columns):
         solution = _refined(solution, rows)
-    return LeastSquares(factor, solution)
+    return FactorAndSolution(factor, solution)
 
 
 def _gram_noise(rows: Rows, factor: Factor) -> float:
@@ -74,14 +74,14 @@ def _estimate_sensitivity(factor: Factor, solution: Solution, columns: Sequence[
     estimates = solution.coefficients(columns)
     matrix = solution.estimator.basis.matrix.hi * lengths(factor.root.hi)
     errors = lengths(matrix[:-1].T @ estimates.coordinates) * length(matrix[-1]) * solution.estimator.unit
-    standard_errors = lengths(estimates.coordinates) * solution.residual_size / np.sqrt(max(n - solution.rank, 1))
+    standard_errors = lengths(estimates.coordinates) * solution.residual_norm / np.sqrt(max(n - solution.rank, 1))
     return float((errors / np.maximum(np.abs(estimates.values), standard_errors)).max(initial=0))
 
 
 def _has_faint_estimate(solution: Solution, columns: Sequence[int]) -> bool:
     """Whether an estimate is so small beside the residuals that their rounding shows in it."""
     estimates = solution.coefficients(columns)
-    return bool((lengths(estimates.coordinates) * solution.residual_size > 10 * np.abs(estimates.values)).any())
+    return bool((lengths(estimates.coordinates) * solution.residual_norm > 10 * np.abs(estimates.values)).any())
 
 
 def _refined(solution: Solution, rows: Rows) -> Solution:
@@ -90,15 +90,15 @@ def _refined(solution: Solution, rows: Rows) -> Solution:
     block = rows.block(slice(0, rows.n), basis.shift, exact=True).scaled(1 / basis.scale[:, None])
     residuals = basis.matrix[-1:] @ block
     if rows.weights is not None:
-        residuals *= Wide(rows.weights[None])
+        residuals *= DoubleDouble(rows.weights[None])
     step = (basis.matrix[:-1] @ (block @ residuals.transposed())).hi.T
 
-    def moved(matrix: Wide) -> Wide:
-        return Wide.stack([matrix[:-1], matrix[-1:] - Wide(step @ matrix.hi[:-1])])
+    def moved(matrix: DoubleDouble) -> DoubleDouble:
+        return DoubleDouble.stack([matrix[:-1], matrix[-1:] - DoubleDouble(step @ matrix.hi[:-1])])
 
     return replace(
         solution,
         effects=solution.effects + step[0] * solution.estimator.unit,
-        own=moved(solution.own),
+        column_basis=moved(solution.column_basis),
         estimator=replace(solution.estimator, basis=replace(basis, matrix=moved(basis.matrix))),
     )

@@ -16,11 +16,11 @@ class Likelihood(NamedTuple):
     bic: Any
 
 
-def likelihood(residual_size: _Figures, n: _Figures, coefficients: int, log_precision: _Figures) -> Likelihood:
+def likelihood(residual_norm: _Figures, n: _Figures, coefficients: int, log_precision: _Figures) -> Likelihood:
     """As R's, where sigma counts as a parameter.
 
     `log_precision` is the log determinant of the errors' inverse covariance, in units of sigma².
     """
     log_n = np.log(n)
-    deviance = n * (math.log(2 * math.pi) + 1 + 2 * np.log(residual_size) - log_n) - log_precision
+    deviance = n * (math.log(2 * math.pi) + 1 + 2 * np.log(residual_norm) - log_n) - log_precision
     return Likelihood(-deviance / 2, deviance + 2 * (coefficients + 1), deviance + log_n * (coefficients + 1))

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from propcache.api import cached_property
 
 from betahat.engine.linalg.dense import Array, Indices
-from betahat.engine.linalg.double_double import Wide
+from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.limits import checkpoint
 
-Selection = slice | Indices
+RowIndex = slice | Indices
 
 _BLOCK_CELLS = 65_536
 _FEWEST_BLOCK_ROWS = 1024
@@ -29,8 +29,8 @@ class Indicators:
     width: int
 
 
-Component = Wide | Indicators
-"""A Wide holds numeric columns, one in each of its rows."""
+Component = DoubleDouble | Indicators
+"""A DoubleDouble holds numeric columns, one in each of its rows."""
 Part = tuple[Component, ...]
 """Every product of one column from each component. The first component varies fastest."""
 
@@ -75,13 +75,13 @@ class Rows:
             checkpoint()
             yield slice(start, min(start + self.block_rows, self.n))
 
-    def block(self, which: Selection, shift: Array, exact: bool) -> Wide:
+    def block(self, which: RowIndex, shift: Array, exact: bool) -> DoubleDouble:
         """The columns less `shift`, before weighting. With `exact`, products and the shift round nothing."""
         if exact or self._held is None:
             return self._assembled(which, shift, exact)
         block = np.subtract(self._held[:, which], shift[:, None], order="C")
         block[0] = 1
-        return Wide(block)
+        return DoubleDouble(block)
 
     @cached_property
     def _held(self) -> Array | None:
@@ -90,7 +90,7 @@ class Rows:
             return None
         return np.concatenate([np.ones((1, self.n)), *(_plain_product(part, slice(None)) for part in self.parts)])
 
-    def _assembled(self, which: Selection, shift: Array, exact: bool) -> Wide:
+    def _assembled(self, which: RowIndex, shift: Array, exact: bool) -> DoubleDouble:
         count = len(range(self.n)[which]) if isinstance(which, slice) else len(which)
         hi = np.empty((self.width, count))
         hi[0] = 1
@@ -103,15 +103,15 @@ class Rows:
             hi[start:stop] = values.hi
             if lo is not None and values.lo is not None:
                 lo[start:stop] = values.lo
-        return Wide(hi, lo) - Wide(shift[:, None]) if exact else Wide(hi)
+        return DoubleDouble(hi, lo) - DoubleDouble(shift[:, None]) if exact else DoubleDouble(hi)
 
-    def reach(self, which: Selection) -> Selection:
+    def reach(self, which: RowIndex) -> RowIndex:
         """The rows that `whiten` needs in order to give the rows `which`."""
         if self.rho and isinstance(which, slice) and which.start:
             return slice(which.start - 1, which.stop)
         return which
 
-    def whiten(self, block: Array, which: Selection) -> Array:
+    def whiten(self, block: Array, which: RowIndex) -> Array:
         """Weight and difference a block of the rows `reach(which)` in place, leaving errors alike and apart."""
         if self.weights is not None:
             block *= np.sqrt(self.weights[self.reach(which)])
@@ -123,7 +123,7 @@ class Rows:
             block[:, 0] *= math.sqrt(1 - self.rho**2)
         return block
 
-    def whitened(self, which: Selection, shift: Array) -> Array:
+    def whitened(self, which: RowIndex, shift: Array) -> Array:
         return self.whiten(self.block(self.reach(which), shift, exact=False).hi, which)
 
     @cached_property
@@ -137,7 +137,7 @@ class Rows:
             for each in part:
                 yield from (each.codes,) if isinstance(each, Indicators) else (each.hi, each.lo)
 
-    def take(self, which: Selection) -> Rows:
+    def take(self, which: RowIndex) -> Rows:
         def taken(each: Component) -> Component:
             return Indicators(each.codes[which], each.width) if isinstance(each, Indicators) else each[:, which]
 
@@ -149,15 +149,15 @@ class Rows:
         )
 
     def with_response(self, values: Array) -> Rows:
-        return replace(self, parts=(*self.parts[:-1], (Wide(values[None]),)))
+        return replace(self, parts=(*self.parts[:-1], (DoubleDouble(values[None]),)))
 
 
 def _is_rounded(part: Part) -> bool:
-    numeric = [each for each in part if isinstance(each, Wide)]
+    numeric = [each for each in part if isinstance(each, DoubleDouble)]
     return len(numeric) > 1 or any(each.lo is not None for each in numeric)
 
 
-def _columns(component: Component, which: Selection) -> Array:
+def _columns(component: Component, which: RowIndex) -> Array:
     if isinstance(component, Indicators):
         return np.asarray(component.codes[which] == np.arange(component.width)[:, None], float)
     # take() is quicker than indexing, but first copies the whole of an array that is not contiguous.
@@ -166,15 +166,17 @@ def _columns(component: Component, which: Selection) -> Array:
     return component.hi.take(which, axis=1)
 
 
-def _plain_product(part: Part, which: Selection) -> Array:
+def _plain_product(part: Part, which: RowIndex) -> Array:
     values = _columns(part[0], which)
     for component in part[1:]:
         values = _flat(_columns(component, which)[:, None] * values)
     return values
 
 
-def _exact_product(part: Part, which: Selection) -> Wide:
-    values, *others = (each[:, which] if isinstance(each, Wide) else Wide(_columns(each, which)) for each in part)
+def _exact_product(part: Part, which: RowIndex) -> DoubleDouble:
+    values, *others = (
+        each[:, which] if isinstance(each, DoubleDouble) else DoubleDouble(_columns(each, which)) for each in part
+    )
     for other in others:
         values = (other[:, None] * values[None]).map(_flat)
     return values

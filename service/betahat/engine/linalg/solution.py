@@ -9,10 +9,10 @@ from propcache.api import cached_property
 
 from betahat.engine.linalg.basis import Basis, Tolerance, orthonormalize, rounding_of
 from betahat.engine.linalg.dense import Array, Indices, length, lengths, power_of_two
-from betahat.engine.linalg.double_double import Wide, product
+from betahat.engine.linalg.double_double import DoubleDouble, product
 from betahat.engine.linalg.factor import Factor
 
-Columns = Sequence[int] | Array
+Regressors = Sequence[int] | Array
 """Columns of the factor, or a matrix each of whose columns combines them. The constant, if any, is first."""
 
 
@@ -39,7 +39,7 @@ class Extra:
         return len(self.effects)
 
     @property
-    def size(self) -> np.float64:
+    def norm(self) -> np.float64:
         """The root of the sum of squares, which stays in range where that may not."""
         return length(self.effects)
 
@@ -66,7 +66,7 @@ class Estimator:
         """From the basis's image of rows whose response is 0, or the value to subtract."""
         return Estimates(0 - mapped[-1] * self.unit, mapped[:-1])
 
-    def is_estimable(self, vectors: Wide, coordinates: Array) -> NDArray[np.bool_]:
+    def is_estimable(self, vectors: DoubleDouble, coordinates: Array) -> NDArray[np.bool_]:
         """Whether each vector (a column) keeps the dependencies that the fitted rows keep."""
         if not len(self.allowances):
             return np.ones(coordinates.shape[1], dtype=bool)
@@ -80,7 +80,7 @@ class Estimator:
 
 @dataclass(frozen=True)
 class Solution:
-    columns: Wide
+    columns: DoubleDouble
     """The scaled columns asked for and then the response, in the row space of the factor."""
     kept: Indices
     """Positions, among the columns asked for, of those that are not aliased."""
@@ -89,13 +89,13 @@ class Solution:
     """The orthonormal basis, in the row space of the factor."""
     effects: Array
     """The response's coordinates in that basis: each kept column's sequential effect."""
-    residual_size: np.float64
+    residual_norm: np.float64
     """The root of SSE, or 0 for an exact fit."""
     rounding: float
     """The length below which a change in the fitted values is rounding."""
-    own: Wide
+    column_basis: DoubleDouble
     """Like the estimator's basis, on the scaled columns asked for and then the response."""
-    own_dependencies: Array
+    column_dependencies: Array
     estimator: Estimator
 
     @cached_property
@@ -104,14 +104,14 @@ class Solution:
 
     @property
     def is_exact_fit(self) -> bool:
-        return bool(self.residual_size == 0)
+        return bool(self.residual_norm == 0)
 
     @cached_property
     def involvement(self) -> NDArray[np.bool_]:
         """For each aliased column, which of the columns asked for take part in its dependency, itself too."""
         # A column takes part if leaving it out would open the residual beyond rounding.
-        noise = np.outer(self.estimator.allowances, lengths(self.own.hi[:-1, :-1]))
-        return np.abs(self.own_dependencies[:, :-1]) > noise
+        noise = np.outer(self.estimator.allowances, lengths(self.column_basis.hi[:-1, :-1]))
+        return np.abs(self.column_dependencies[:, :-1]) > noise
 
     def sequential(self, start: int, stop: int) -> Extra:
         """What the columns in positions start to stop add to those before them."""
@@ -123,9 +123,9 @@ class Solution:
 
         None of them may take part in a dependency.
         """
-        return self.restricting(self.own[:, positions])
+        return self.restricting(self.column_basis[:, positions])
 
-    def restricting(self, mapped: Wide) -> Extra:
+    def restricting(self, mapped: DoubleDouble) -> Extra:
         """What it costs to hold independent, estimable functions at 0, given the basis's image of them."""
         sizes = lengths(mapped.hi[:-1])
         if len(sizes) == 1:
@@ -154,7 +154,7 @@ class Solution:
         return Extra(effects, directions)
 
 
-def solve(factor: Factor, columns: Columns) -> Solution:
+def solve(factor: Factor, columns: Regressors) -> Solution:
     """Regress the last column of the factor on the given ones, in their order."""
     chosen = _choose(factor, columns)
     matrix, exact, count = chosen.matrix, chosen.exact, chosen.matrix.hi.shape[1] - 1
@@ -165,33 +165,33 @@ def solve(factor: Factor, columns: Columns) -> Solution:
     # Aliased columns are regressed on the kept ones just as the response is.
     target = matrix[:, count:] if rank == count else matrix[:, targets]
     effects = space.q.T @ target.hi
-    weights = product(space.inverse, Wide(effects), exact)
+    weights = product(space.inverse, DoubleDouble(effects), exact)
     if exact:
         residuals = (target - matrix[:, space.kept] @ weights).hi
         correction = space.q.T @ residuals
         residuals -= space.q @ correction
         effects += correction
-        weights += Wide(space.inverse.hi @ correction)
+        weights += DoubleDouble(space.inverse.hi @ correction)
     else:
         residuals = target.hi - space.q @ effects
 
     kept = slice(rank) if rank == count else space.kept
-    own = _scatter(Wide.stack([space.inverse.transposed(), -weights.transposed()]), kept, count + 1)
+    own = _scatter(DoubleDouble.stack([space.inverse.transposed(), -weights.transposed()]), kept, count + 1)
     own.hi[np.arange(rank, count + 1), targets] = 1
     allowances = chosen.tolerance(own.hi[rank:].T)
     mapped = chosen.on_factor(own, factor.width)
     model: slice | list[int] = slice(None) if rank == count else [*range(rank), count]
-    residual_size, unit = length(residuals[:, -1]), factor.scale[-1]
+    residual_norm, unit = length(residuals[:, -1]), factor.scale[-1]
     return Solution(
         columns=matrix,
         kept=space.kept,
         aliased=targets[:-1],
         q=space.q,
         effects=effects[:, -1] * unit,
-        residual_size=residual_size * unit * (residual_size > allowances[-1]),
+        residual_norm=residual_norm * unit * (residual_norm > allowances[-1]),
         rounding=allowances[-1] * unit,
-        own=own[model],
-        own_dependencies=own.hi[rank:-1],
+        column_basis=own[model],
+        column_dependencies=own.hi[rank:-1],
         estimator=Estimator(
             Basis(factor.shift, factor.scale, mapped[model], exact),
             Basis(factor.shift, factor.scale, mapped[rank:-1], exact),
@@ -202,21 +202,21 @@ def solve(factor: Factor, columns: Columns) -> Solution:
 
 @dataclass(frozen=True)
 class _Choice:
-    matrix: Wide
+    matrix: DoubleDouble
     """The columns asked for, then the response."""
-    source: list[int] | Wide
+    source: list[int] | DoubleDouble
     """Where they are in the factor, or how they combine its columns."""
     tolerance: Tolerance
     exact: bool
     is_triangular: bool = False
 
-    def on_factor(self, own: Wide, width: int) -> Wide:
-        if isinstance(self.source, Wide):
+    def on_factor(self, own: DoubleDouble, width: int) -> DoubleDouble:
+        if isinstance(self.source, DoubleDouble):
             return product(own, self.source.transposed(), self.exact)
         return own if self.is_triangular and len(self.source) == width else _scatter(own, self.source, width)
 
 
-def _choose(factor: Factor, columns: Columns) -> _Choice:
+def _choose(factor: Factor, columns: Regressors) -> _Choice:
     if not isinstance(columns, np.ndarray) and len(columns) and columns[0] == 0:
         picked = [*columns, factor.width - 1]
         is_leading = picked[:-1] == list(range(len(columns)))
@@ -234,20 +234,25 @@ def _choose(factor: Factor, columns: Columns) -> _Choice:
     if has_constant:
         offsets = (weights[0] + factor.offsets @ weights) / weights[0, 0]
         weights[0, 1:] = 0
-        combined = Wide(weights)
+        combined = DoubleDouble(weights)
         return _Choice(
             product(factor.root, combined, factor.exact), combined, rounding_of(norms, offsets), factor.exact
         )
 
     # With no constant to absorb it, the shift goes back in, and with it the risk of cancellation.
-    combined = Wide.stack([Wide(weights[:1]) + Wide(factor.offsets[None]) @ Wide(weights), Wide(weights[1:])])
+    combined = DoubleDouble.stack(
+        [
+            DoubleDouble(weights[:1]) + DoubleDouble(factor.offsets[None]) @ DoubleDouble(weights),
+            DoubleDouble(weights[1:]),
+        ]
+    )
     balance = 1 / power_of_two(norms)
     balance[-1] = 1
     combined = combined.scaled(balance)
     return _Choice(factor.root @ combined, combined, rounding_of(norms * balance), exact=True)
 
 
-def _scatter(matrix: Wide, columns: Indices | list[int] | slice, width: int) -> Wide:
+def _scatter(matrix: DoubleDouble, columns: Indices | list[int] | slice, width: int) -> DoubleDouble:
     def spread(part: Array) -> Array:
         whole = np.zeros((len(part), width))
         whole[:, columns] = part

@@ -78,7 +78,7 @@ class _Search:
         bits = {term: 1 << bit for bit, term in enumerate(order)}
         self.margins = np.array([sum(bits.get(each, 0) for each in candidates.margins[term]) for term in order])
         owners = np.repeat(np.arange(candidates.count), candidates.widths)
-        self.sure_ranks = np.bincount(owners[candidates.floors == 0], minlength=candidates.count)[order]
+        self.sure_ranks = np.bincount(owners[candidates.tolerances == 0], minlength=candidates.count)[order]
         # The padding is for sizes past the largest, which nothing improves.
         self.best = np.append(np.full(self.count + 1, np.inf), np.zeros(self.count))
         self.masks = np.zeros(self.count + 1, dtype=np.int64)

@@ -7,7 +7,7 @@ import numpy as np
 from betahat.engine.linalg.dense import Array, lengths, triangles_of
 from betahat.engine.linalg.rows import Rows
 from betahat.engine.linalg.solution import Solution
-from betahat.engine.search.subsets import STACK_CELLS, Candidates, factoring_cost, floors_of
+from betahat.engine.search.subsets import STACK_CELLS, Candidates, factoring_cost, rank_tolerances
 from betahat.limits import checkpoint, require
 
 # In that basis the rows' own Gram matrix is the identity, so an eigenvalue this small is a direction with no rows.
@@ -24,7 +24,7 @@ def resampling_cost(n: int, rank: int) -> float:
 def resampled(
     candidates: Candidates, rows: Rows, solution: Solution, centred: bool, draw: Callable[[], Array], count: int
 ) -> Iterator[tuple[Array, Array]]:
-    """Stacks of matrices and floors, but for resamples whose response is constant.
+    """Stacks of matrices and tolerances, but for resamples whose response is constant.
 
     `draw` gives what one resample multiplies each row's weight by. With `centred`, the constant is first in the basis.
     """
@@ -33,11 +33,11 @@ def resampled(
     mapped = np.empty((size, rows.n))
     for span in rows.spans():
         mapped[:, span] = solution.estimator.basis.of_whitened(rows, span)
-    mapped[-1] *= solution.estimator.unit / solution.residual_size if solution.residual_size else 0
+    mapped[-1] *= solution.estimator.unit / solution.residual_norm if solution.residual_norm else 0
 
     columns = np.zeros((size - first, candidates.matrix.shape[1]))
     columns[:-1] = solution.q[first:, first:].T @ candidates.matrix
-    response = np.append(solution.effects[first:], solution.residual_size)
+    response = np.append(solution.effects[first:], solution.residual_norm)
     columns[:, -1] = response / lengths(response[:, None])
 
     step = max(1, STACK_CELLS // max(size * max(min(rows.n, _BLOCK_ROWS), columns.shape[1]), rows.n))
@@ -48,13 +48,13 @@ def resampled(
         values, vectors = np.linalg.eigh(grams)
         values[values < _LOST] = 0
         roots = triangles_of(vectors.swapaxes(1, 2) * np.sqrt(values)[:, :, None])
-        matrices, floors = roots[:, first:, first:] @ columns, np.tile(candidates.floors, (len(grams), 1))
+        matrices, tolerances = roots[:, first:, first:] @ columns, np.tile(candidates.tolerances, (len(grams), 1))
         for index in np.flatnonzero(values[:, 0] == 0):
-            floors[index] = floors_of(matrices[index, :, :-1], np.maximum(candidates.noise, _ROOT_NOISE))
+            tolerances[index] = rank_tolerances(matrices[index, :, :-1], np.maximum(candidates.noise, _ROOT_NOISE))
         totals = np.linalg.norm(matrices[:, :, -1], axis=1)
         if (varies := totals**2 > _LOST).any():
             matrices[varies, :, -1] /= totals[varies, None]
-            yield matrices[varies], floors[varies]
+            yield matrices[varies], tolerances[varies]
 
 
 def _grams(mapped: Array, multipliers: Array) -> Array:

@@ -14,7 +14,7 @@ MOST_EXACT_TERMS = 20
 _GIBBS_SWEEPS = 100
 
 Averaging = Callable[[Array, Array], Array]
-"""From stacks of matrices and floors like the candidates' own, a row of shares for each."""
+"""From stacks of matrices and tolerances like the candidates' own, a row of shares for each."""
 
 
 def exact_cost(candidates: Candidates, stacked: int = 1) -> float:
@@ -27,7 +27,7 @@ def exact_cost(candidates: Candidates, stacked: int = 1) -> float:
 
 
 def order_cost(candidates: Candidates) -> float:
-    return factoring_cost(len(candidates.floors) + 1, 3 if candidates.floors.any() else 1)
+    return factoring_cost(len(candidates.tolerances) + 1, 3 if candidates.tolerances.any() else 1)
 
 
 def over_all_orders(candidates: Candidates) -> Averaging:
@@ -38,12 +38,12 @@ def over_all_orders(candidates: Candidates) -> Averaging:
     before, after = _order_counts([sum(1 << int(bits[each]) for each in candidates.margins[term]) for term in order])
     columns, widths = candidates.columns(order), candidates.widths[order].tolist()
 
-    def shares(matrices: Array, floors: Array) -> Array:
+    def shares(matrices: Array, tolerances: Array) -> Array:
         found = np.empty((len(matrices), len(order)))
         step = max(1, STACK_CELLS >> len(order))
         for start in range(0, len(matrices), step):
             some = slice(start, start + step)
-            triangles = Triangles.of(matrices[some][:, :, np.append(columns, -1)], floors[some, columns])
+            triangles = Triangles.of(matrices[some][:, :, np.append(columns, -1)], tolerances[some, columns])
             explained = _explained(triangles, widths)
             for bit, term in enumerate(order):
                 checkpoint(2 * explained.size)
@@ -96,21 +96,21 @@ class SampledOrders:
 
     def estimate(self) -> tuple[Array, Array]:
         """The candidates' own shares, and their Monte Carlo standard errors."""
-        additions = self._additions(self.candidates.matrix, self.candidates.floors)
+        additions = self._additions(self.candidates.matrix, self.candidates.tolerances)
         draws = (additions[::2] + additions[1::2]) / 2 if self.paired else additions
         return draws.mean(axis=0), draws.std(axis=0, ddof=1) / np.sqrt(len(draws))
 
-    def shares(self, matrices: Array, floors: Array) -> Array:
-        return np.array([self._additions(*each).mean(axis=0) for each in zip(matrices, floors, strict=True)])
+    def shares(self, matrices: Array, tolerances: Array) -> Array:
+        return np.array([self._additions(*each).mean(axis=0) for each in zip(matrices, tolerances, strict=True)])
 
-    def _additions(self, matrix: Array, floors: Array) -> Array:
-        widths, width = self.candidates.widths, len(floors)
+    def _additions(self, matrix: Array, tolerances: Array) -> Array:
+        widths, width = self.candidates.widths, len(tolerances)
         additions, step = [], max(1, STACK_CELLS // matrix.size)
         for start in range(0, len(self.times), step):
             times = np.repeat(self.times[start : start + step], widths, axis=1)
             columns = np.argsort(times, axis=1, kind="stable")
             with_response = np.column_stack([columns, np.full(len(columns), width)])
-            squares = Triangles.of(matrix.T[with_response].swapaxes(1, 2), floors[columns]).sequential(width)[0]
+            squares = Triangles.of(matrix.T[with_response].swapaxes(1, 2), tolerances[columns]).sequential(width)[0]
             np.put_along_axis(times, columns, squares.T, axis=1)
             additions.append(np.add.reduceat(times, self.candidates.starts, axis=1))
         return np.vstack(additions)

@@ -72,9 +72,9 @@ class _Model:
         self.matrix = np.array(candidates.matrix, order="C")
         self.terms: set[int] = set()
         self.rank = 0
-        self.inverse = np.zeros((len(candidates.floors), len(self.matrix)))
+        self.inverse = np.zeros((len(candidates.tolerances), len(self.matrix)))
         """For each column in the model, its coefficient as a combination of the first `rank` effects."""
-        self.active = np.zeros(len(candidates.floors), dtype=bool)
+        self.active = np.zeros(len(candidates.tolerances), dtype=bool)
         self.aliased: list[int] = []
         """Columns of the model's terms that add nothing now, but may when another leaves."""
         for term in sorted(terms):
@@ -98,12 +98,12 @@ class _Model:
         firsts = candidates.starts[list(terms)]
         columns = rest[:, firsts]
         squares = np.einsum("ij,ij->j", columns, columns)
-        adds = squares > candidates.floors[firsts] ** 2
+        adds = squares > candidates.tolerances[firsts] ** 2
         residuals = rest[:, -1:] - columns * (rest[:, -1] @ columns / np.where(adds, squares, np.inf))
         sse, added = np.einsum("ij,ij->j", residuals, residuals), adds.astype(np.intp)
         for position in np.flatnonzero(candidates.widths[list(terms)] > 1).tolist():
             own = candidates.columns([terms[position]])
-            sse[position], added[position] = _regress(rest[:, -1], rest[:, own], candidates.floors[own])
+            sse[position], added[position] = _regress(rest[:, -1], rest[:, own], candidates.tolerances[own])
         return sse, self.rank + added
 
     def after_dropping(self, terms: Sequence[int]) -> tuple[Array, Indices]:
@@ -113,12 +113,14 @@ class _Model:
         rows = self.inverse[firsts, : self.rank]
         lost = (rows @ top[:, -1]) ** 2 / np.where(self.active[firsts], np.einsum("ij,ij->i", rows, rows), np.inf)
         freed = self.active[firsts].astype(np.intp)
-        for position in np.flatnonzero((candidates.widths[list(terms)] > 1) | (candidates.floors[firsts] > 0)).tolist():
+        for position in np.flatnonzero(
+            (candidates.widths[list(terms)] > 1) | (candidates.tolerances[firsts] > 0)
+        ).tolist():
             own = candidates.columns([terms[position]])
             directions = qr(self.inverse[own[self.active[own]], : self.rank].T)[0].T
             others = np.setdiff1d(self.aliased, own).astype(np.intp)
             lost[position], back = _regress(
-                directions @ top[:, -1], directions @ top[:, others], candidates.floors[others]
+                directions @ top[:, -1], directions @ top[:, others], candidates.tolerances[others]
             )
             freed[position] = len(directions) - back
         return self.sse + lost, self.rank - freed
@@ -143,7 +145,7 @@ class _Model:
     def _offer(self, columns: Sequence[int]) -> None:
         for column in columns:
             rank = self.rank
-            if length(residual := self.matrix[rank:, column].copy()) <= self.candidates.floors[column]:
+            if length(residual := self.matrix[rank:, column].copy()) <= self.candidates.tolerances[column]:
                 self.aliased.append(column)
                 continue
             _reflect(self.matrix[rank:], residual, 0)
@@ -165,12 +167,12 @@ def _reflect(matrix: Array, direction: Array, axis: int) -> None:
     matrix[moved] -= np.outer(normal[moved] / abs(normal[axis]), normal[moved] @ matrix[moved])
 
 
-def _regress(target: Array, columns: Array, floors: Array) -> tuple[float, int]:
+def _regress(target: Array, columns: Array, tolerances: Array) -> tuple[float, int]:
     """The SSE and rank of the target on a few columns."""
     directions, root = qr(columns)
-    if len(root) < len(floors) or (root.diagonal() <= floors).any():
+    if len(root) < len(tolerances) or (root.diagonal() <= tolerances).any():
         directions = directions[:, :0]
-        for column, floor in zip(columns.T, floors, strict=True):
+        for column, floor in zip(columns.T, tolerances, strict=True):
             checkpoint(4 * directions.size)
             for _ in range(2):
                 column = column - directions @ (column @ directions)

@@ -30,7 +30,7 @@ class Candidates:
     """For each term, those that must be in a model before it."""
     noise: Array
     """The rounding in each column."""
-    floors: Array
+    tolerances: Array
     """The residual up to which each column adds nothing to others; 0 if it takes part in no dependency."""
 
     @property
@@ -49,18 +49,18 @@ class Candidates:
 
     def in_order(self, terms: Iterable[int]) -> Triangles:
         columns = self.columns(terms)
-        return Triangles.of(self.matrix[None][:, :, np.append(columns, -1)], self.floors[None, columns])
+        return Triangles.of(self.matrix[None][:, :, np.append(columns, -1)], self.tolerances[None, columns])
 
 
-def floors_of(columns: Array, noise: Array) -> Array:
+def rank_tolerances(columns: Array, noise: Array) -> Array:
     """Each dependency's rounding, as a residual of each column that takes part in it."""
     found = triangulate(columns, lambda weights: noise[: len(weights)] @ np.abs(weights))
     aliased = np.setdiff1d(np.arange(len(noise)), found.kept)
     weights = np.abs(found.inverse[:, aliased] * found.r[aliased, aliased])
     allowances = noise @ weights
     involved = weights > np.outer(lengths(found.inverse[:, found.kept].T), allowances)
-    floors: Array = np.divide(allowances, weights, np.zeros_like(weights), where=involved).max(axis=1, initial=0)
-    return floors
+    tolerances: Array = np.divide(allowances, weights, np.zeros_like(weights), where=involved).max(axis=1, initial=0)
+    return tolerances
 
 
 @dataclass(frozen=True)
@@ -69,29 +69,33 @@ class Triangles:
 
     root: Array
     """The triangular factor of those columns and the response, given the columns taken."""
-    floors: Array | None
+    tolerances: Array | None
     explained: Array
     """The sum of squares of the columns taken."""
     rank: Indices
 
     @staticmethod
-    def of(matrices: Array, floors: Array) -> Triangles:
-        """From matrices and their floors, both stacked along the first axis."""
+    def of(matrices: Array, tolerances: Array) -> Triangles:
+        """From matrices and their tolerances, both stacked along the first axis."""
         count = len(matrices)
-        return Triangles(_factored(matrices), floors.T if floors.any() else None, np.zeros(count), np.zeros(count, int))
+        return Triangles(
+            _factored(matrices), tolerances.T if tolerances.any() else None, np.zeros(count), np.zeros(count, int)
+        )
 
     def __len__(self) -> int:
         return len(self.rank)
 
     def __getitem__(self, which: slice | Indices) -> Triangles:
         root = self.root[:, :, which] if isinstance(which, slice) else self.root.take(which, axis=2)
-        floors = None if self.floors is None else self.floors[:, which]
-        return Triangles(root, floors, self.explained[which], self.rank[which])
+        tolerances = None if self.tolerances is None else self.tolerances[:, which]
+        return Triangles(root, tolerances, self.explained[which], self.rank[which])
 
     def __add__(self, other: Triangles) -> Triangles:
         return Triangles(
             np.concatenate([self.root, other.root], axis=2),
-            None if self.floors is None or other.floors is None else np.hstack([self.floors, other.floors]),
+            None
+            if self.tolerances is None or other.tolerances is None
+            else np.hstack([self.tolerances, other.tolerances]),
             np.concatenate([self.explained, other.explained]),
             np.concatenate([self.rank, other.rank]),
         )
@@ -113,10 +117,10 @@ class Triangles:
     def sequential(self, width: int) -> tuple[Array, Indices | int, Array]:
         """The sum of squares of each of the next columns in turn, the rank that they add, and the root left."""
         root = self.root
-        if self.floors is None or not self.floors[:width].any():
+        if self.tolerances is None or not self.tolerances[:width].any():
             return root[:width, -1] ** 2, width, root[width:, width:]
         root, squares, added = root.copy(), np.empty((width, len(self))), np.full(len(self), width)
-        for column, floor in enumerate(self.floors[:width]):
+        for column, floor in enumerate(self.tolerances[:width]):
             squares[column] = root[0, -1] ** 2
             if len(aliased := np.flatnonzero(np.abs(root[0, 0]) <= floor)):
                 root[1:, 1:, aliased] = _without(root[:, :, aliased], 1)
@@ -126,7 +130,7 @@ class Triangles:
         return squares, added, root
 
     def _floors_after(self, width: int) -> Array | None:
-        return None if self.floors is None else self.floors[width:]
+        return None if self.tolerances is None else self.tolerances[width:]
 
 
 def factoring_cost(size: int, count: float) -> float:

@@ -18,7 +18,7 @@ def estimate_rho(rows: Rows, start: Solution) -> tuple[float, int]:
     One pass gathers the products of each row with the one before it; the iterations need only those.
     """
     basis, size = start.estimator.basis, start.rank + 1
-    unit = start.estimator.unit / start.residual_size
+    unit = start.estimator.unit / start.residual_norm
 
     def pairs(span: slice) -> np.typing.NDArray[np.float64]:
         mapped = basis.of_whitened(rows, slice(max(span.start - 1, 0), span.stop))

@@ -34,7 +34,7 @@ class PowerProfile:
     high: float
     powers: Array
     """Ascending, with the three above among them."""
-    residual_sizes: Array
+    residual_norms: Array
     """The root of SSE at each, scaled by the Jacobian to the response's units. 0 is an exact fit."""
 
 
@@ -56,7 +56,7 @@ class _Family:
         self._root_weights = None if rows.weights is None else np.sqrt(rows.weights) / self.weight_unit
         self._coordinates = Coordinates(rows, solution)
 
-    def residual_sizes(self, powers: Array) -> Array:
+    def residual_norms(self, powers: Array) -> Array:
         checkpoint(len(self.logs) * len(powers) * (10 + self._coordinates.rank / 5))
         effects, totals = np.zeros((len(powers), self._coordinates.rank)), np.zeros(len(powers))
         for values, block in self._blocks(powers):
@@ -64,10 +64,10 @@ class _Family:
             totals += np.einsum("ij,ij->i", values, values)
         squares = totals - np.einsum("ij,ij->i", effects, effects)
         for index in (squares < _CANCELLED * totals).nonzero()[0]:
-            squares[index] = self.residual_size(powers[index]) ** 2
+            squares[index] = self.residual_norm(powers[index]) ** 2
         return np.asarray(np.sqrt(squares))
 
-    def residual_size(self, power: float) -> float:
+    def residual_norm(self, power: float) -> float:
         residuals = self._residuals(self._transformed(power))
         return float(np.sqrt(residuals @ residuals))
 
@@ -120,7 +120,7 @@ def profile_power(rows: Rows, solution: Solution, response: Array, counted: bool
         found = {each: size for each, size in found.items() if size > family.rounding(each)}
     elif 0 < best < len(powers) - 1:
         power = _least(family, *powers[best - 1 : best + 2].tolist())
-        found[power] = least = family.residual_size(power)
+        found[power] = least = family.residual_norm(power)
         if least <= family.rounding(power):
             found = {each: size * (abs(each - power) > 1e-9) for each, size in found.items()}
         else:
@@ -128,7 +128,7 @@ def profile_power(rows: Rows, solution: Solution, response: Array, counted: bool
             found |= {limit: least * widening for limit in (low, high) if np.isfinite(limit)}
             start, stop = np.fmax(powers[0], 2 * low - power), np.fmin(powers[-1], 2 * high - power)
             close = start + (stop - start) / (_CLOSE_POINTS - 1) * np.arange(_CLOSE_POINTS)
-            found = dict(zip(close.tolist(), family.residual_sizes(close).tolist(), strict=True)) | found
+            found = dict(zip(close.tolist(), family.residual_norms(close).tolist(), strict=True)) | found
     powers, sizes = np.array(sorted(found.items())).T
     return PowerProfile(power, low, high, powers, sizes * family.weight_unit * family.geometric_mean)
 
@@ -138,13 +138,13 @@ def _survey(family: _Family, widening: float) -> tuple[Array, Array]:
     lowest, highest = _LARGEST_EXPONENT / family.least, _LARGEST_EXPONENT / family.most
     powers = _GRID.clip(lowest, highest)
     powers = powers[np.append(True, powers[1:] > powers[:-1])]
-    sizes = family.residual_sizes(powers)
+    sizes = family.residual_norms(powers)
     while True:
         ends = powers[[0, -1]][sizes[[0, -1]] <= widening * sizes.min()] * 1.5
         if not len(further := ends[(lowest < ends) & (ends < highest)]):
             return powers, sizes
         order = np.append(powers, further).argsort()
-        powers, sizes = np.append(powers, further)[order], np.append(sizes, family.residual_sizes(further))[order]
+        powers, sizes = np.append(powers, further)[order], np.append(sizes, family.residual_norms(further))[order]
 
 
 def _least(family: _Family, before: float, best: float, after: float) -> float:
@@ -169,7 +169,7 @@ def _limit(family: _Family, known: dict[float, float], power: float, side: int, 
 
     def excess(trial: float) -> float:
         # Near its minimum SSE is a parabola, so this is nearly a straight line.
-        ratio = (known.get(trial) or family.residual_size(trial)) / least
+        ratio = (known.get(trial) or family.residual_norm(trial)) / least
         return float(np.sqrt(max(ratio * ratio - 1, 0)) - np.sqrt(widening * widening - 1))
 
     start, stop = sorted(outward[inner : inner + 2])

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from betahat.engine.linalg.dense import Array, Indices, qr, triangle
-from betahat.engine.linalg.double_double import Wide
+from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.engine.linalg.factor import Factor, fast_factor
 from betahat.engine.linalg.rows import Rows
 from betahat.limits import checkpoint, require
@@ -32,7 +32,7 @@ def cross_validate(
     weights = np.array([root[:, 0] @ root[:, 0] for root in roots])
     errors = np.array(
         [
-            ((fit(replace(factor, root=Wide(training))) @ held_out.T) ** 2).sum(axis=1)
+            ((fit(replace(factor, root=DoubleDouble(training))) @ held_out.T) ** 2).sum(axis=1)
             for held_out, training in zip(roots, _complements(roots, np.zeros((0, rows.width))), strict=True)
         ]
     )

@@ -11,7 +11,7 @@ from propcache.api import cached_property
 from scipy.linalg import lapack
 
 from betahat.engine.linalg.dense import Array, Indices, lengths
-from betahat.engine.solvers.shrinkage import Problem, Spectrum, log_spaced, refined
+from betahat.engine.solvers.shrinkage import ScaledRegression, Spectrum, log_spaced, refined
 from betahat.errors import NotConverged
 from betahat.limits import checkpoint
 
@@ -29,7 +29,7 @@ _UNBOUNDED = 1e100
 
 @dataclass(frozen=True)
 class Lasso:
-    problem: Problem
+    problem: ScaledRegression
     l1_ratio: float
 
     def grid(self, is_wide: bool) -> Array:

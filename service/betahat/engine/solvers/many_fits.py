@@ -31,7 +31,7 @@ class ManyFits:
     runs: Indices
     n: Array
     effects: Array
-    residual_size: Array
+    residual_norm: Array
     sigma: Array
     coordinates: Array
     """For each coefficient, a row that gives it from the effects."""
@@ -121,13 +121,13 @@ def _fit_stack(
         sandwich = triangles_of(scores)
         sound &= (leverage.max(axis=1) < _HIGHEST_LEVERAGE) & _inverted(sandwich, _WORST_CONDITION**0.5)[1]
 
-    root, residual_size = root[sound], np.abs(root[sound, -1, -1])
+    root, residual_norm = root[sound], np.abs(root[sound, -1, -1])
     return ManyFits(
         runs=runs[sound],
         n=n[sound],
         effects=root[:, :-1, -1],
-        residual_size=residual_size,
-        sigma=residual_size / np.sqrt(df[sound]),
+        residual_norm=residual_norm,
+        sigma=residual_norm / np.sqrt(df[sound]),
         coordinates=np.linalg.inv(root[:, :-1, :-1]).astype(float),
         spreads=spreads[sound],
         standardized=standardized[sound, :-1, :-1],

@@ -32,7 +32,7 @@ class Linearization:
     parameters: Array
     root: Array
     """The triangular factor of the derivatives and then the residuals."""
-    response_size: float
+    response_norm: float
 
     @cached_property
     def is_finite(self) -> bool:
@@ -45,7 +45,7 @@ class Linearization:
     @cached_property
     def rounding(self) -> float:
         """The length below which residuals are the rounding of the response and the parameters."""
-        return float(ROUNDING * (self.response_size + np.abs(self.parameters) @ self.sizes[:-1]))
+        return float(ROUNDING * (self.response_norm + np.abs(self.parameters) @ self.sizes[:-1]))
 
     @cached_property
     def offset(self) -> float:
@@ -72,11 +72,11 @@ class Linearization:
     @property
     def has_lost_digits(self) -> bool:
         """Whether large terms cancel in the residuals or among the derivatives, as they do with timestamps."""
-        cancellation = max(self.rounding / ROUNDING / self.residual_size, np.abs(self.triangulation.inverse).max())
-        return bool(self.residual_size and cancellation > _MOST_CANCELLATION)
+        cancellation = max(self.rounding / ROUNDING / self.residual_norm, np.abs(self.triangulation.inverse).max())
+        return bool(self.residual_norm and cancellation > _MOST_CANCELLATION)
 
     @property
-    def residual_size(self) -> np.float64:
+    def residual_norm(self) -> np.float64:
         """The root of SSE at the minimum, or 0 for an exact fit."""
         return np.float64(self.root[-1, -1] if self.root[-1, -1] > self.rounding else 0)
 
@@ -91,8 +91,8 @@ class _Flat(Exception):
 
 
 class Descent:
-    def __init__(self, blocks: Blocks, start: Array, n: int, response_size: float) -> None:
-        self._blocks, self._response_size = blocks, response_size
+    def __init__(self, blocks: Blocks, start: Array, n: int, response_norm: float) -> None:
+        self._blocks, self._response_size = blocks, response_norm
         self._prefers_gram = n * len(start) > 50_000
         self.evaluations = 0
         self.start = self._at(start)

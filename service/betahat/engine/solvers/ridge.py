@@ -7,7 +7,7 @@ from propcache.api import cached_property
 
 from betahat.engine.linalg.dense import Array
 from betahat.engine.solvers.optimizers import zero_between
-from betahat.engine.solvers.shrinkage import Problem, Spectrum, log_spaced, refined
+from betahat.engine.solvers.shrinkage import ScaledRegression, Spectrum, log_spaced, refined
 
 _TRACE_POINTS = 50
 _SEARCH_POINTS = 160
@@ -17,7 +17,7 @@ _SEARCH_POINTS = 160
 class Ridge:
     """Methods that take penalties give one row, or one figure, for each."""
 
-    problem: Problem
+    problem: ScaledRegression
     spare_df: int
     """The residual df of least squares."""
 

@@ -8,7 +8,7 @@ import numpy as np
 from betahat.engine.linalg.basis import ROUNDING, Basis
 from betahat.engine.linalg.coordinates import Coordinates
 from betahat.engine.linalg.dense import Array, cholesky, invert, length, power_of_two
-from betahat.engine.linalg.double_double import Wide, product
+from betahat.engine.linalg.double_double import DoubleDouble, product
 from betahat.engine.linalg.rows import Rows
 from betahat.engine.linalg.solution import Estimator, Solution
 from betahat.errors import NotConverged
@@ -77,11 +77,11 @@ def m_estimate(rows: Rows, start: Solution, loss: Loss, intercept: bool, counted
 
     # The fit's own shift and residuals would carry the rounding of the worst outlier into every row.
     (observed,) = rows.parts[-1]
-    assert isinstance(observed, Wide)
+    assert isinstance(observed, DoubleDouble)
     root_weights = np.ones(1) if rows.weights is None else np.sqrt(rows.weights)
     per_copy = 1 / root_weights if counted else np.ones(1)
     centre = median(observed.hi[0], counts) if intercept else 0.0
-    response = (observed[0] - Wide.of(centre)).hi * root_weights
+    response = (observed[0] - DoubleDouble.of(centre)).hi * root_weights
     unit = float(power_of_two(np.array(_typical(response * per_copy, counts))))
     response /= unit
     rounding = ROUNDING * _typical(observed.hi[0] * root_weights * per_copy, counts) / unit
@@ -174,7 +174,7 @@ def _huber_factor(sizes: Array, weights: Array, loss: Loss, counts: Array | None
 def _estimator(start: Estimator, centre: float, unit: float, effects: Array) -> Estimator:
     basis = start.basis
     coordinates = basis.matrix[:-1]
-    residual = product(Wide(-effects[None]), coordinates, basis.exact)
+    residual = product(DoubleDouble(-effects[None]), coordinates, basis.exact)
     residual.hi[0, -1] = 1
     shift, scale = np.append(basis.shift[:-1], centre), np.append(basis.scale[:-1], unit)
-    return replace(start, basis=Basis(shift, scale, Wide.stack([coordinates, residual]), basis.exact))
+    return replace(start, basis=Basis(shift, scale, DoubleDouble.stack([coordinates, residual]), basis.exact))

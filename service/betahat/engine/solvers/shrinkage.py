@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from betahat.engine.linalg.dense import Array, Indices, lengths
-from betahat.engine.linalg.double_double import Wide
+from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.engine.linalg.factor import Factor
 from betahat.engine.linalg.solution import Estimator, Solution
 from betahat.limits import checkpoint
@@ -19,7 +19,7 @@ _REFINEMENTS = 3
 
 
 @dataclass(frozen=True)
-class Problem:
+class ScaledRegression:
     """For standardized slopes b, SSE is ‖target - design @ b‖² + leftover², as a share of the total."""
 
     design: Array
@@ -55,7 +55,7 @@ class Problem:
         """Keeps the coordinates of a fit of full rank, since their leverage still tells extrapolation."""
         basis = least_squares.estimator.basis
         coordinates = basis.matrix[: 0 if len(least_squares.aliased) else -1]
-        basis = replace(basis, matrix=Wide.stack([coordinates, Wide(self.residual_maps(slopes[None]))]))
+        basis = replace(basis, matrix=DoubleDouble.stack([coordinates, DoubleDouble(self.residual_maps(slopes[None]))]))
         return Estimator(basis, basis.outputs(slice(0)), np.zeros(0))
 
     def exact_pull(self, slopes: Array) -> Array:
@@ -64,13 +64,15 @@ class Problem:
         if self.centred:
             root = root[1:]
         else:
-            root = Wide.stack([root[:1] + Wide(self.factor.offsets[None]) * root[:1, :1], root[1:]])
+            root = DoubleDouble.stack([root[:1] + DoubleDouble(self.factor.offsets[None]) * root[:1, :1], root[1:]])
         root, sizes = root[:, [*self.columns, -1]], self.sizes[self.columns]
         weights = np.append(slopes * (-self.sizes[-1] / sizes), 1)
-        return np.asarray((root.transposed() @ (root @ Wide(weights[:, None]))).hi[:-1, 0] / sizes / self.sizes[-1])
+        return np.asarray(
+            (root.transposed() @ (root @ DoubleDouble(weights[:, None]))).hi[:-1, 0] / sizes / self.sizes[-1]
+        )
 
 
-def standardize(factor: Factor, centred: bool, solution: Solution | None = None) -> Problem:
+def standardize(factor: Factor, centred: bool, solution: Solution | None = None) -> ScaledRegression:
     """With the least-squares solution, the design keeps only as many rows as it has rank."""
     spreads = lengths(factor.root.hi[1:])
     varies = (factor.spreads > 0) & (spreads > _SHIFT_ROUNDING * np.abs(factor.root.hi[0]))
@@ -83,10 +85,10 @@ def standardize(factor: Factor, centred: bool, solution: Solution | None = None)
     if solution is not None:
         checkpoint(design.size * solution.rank / 10)
         design, target = solution.q.T @ design, solution.effects / factor.scale[-1] / sizes[-1]
-        leftover = float(solution.residual_size / factor.scale[-1] / sizes[-1])
+        leftover = float(solution.residual_norm / factor.scale[-1] / sizes[-1])
     if centred:
         design, target = design[1:], target[1:] * varies[-1]
-    return Problem(design, target, leftover, factor, centred, columns, sizes)
+    return ScaledRegression(design, target, leftover, factor, centred, columns, sizes)
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,9 @@ class Spectrum:
         return np.asarray((squares / np.add.outer(ridge, squares)).sum(axis=-1))
 
 
-def refined(problem: Problem, slopes: Array, active: Indices, spectrum: Spectrum, lasso: float, ridge: float) -> Array:
+def refined(
+    problem: ScaledRegression, slopes: Array, active: Indices, spectrum: Spectrum, lasso: float, ridge: float
+) -> Array:
     """Restores the digits that ill-conditioned active columns lose under a small penalty."""
     curvature = spectrum.values**2 + ridge
     if not len(curvature) or curvature[0] < _REFINED_CONDITION * curvature[-1]:
