@@ -12,8 +12,6 @@ from betahat.errors import TooLarge, TooSlow
 
 _Step = TypeVar("_Step")
 
-# A cautious rate for numpy on one core, used only to tell cheap steps from dear ones.
-_OPERATIONS_PER_SECOND = 1e9
 # Roughly the memory that one unit takes, for the limits on what can be far larger than the request.
 _BYTES_PER_UNIT = {"max_unpacked_mb": 2**20, "max_table_cells": 8, "max_result_cells": 32, "max_field_values": 64}
 
@@ -38,16 +36,11 @@ class Limits:
     max_compute_seconds: float = 60
 
 
-class NotCheap(BaseException):
-    """Work tried on the event loop proved too long for it, and must start again on a thread."""
-
-
 @dataclass
 class Budget:
     limits: Limits = field(default_factory=Limits)
     deadline: float = math.inf
     """On the monotonic clock. Moving it into the past stops the work at its next checkpoint."""
-    on_event_loop: bool = False
     claim: Callable[[int], None] | None = None
     """Is told of bytes about to be taken, and raises Busy if other requests leave no room for them."""
 
@@ -82,13 +75,10 @@ def require(limit: str, amount: float, what: str) -> None:
         budget.claim(int(amount * _BYTES_PER_UNIT[limit]))
 
 
-def checkpoint(operations: float = 0) -> None:
-    """Call in every loop that can be long, and before a long step with a rough count of its arithmetic."""
+def checkpoint() -> None:
+    """Stop the work if its time is up or its client has gone. Call it in every loop that can be long."""
     budget = _budget.get(_UNTIMED)
-    if budget.on_event_loop:
-        if monotonic() + operations / _OPERATIONS_PER_SECOND > budget.deadline:
-            raise NotCheap
-    elif monotonic() > budget.deadline:
+    if monotonic() > budget.deadline:
         raise _too_slow(budget)
 
 

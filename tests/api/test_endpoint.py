@@ -39,7 +39,7 @@ class Probe(Result):
 
 
 def probe(request: ProbeRequest, call: Call) -> Probe:
-    checkpoint(request.operations)
+    checkpoint()
     call.table()
     return Probe(
         formula="",

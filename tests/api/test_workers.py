@@ -7,7 +7,7 @@ from starlette.requests import ClientDisconnect
 
 from betahat.api.ops.workers import Workers
 from betahat.errors import Busy, TooSlow
-from betahat.limits import NotCheap, checkpoint
+from betahat.limits import checkpoint
 from betahat.settings import Settings
 
 
@@ -43,23 +43,6 @@ def test_work_stops_when_its_client_goes():
     with pytest.raises(ClientDisconnect):
         asyncio.run(Workers(Settings()).on_thread(work, leaves))
     assert stopped
-
-
-def test_cheap_work_does_not_wait_behind_heavy_work(monkeypatch):
-    monkeypatch.setattr("betahat.api.workers._INLINE_SECONDS", -1)
-    monkeypatch.setattr("betahat.api.workers._SPARE_SECONDS", 30)
-
-    async def scenario():
-        workers, release = Workers(Settings(threads=1)), threading.Event()
-        heavy = asyncio.create_task(workers.on_thread(lambda: release.wait(20), stays))
-        await asyncio.sleep(0)
-        assert await workers.if_cheap(lambda: checkpoint() or "done") == "done"
-        with pytest.raises(NotCheap):
-            await workers.if_cheap(lambda: checkpoint(1e12))
-        release.set()
-        assert await heavy
-
-    asyncio.run(scenario())
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,6 @@ from betahat.api.requests import AnalysisRequest
 from betahat.data.readers.files import Reading
 from betahat.data.table import Table
 from betahat.errors import InvalidRequest, NeedsRows
-from betahat.limits import checkpoint
 from betahat.model.estimate import LeastSquares
 from betahat.model.fitting import fit_model
 from betahat.model.spec import ModelSpec
@@ -16,8 +15,6 @@ from betahat.model.summary import Summary
 
 _SOURCES = ("data", "dataset_id", "summary")
 _MODEL_FIELDS = tuple(ModelSpec.model_fields)
-# A wait for the network counts as this much arithmetic, which is never cheap.
-_ROUND_TRIP = 1e9
 
 
 class Call:
@@ -72,8 +69,6 @@ class Call:
         if request.summary is not None:
             return request.summary if isinstance(request.summary, list) else [request.summary]
         if request.dataset_id is not None:
-            if self._cache.shared:
-                checkpoint(_ROUND_TRIP)
             self._cached = self._visit.find(request.dataset_id).table
             return self._cached
         if request.data is None:

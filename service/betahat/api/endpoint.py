@@ -1,6 +1,5 @@
 """`@analysis`, which makes a route of a function from a request to a result."""
 
-import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -13,7 +12,6 @@ from starlette.responses import Response
 from betahat.api.call import Call
 from betahat.api.decoding import RequestDecoder
 from betahat.api.operation import Contract, Operation, Visit
-from betahat.api.ops.admission import SMALL_BODY
 from betahat.api.responses import (
     ARROW,
     CSV,
@@ -24,7 +22,6 @@ from betahat.api.responses import (
     negotiate,
 )
 from betahat.api.uploads import Body
-from betahat.limits import NotCheap
 from betahat.model.report import Result
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., object])
@@ -42,7 +39,6 @@ def analysis(
     """Serve `function(request: AnAnalysisRequest, call: Call) -> AResult` at POST `path`.
 
     The function's name is the operation's id, its docstring the summary, and its annotations the schemas.
-    It may run twice for one request, so it must change nothing.
 
     media_types: what it answers besides JSON, by returning a Response for `call.media_type`.
     per_row: takes columns from the result, to answer CSV and Arrow with.
@@ -77,17 +73,6 @@ class _Endpoint:
         body = await visit.body()
         media_type = negotiate(visit.headers.get(b"accept", b""), self.media_types)
         compute = partial(self._compute, visit, body, media_type)
-        # A form may hold a packed file of any size, and reading or writing one imports pyarrow.
-        if media_type == JSON and isinstance(body, memoryview) and len(body) <= SMALL_BODY:
-            try:
-                call, result = await visit.service.workers.if_cheap(compute)
-            except NotCheap:
-                pass
-            else:
-                if visit.service.cache.shared:
-                    # Not on the workers' threads, where it would wait behind heavy requests.
-                    return await asyncio.to_thread(self._respond, call, result)
-                return self._respond(call, result)
         return await visit.on_thread(lambda: self._respond(*compute()))
 
     def _compute(self, visit: Visit, body: Body, media_type: str) -> tuple[Call, object]:

@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 _METADATA_KEY = b"betahat.1"
-_OPERATIONS_PER_CELL = 5
 
 
 class _Stored(msgspec.Struct):
@@ -37,7 +36,7 @@ def table_from_arrow(source: "pa.Table | pa.RecordBatch", keep_index: bool = Fal
 
     arrow = pa.Table.from_batches([source]) if isinstance(source, pa.RecordBatch) else source
     require_shape(arrow.num_rows, arrow.num_columns)
-    limits.checkpoint(_OPERATIONS_PER_CELL * arrow.num_rows * arrow.num_columns)
+    limits.checkpoint()
     kept = [
         index
         for index, field in enumerate(arrow.schema)

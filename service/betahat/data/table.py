@@ -45,7 +45,7 @@ class Table:
     def digest(self) -> str:
         """Equal only for tables that behave alike in every way, notices included."""
         if not self._digest:
-            limits.checkpoint(4 * self.n_rows * len(self.columns))
+            limits.checkpoint()
             threads = blake3.AUTO if self.n_rows >= _ROWS_WORTH_THREADS else 1
             hasher = blake3(b"%a\n" % ((self.n_rows, self.notices),), max_threads=threads)
             for column in self.columns.values():

@@ -14,7 +14,6 @@ ResultColumns = Mapping[str, NDArray[Any] | Sequence[str]]
 
 # A spreadsheet runs a cell that starts with one of these, even inside quotes, unless an apostrophe leads.
 _FORMULA_START = r"^(\s*[-=+@＝＋－＠]|[\t\r\n])"
-_OPERATIONS_PER_CSV_CELL = 100
 
 
 def write_csv(columns: ResultColumns) -> bytes:
@@ -23,7 +22,7 @@ def write_csv(columns: ResultColumns) -> bytes:
     import pyarrow.compute as pc
     import pyarrow.csv
 
-    limits.checkpoint(_OPERATIONS_PER_CSV_CELL * sum(map(len, columns.values())))
+    limits.checkpoint()
     arrays = [
         pc.replace_substring_regex(array, _FORMULA_START, r"'\1") if pa.types.is_string(array.type) else array
         for array in map(_to_arrow, columns.values())
@@ -38,7 +37,7 @@ def write_arrow(columns: ResultColumns) -> bytes:
     """An Arrow IPC stream, with null for NaN."""
     import pyarrow as pa
 
-    limits.checkpoint(10 * sum(map(len, columns.values())))
+    limits.checkpoint()
     return to_stream(pa.table(list(map(_to_arrow, columns.values())), names=list(columns)))
 
 

@@ -112,7 +112,7 @@ class _Compiler:
     inputs: dict[Node, int]
 
     def step(self, node: Node) -> _Step:
-        checkpoint(5000)
+        checkpoint()
         if not any(name in self.positions or name in self.constants for name in _names(node)):
             index = self.inputs.setdefault(node, len(self.inputs))
             return lambda point: (point.inputs[index], {})

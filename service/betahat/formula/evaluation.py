@@ -82,7 +82,7 @@ class Evaluator:
         return self._every_row(self._as_numbers(node, value)).hi
 
     def value(self, node: Node) -> Value:
-        checkpoint(5000 + 4 * self.frame.n)
+        checkpoint()
         match node:
             case Name(name) if name in CONSTANTS and name not in self.frame.names:
                 return Quantity(DoubleDouble.of(CONSTANTS[name]), "truth")
@@ -182,7 +182,7 @@ class Evaluator:
         if isinstance(value, Quantity) and value.kind == "truth":
             return Categories(np.nan_to_num(numbers, nan=-1).astype(np.int32), _BOOLEAN_LEVELS, is_boolean=True)
         distinct, codes = np.unique(numbers, return_inverse=True)
-        checkpoint(500 * len(distinct))
+        checkpoint()
         return Categories(
             np.where(np.isnan(numbers), -1, codes).astype(np.int32), tuple(map(label_of, distinct.tolist()))
         )

@@ -111,7 +111,7 @@ def _parser() -> Lark:
 
 
 def _parse(text: str, field: str) -> Node:
-    checkpoint(5000 * len(text))
+    checkpoint()
     try:
         tree = cast(Node, _parser().parse(text))
     except UnexpectedInput as error:

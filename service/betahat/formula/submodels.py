@@ -53,7 +53,7 @@ def recode(design: Design, groups: Sequence[Sequence[Term]], intercept: bool, su
     ends = [int(intercept)]
     for group in groups:
         for term in group:
-            checkpoint(len(design.names) * len(term.columns))
+            checkpoint()
             for effect in term.effects():
                 if effect not in seen:
                     seen.add(effect)

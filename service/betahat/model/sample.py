@@ -185,7 +185,7 @@ def weights_of(frame: Frame, fields: ModelSpec) -> Array | None:
 def complete_rows(frame: Frame, uses: Iterable[tuple[str, bool]], refuse: bool) -> tuple[Frame, dict[str, int]]:
     whole, incomplete, by_column = replace(frame, chosen=None), None, {}
     for name, as_categories in uses:
-        checkpoint(frame.n)
+        checkpoint()
         if (gaps := missing_in(whole.read(name, as_categories))) is None:
             continue
         gaps = gaps if frame.chosen is None else gaps[frame.chosen]
@@ -205,7 +205,7 @@ def _in_time_order(frame: Frame, column: str) -> Frame:
     times = times_of(frame, column)
     if (times[1:] > times[:-1]).all():
         return frame
-    checkpoint(100 * frame.n)
+    checkpoint()
     order = np.argsort(times, kind="stable")
     frame = frame.take(order)
     if (repeats := np.diff(times[order]) == 0).any():

@@ -75,7 +75,7 @@ class Segments:
         self._uses = columns_used(table, fields, formula.expressions)
         complete, gaps_by_column = weighed.copy(), {}
         for name, as_categories in self._uses:
-            checkpoint(frame.n)
+            checkpoint()
             if (gaps := missing_in(frame.read(name, as_categories))) is not None:
                 gaps_by_column[name] = self._sizes(gaps & weighed)
                 complete &= ~gaps
@@ -122,7 +122,7 @@ class Segments:
         return np.bincount(self._group_of[rows], minlength=len(self.keys) + 1)[:-1]
 
     def _runs(self, rows: Mask) -> _Runs:
-        checkpoint(20 * len(rows))
+        checkpoint()
         chosen = np.flatnonzero(rows)
         return _Runs(chosen[np.argsort(self._group_of[chosen], kind="stable")], self._sizes(rows))
 
@@ -131,7 +131,7 @@ def _number_groups(frame: Frame, by: Sequence[str], wanted: Mask) -> tuple[Indic
     """Each row's group, or one past the last for a group that `where` leaves out; and each group's levels."""
     group_of, keys = np.zeros(frame.n, dtype=np.intp), [tuple[str | None, ...]()]
     for name in by:
-        checkpoint(50 * frame.n)
+        checkpoint()
         found = frame.read(name, as_categories=True)
         assert isinstance(found, Categories)
         if order := frame.levels.get(name):

@@ -130,7 +130,7 @@ def merge(columns: dict[str, int], parts: Sequence[Partition]) -> Pooled:
 
 def _read(part: Summary, columns: dict[str, int], where: str) -> Partition:
     size = len(columns)
-    checkpoint(50 * size**2)
+    checkpoint()
     if len(part.columns) != size or set(part.columns) != set(columns):
         raise InvalidRequest(f"{where} must name each column once, and the same ones as every other partition.")
     order = np.argsort([columns[name] for name in part.columns])

@@ -126,7 +126,7 @@ def observations_at(model: LeastSquares, fit: Influence, flags: Flags, which: In
     names = model.design.coefficient_names
     cells = len(which) * (10 + len(names))
     require("max_result_cells", cells, "The number of figures in `observations`")
-    checkpoint(50 * cells)
+    checkpoint()
     order = np.argsort(which, kind="stable")
     dfbetas = fit.dfbetas(model.coefficients.coordinates, which[order])
     if (np.diff(which) < 0).any():

@@ -105,7 +105,7 @@ def _fit_alike(segments: Segments, groups: Indices, confidence_level: float) -> 
         if not len(fits.runs):
             continue
         model, conventions, general = example = example or _example(segments, int(groups[fits.runs[0]]))
-        checkpoint(3000 * fits.effects.size)
+        checkpoint()
         inflation = np.array([fits.inflation(term.columns) for term in design.terms]).reshape(-1, len(fits.runs)).T
         tables = zip(
             groups[fits.runs].tolist(),
@@ -138,7 +138,7 @@ def _term_positions(design: Design) -> list[tuple[list[int], list[int]]] | None:
     first, positions = design.columns[0], []
     has_factors = any(term.categoricals for term in design.terms)
     for term in design.terms:
-        checkpoint(500 * len(design.terms))
+        checkpoint()
         if has_factors and isinstance(span(design, [others(design, [term]), [term]]).columns, np.ndarray):
             return None
         absent = [column - first for container in design.containers[term.name] for column in container.columns]

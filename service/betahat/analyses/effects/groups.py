@@ -89,7 +89,7 @@ def fit_groups(
         require_figures(columns := columns + len(each.coefficients))
     for index in range(len(segments.keys)):
         if index not in groups:
-            checkpoint(500_000)
+            checkpoint()
             groups[index] = alone = _fit_alone(segments, index, by, confidence_level, export)
             width = len(alone.coefficients) if isinstance(alone, FittedGroup) else 0
             require_figures(columns := columns + width + export * 4 * width**2 // FIGURES_PER_COLUMN)

@@ -171,7 +171,7 @@ def _infer(
     for start in range(0, len(cells), step):
         some = slice(start, start + step)
         own = vectors[:, cells[some]]
-        checkpoint(own.hi.size * (20 + len(own.hi) / 10))
+        checkpoint()
         own -= DoubleDouble(estimator.basis.shift[:, None]) if baselines is None else vectors[:, baselines[some]]
         estimates = estimator.estimates(estimator.basis.of_shifted(own).hi)
         unshifted = vectors[:, cells[some]] if baselines is None else own

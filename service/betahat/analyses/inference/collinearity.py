@@ -66,7 +66,7 @@ def collinearity(model: LeastSquares) -> Collinearity:
 
 def correlations(standardized: Array) -> Array:
     """From a root of the matrix; NaN for a column that does not vary."""
-    checkpoint(standardized.size * len(standardized) / 10)
+    checkpoint()
     varies = np.where(standardized.any(axis=0), 1, np.nan)
     matrix: Array = np.clip(standardized.T @ standardized, -1, 1) * np.outer(varies, varies)
     np.fill_diagonal(matrix, varies)
@@ -125,7 +125,7 @@ def _belsley(model: LeastSquares) -> tuple[Array, Array]:
     columns = np.array(model.design.columns)[model.solution.kept]
     if not len(columns):
         return np.zeros(0), np.zeros((0, 0))
-    checkpoint(20 * len(columns) ** 3)
+    checkpoint()
     norms = model.factor.norms[columns]
     _, values, axes = np.linalg.svd(model.factor.unshifted[:, columns] / norms, full_matrices=False)
     if not values[0] < _MILD_CONDITION * values[-1]:

@@ -67,7 +67,7 @@ class _CurveRows:
 
     def plain(self, parameters: Array) -> Iterator[tuple[slice, Array]]:
         """Blocks of the derivatives and the residuals."""
-        checkpoint(len(self.response) * len(self._curve.text))
+        checkpoint()
         for start in range(0, len(self.response), self._step):
             checkpoint()
             span = slice(start, start + self._step)

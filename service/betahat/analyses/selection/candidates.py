@@ -27,7 +27,7 @@ def candidates_of(model: LeastSquares, centred: bool) -> Candidates:
     root = factor.root.hi[1:] if centred else factor.unshifted
     blocks, noise, width = [], [], 0
     for term, needed in zip(design.terms, margins, strict=True):
-        checkpoint(10_000)
+        checkpoint()
         if needed or term.categoricals or len(term.columns) > 1:
             block, rounding = _beyond_margins(model, term, [design.terms[index] for index in needed], centred)
         else:

@@ -112,7 +112,7 @@ def compare(source: Table | Sequence[Summary], fields: ModelSpec, texts: Sequenc
 
 
 def _formula(index: int, fields: ModelSpec, columns: Sequence[str]) -> Formula:
-    checkpoint(100 * len(columns))
+    checkpoint()
     try:
         return formula_of(fields, dict.fromkeys(columns))
     except (InvalidFormula, UnknownColumn) as error:

@@ -70,7 +70,7 @@ def _by_spans(factor: Factor, inner: Solution, larger: LeastSquares, blocks: Blo
     def targets() -> Iterator[tuple[Array, Array]]:
         """The smaller basis, and the change in the fitted values, which holds any difference in the offsets."""
         for own, other in blocks():
-            checkpoint(own.size * len(other) / 5)
+            checkpoint()
             own[-1] = own[-1] * (inner.estimator.unit / outer.estimator.unit) - other[-1]
             yield own, other[:-1]
 

@@ -1,4 +1,4 @@
-"""Where work runs: on the event loop while it proves cheap, otherwise on one of a few threads."""
+"""Where work runs: on one of a few threads."""
 
 import asyncio
 import math
@@ -13,33 +13,18 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive
 
 from betahat.errors import Busy
-from betahat.limits import Budget, NotCheap, within
+from betahat.limits import Budget, within
 from betahat.settings import Settings
 
 T = TypeVar("T")
-
-_INLINE_SECONDS = 0.005
-_SPARE_SECONDS = 0.25
 
 
 class Workers:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._pool = ThreadPoolExecutor(settings.threads, thread_name_prefix="betahat")
-        self._spare = ThreadPoolExecutor(1, thread_name_prefix="betahat-spare")
         self._free = asyncio.Semaphore(settings.threads)
         self._unfinished = 0
-
-    async def if_cheap(self, work: Callable[[], T]) -> T:
-        """Spares cheap work the hop to a thread, and the wait behind heavy work. Raises NotCheap for any other."""
-        try:
-            return self._briefly(work, _INLINE_SECONDS)
-        except NotCheap:
-            if not self._free.locked():
-                raise
-        # Every thread is at work, so it may only have been the wait for the GIL that made this slow.
-        with self._waiting_place():
-            return await asyncio.get_running_loop().run_in_executor(self._spare, self._briefly, work, _SPARE_SECONDS)
 
     async def on_thread(self, work: Callable[[], T], receive: Receive, claim: Callable[[int], None] | None = None) -> T:
         """The work stops at its next checkpoint once its time is up or its client has gone."""
@@ -47,12 +32,7 @@ class Workers:
             return await self._watched(work, receive, claim)
 
     def close(self) -> None:
-        for pool in (self._pool, self._spare):
-            pool.shutdown(cancel_futures=True)
-
-    def _briefly(self, work: Callable[[], T], seconds: float) -> T:
-        deadline = monotonic() + min(seconds, self._settings.max_compute_seconds)
-        return _under(Budget(self._settings, deadline, on_event_loop=True), work)
+        self._pool.shutdown(cancel_futures=True)
 
     @contextmanager
     def _waiting_place(self) -> Iterator[None]:

@@ -24,7 +24,6 @@ router = APIRouter(tags=["Remedies"])
 _EXAMPLE = {"data": SAMPLE, "formula": "price ~ area + rooms + age"}
 # `cluster` and `lags` cannot be sent without `covariance`.
 _DEPENDENCE = ("covariance", "errors", "time")
-_CROSS_VALIDATION_OPERATIONS = 1e7
 
 
 class ExportingRequest(AnalysisRequest):
@@ -79,7 +78,7 @@ class LassoRequest(LassoPathRequest, ExportingRequest):
 def _lasso(request: LassoPathRequest, call: Call, export: bool = False) -> penalized.LassoFit:
     if request.penalty is None:
         # Even on a few rows it would outlast its turn on the event loop, and be done twice.
-        checkpoint(_CROSS_VALIDATION_OPERATIONS)
+        checkpoint()
     model = _penalized_model(request, call, "the lasso")
     return penalized.lasso(model, request.penalty, request.l1_ratio, request.folds, request.seed, export)
 

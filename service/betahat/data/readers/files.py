@@ -35,8 +35,6 @@ _MARKUP = re.compile(rb"\s*<(?:\?xml|!doctype|html|table)", re.IGNORECASE)
 _JSON = re.compile(rb'\s*+(?:(?://|/\*).*+\s*+)?(?:\{\s*["}\']|\[\s*(?:[\[{\]]|$))')
 _BETWEEN_JSON_LINES = re.compile(rb"\}[ \t]*+[\r\n]\s*+\{")
 _CODE_FENCE = re.compile(rb"\s*```\w*(?=[\r\n])")
-# Keeps every file off the event loop: a few bytes may unpack to many, or need a slow import.
-_OPERATIONS_PER_FILE = 2e8
 
 _FOR_CELLS = {"decimal", "date_order", "label_case"}
 _FOR_GRIDS = _FOR_CELLS | {"header", "skip", "skip_footer", "total_row", "row_names"}
@@ -52,7 +50,7 @@ _OPTIONS: dict[Format, set[str]] = {
 
 def read_file(content: Content, options: ReadOptions) -> tuple[Table, Reading]:
     """The table may be a view of `content`, which must not change afterwards."""
-    limits.checkpoint(_OPERATIONS_PER_FILE)
+    limits.checkpoint()
     token = file_bytes.set(len(content))
     try:
         return _read_packed(content, options)

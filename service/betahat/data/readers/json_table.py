@@ -26,7 +26,6 @@ _BATCH_BYTES = 1 << 17
 _ARROW_BATCH_BYTES = 1 << 19
 _BYTES_WORTH_ARROW = 1 << 18
 _BYTES_WORTH_THREADS = 1 << 21
-_OPERATIONS_PER_BYTE = 5
 _MOST_STRUCT_FIELDS = 200
 _MOST_INTEGER_DIGITS = 400
 
@@ -56,7 +55,7 @@ def table_from_json(raw: msgspec.Raw | bytes, field: str = "data") -> Table:
     try:
         if len(text) <= _BATCH_BYTES and (table := _small_numeric_table(bytes(text))):
             return table
-        limits.checkpoint(_OPERATIONS_PER_BYTE * len(text))
+        limits.checkpoint()
         if not (start := _START.match(text)):
             raise _wrong_shape(field)
         columns = (_from_columns if start[1] == b"{" else _from_rows)(text, start.end(), field)

@@ -26,7 +26,6 @@ _MISSING_IN_TEXT = ("", "NA")
 _QUANTITY = re.compile(r"-?[09][09.,]* ?([^\W\d_]|[°µ])[^09]{0,11}")
 # A few doses, such as 5 mg and 10 mg, make a sensible factor. Many are a measurement.
 _MOST_LEVELS_WITH_A_UNIT = 12
-_OPERATIONS_PER_TEXT_BYTE = 100
 
 Nature = Literal["number", "date", "boolean", "code", "text"]
 
@@ -36,7 +35,7 @@ class TypedCells:
 
     def __init__(self, name: str, cells: Cells) -> None:
         assert cells.codes is not None
-        limits.checkpoint(_OPERATIONS_PER_TEXT_BYTE * len(cells.texts) + 10 * cells.n_rows)
+        limits.checkpoint()
         self._name, self._cells = name, cells
         self.nested = cells.codes == NESTED
         self._codes = np.maximum(cells.codes, NO_TEXT)
@@ -248,10 +247,10 @@ class TypedCells:
 
 def number_labels(values: NDArray[np.float64], is_date: bool) -> tuple[NDArray[np.int32], list[str]]:
     """Each row's place among the distinct values, or -1; and their labels, in order."""
-    limits.checkpoint(50 * len(values))
+    limits.checkpoint()
     distinct = np.unique(values)
     distinct = distinct[~np.isnan(distinct)]
-    limits.checkpoint(1000 * len(distinct))
+    limits.checkpoint()
     if len(distinct) and distinct[-1] < distinct[0] + len(values) and (distinct == np.rint(distinct)).all():
         # Ids and years: a table of places is several times faster than a search.
         places = np.full(int(distinct[-1] - distinct[0]) + 2, -1, np.int32)

@@ -111,7 +111,7 @@ def screen(fit: Influence, candidates: Callable[[RowIndex], Array]) -> Array:
         span = slice(start, min(start + _RUN_ROWS, rows.n))
         mapped = fit.solution.estimator.basis.of_whitened(rows, span)
         columns = rows.whiten(candidates(rows.reach(span)), span)
-        checkpoint(mapped.size * (rank + len(columns)) / 10)
+        checkpoint()
         inner += mapped @ mapped.T
         across = across + mapped @ columns.T
         squares = squares + np.einsum("ij,ij->i", columns, columns)

@@ -31,7 +31,7 @@ def replicates_of(fit: Influence) -> Replicates:
     keys = _keys(rows)
     if keys is None:
         return Replicates(rows.n, fit.df, 0)
-    checkpoint(150 * rows.n)
+    checkpoint()
     groups = np.unique(keys, return_inverse=True)[1]
     weights = np.ones(rows.n) if rows.weights is None else rows.weights
     residuals = fit.residual / fit.sigma
@@ -44,7 +44,7 @@ def replicates_of(fit: Influence) -> Replicates:
 def _keys(rows: Rows) -> np.typing.NDArray[np.uint64] | None:
     """A 64-bit hash of each row's predictors, or None if no two are equal."""
     columns = list(_predictors(rows))
-    checkpoint(rows.n * (20 + 4 * len(columns)))
+    checkpoint()
     # One measured column usually tells all rows apart.
     for column in columns:
         if column.dtype == float and _all_differ(column[:256]):

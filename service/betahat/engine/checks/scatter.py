@@ -27,7 +27,7 @@ def thin(x: Array, y: Array, importance: Array) -> Indices:
     """At most MOST_POINTS positions, ascending: the extremes, one in each occupied part of the plane, and a sample."""
     if len(x) <= MOST_POINTS:
         return np.arange(len(x))
-    checkpoint(100 * len(x))
+    checkpoint()
     rows, columns = (np.minimum(_unit_range(each) * _GRID, _GRID - 1).astype(np.intp) for each in (x, y))
     occupant = np.full(_GRID**2, -1)
     occupant[rows * _GRID + columns] = np.arange(len(x))
@@ -41,7 +41,7 @@ def trend(x: Array, y: Array, copies: Array | None) -> tuple[Array, Array]:
     if len(x) > _MOST_SMOOTHED:
         chosen = _sample(len(x), _MOST_SMOOTHED)
         x, y, copies = x[chosen], y[chosen], None if copies is None else copies[chosen]
-    checkpoint(100 * len(_TREND_QUANTILES) * len(x))
+    checkpoint()
     at = np.unique(np.quantile(x, _TREND_QUANTILES, method="inverted_cdf", weights=copies))
     offsets = (x - at[:, None]) / (np.ptp(x) or 1)
     reach = np.quantile(np.abs(offsets), _TREND_SPAN, axis=1, keepdims=True, method="inverted_cdf", weights=copies)

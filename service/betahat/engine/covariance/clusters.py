@@ -46,7 +46,7 @@ class ClusterLeverage:
             squares += (own**2).sum(axis=1)
             # Pair by pair, since taking the diagonal from a total would cancel where leverage is high.
             for start in range(0, len(loadings), _CLUSTERS_AT_ONCE):
-                checkpoint(earlier.size * _CLUSTERS_AT_ONCE)
+                checkpoint()
                 left, right = (each[:, start : start + _CLUSTERS_AT_ONCE] for each in (formed, loaded))
                 among = (left @ right.swapaxes(1, 2)) * np.tri(left.shape[1], k=-1)
                 squares += 2 * (np.einsum("dgh,dgh->d", among, among) + np.einsum("dgk,dgk->d", left @ earlier, left))
@@ -100,7 +100,7 @@ def adjusted_scores(
 
 def _batches(codes: NDArray[np.int32], batch_rows: int) -> Iterator[Indices]:
     """Row numbers as cluster × member, for clusters of equal size, so that numpy can treat them at once."""
-    checkpoint(100 * len(codes))
+    checkpoint()
     sizes = np.bincount(codes)
     # numpy sorts 16-bit integers by radix, several times faster.
     order = np.argsort(codes.astype(np.uint16) if len(sizes) <= 2**16 else codes, kind="stable")
@@ -116,5 +116,5 @@ def _pieces(rows: Rows, basis: Basis, members: Indices) -> Iterator[tuple[Indice
     """Some members of each cluster, and their coordinates and residuals as figure × cluster × member."""
     for start in range(0, members.shape[1], rows.block_rows):
         piece = members[:, start : start + rows.block_rows]
-        checkpoint(piece.size * rows.width**2)
+        checkpoint()
         yield piece, basis.of_whitened(rows, piece.ravel()).reshape(-1, *piece.shape)

@@ -106,7 +106,7 @@ def triangulate(matrix: Array, tolerance: Tolerance, *, is_triangular: bool = Fa
     square[:sound, :sound] = r[:sound, :sound]
     kept, start, count = list(range(sound)), sound, 1
     while start < width:
-        checkpoint(count * width * height)
+        checkpoint()
         earlier, residuals = directions[: len(kept)], matrix[:, start : start + count].copy()
         along = np.zeros((width, residuals.shape[1]))
         for _ in range(2):

@@ -41,7 +41,7 @@ class Coordinates:
         return residuals
 
     def gram(self, weights: Array) -> Array:
-        checkpoint(len(weights) * self.rank**2 / 20)
+        checkpoint()
         total = np.zeros((self.rank, self.rank))
         for span, block in self.blocks():
             weighted = block * np.sqrt(weights[span])

@@ -39,7 +39,7 @@ def power_of_two(sizes: Array) -> Array:
 
 def cholesky(gram: Array) -> Array | None:
     """The upper triangular root, or None when rounding has left the matrix without one."""
-    checkpoint(len(gram) ** 3 / 30)
+    checkpoint()
     root, failed = lapack.dpotrf(gram)
     return None if failed else root
 
@@ -55,7 +55,7 @@ def semidefinite_root(gram: Array) -> Array:
 
 def qr(matrix: Array) -> tuple[Array, Array]:
     """With no negative entry on R's diagonal, so that each direction points along its column."""
-    checkpoint(matrix.size * matrix.shape[1] / 3)
+    checkpoint()
     size = min(matrix.shape)
     if size == 0:
         return np.zeros((len(matrix), 0)), np.zeros((0, matrix.shape[1]))
@@ -71,7 +71,7 @@ def triangle(blocks: Iterable[Array]) -> Array:
     root: Array | None = None
     for block in blocks:
         width = len(block)
-        checkpoint(block.size * width / 5)
+        checkpoint()
         if root is None:
             root = np.zeros((width, width), order="F")
         root = lapack.dtpqrt(0, min(width, 32), root, block.T, overwrite_a=True)[0]
@@ -101,7 +101,7 @@ def divide(upper: Array, right: Array, *, transposed: bool = False) -> Array:
     """Solve a triangular system."""
     if not right.size:
         return right
-    checkpoint(upper.size * right.size / len(upper) / 10)
+    checkpoint()
     solved: Array = lapack.dtrtrs(upper, right, trans=int(transposed))[0]
     return solved
 

@@ -80,7 +80,7 @@ class DoubleDouble:
         Each term of an entry is right to about 1e-28 of its row's largest value times its column's,
         so the shared dimension should be scaled to like sizes first.
         """
-        checkpoint(self.hi.size * other.hi.shape[1] + 20 * (self.hi.size + other.hi.size))
+        checkpoint()
         bits = (52 - len(other.hi).bit_length()) // 2
         a1, a2, a3 = _slices(self, 1, bits)
         b1, b2, b3 = _slices(other, 0, bits)
@@ -95,7 +95,7 @@ class DoubleDouble:
 def product(left: DoubleDouble, right: DoubleDouble, exact: bool) -> DoubleDouble:
     if exact:
         return left @ right
-    checkpoint(left.hi.size * right.hi.shape[1] / 10)
+    checkpoint()
     return DoubleDouble(left.hi @ right.hi)
 
 
@@ -148,7 +148,7 @@ def _in_chunks(
     operation: Callable[[DoubleDouble, DoubleDouble], DoubleDouble], a: DoubleDouble, b: DoubleDouble
 ) -> DoubleDouble:
     size = max(a.hi.size, b.hi.size)
-    checkpoint(20 * size)
+    checkpoint()
     if size <= _CHUNK or a.hi.ndim > 1 or b.hi.ndim > 1:
         return operation(a, b)
     hi, lo = np.empty(size), np.empty(size)

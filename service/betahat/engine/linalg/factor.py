@@ -223,7 +223,7 @@ def _cross_table(first: Indicators, second: Indicators, weights: Array | None) -
     # In pieces, since one running sum over all rows would gather their rounding.
     step = max(table.size, 65_536)
     for start in range(0, len(first.codes), step):
-        checkpoint(10 * step)
+        checkpoint()
         span = slice(start, start + step)
         bins = (first.codes[span].astype(np.intp) + 1) * (second.width + 1) + second.codes[span] + 1
         table += np.bincount(bins, None if weights is None else weights[span], table.size).reshape(table.shape)

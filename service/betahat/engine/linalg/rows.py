@@ -70,7 +70,7 @@ class Rows:
         return max(_BLOCK_CELLS // self.width, _FEWEST_BLOCK_ROWS)
 
     def spans(self) -> Iterator[slice]:
-        checkpoint(self.n * self.width * (4 + self.width / 20))
+        checkpoint()
         for start in range(0, self.n, self.block_rows):
             checkpoint()
             yield slice(start, min(start + self.block_rows, self.n))

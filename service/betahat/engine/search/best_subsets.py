@@ -101,7 +101,7 @@ class _Search:
         self.allowance -= cost * (3 if self.curvatures[depth] is not None else 1.5)
         if self.allowance < 0:
             raise TooSlow
-        checkpoint(cost)
+        checkpoint()
         width, margins = int(self.widths[depth]), self.margins[depth]
         allowed = nodes[np.flatnonzero(nodes.masks & margins == margins)] if margins else nodes
         taken = _Nodes(allowed.triangles.taking(width), allowed.masks | 1 << depth)
@@ -181,7 +181,7 @@ class _Search:
         trailing = root[-size - 1 : -1, -size - 1 : -1]
         if np.abs(trailing.diagonal()).min() * _WORST_BOUNDED_CONDITION < 1:
             return None
-        checkpoint(size**3)
+        checkpoint()
         inverse = invert(trailing).T
         if (errors := lengths(inverse)).max() > _WORST_BOUNDED_CONDITION:
             return None

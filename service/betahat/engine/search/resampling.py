@@ -44,7 +44,7 @@ def resampled(
     for start in range(0, count, step):
         grams = _grams(mapped, np.array([draw() for _ in range(min(step, count - start))]))
         grams[:, -1, -1] += solution.is_exact_fit
-        checkpoint(factoring_cost(size, 8 * len(grams)))
+        checkpoint()
         values, vectors = np.linalg.eigh(grams)
         values[values < _LOST] = 0
         roots = triangles_of(vectors.swapaxes(1, 2) * np.sqrt(values)[:, :, None])
@@ -61,6 +61,6 @@ def _grams(mapped: Array, multipliers: Array) -> Array:
     grams = np.zeros((len(multipliers), len(mapped), len(mapped)))
     for start in range(0, mapped.shape[1], _BLOCK_ROWS):
         block = mapped[:, start : start + _BLOCK_ROWS]
-        checkpoint(len(multipliers) * block.size * (2 + len(block) / 12))
+        checkpoint()
         grams += (block * multipliers[:, None, start : start + _BLOCK_ROWS]) @ block.T
     return grams

@@ -46,7 +46,7 @@ def over_all_orders(candidates: Candidates) -> Averaging:
             triangles = Triangles.of(matrices[some][:, :, np.append(columns, -1)], tolerances[some, columns])
             explained = _explained(triangles, widths)
             for bit, term in enumerate(order):
-                checkpoint(2 * explained.size)
+                checkpoint()
                 pairs = explained.reshape(-1, 2, 1 << bit, len(triangles))
                 passing = before.reshape(-1, 2, 1 << bit)[:, 0] * after.reshape(-1, 2, 1 << bit)[:, 1]
                 found[some, term] = passing.ravel() @ (pairs[:, 1] - pairs[:, 0]).reshape(-1, len(triangles))
@@ -67,7 +67,7 @@ def _explained(triangles: Triangles, widths: Sequence[int]) -> Array:
 
 def _order_counts(margins: Sequence[int]) -> tuple[Array, Array]:
     """For each subset, in how many allowed orders its terms can enter, and in how many the rest then can."""
-    checkpoint(20 * 2 ** len(margins))
+    checkpoint()
     subsets = np.arange(1 << len(margins))
     if not any(margins):
         counts = special.factorial(np.arange(len(margins) + 1))[np.bitwise_count(subsets)]
@@ -80,7 +80,7 @@ def _order_counts(margins: Sequence[int]) -> tuple[Array, Array]:
     before[0] = after[-1] = 1
     for counts, in_turn in ((before, layers[1:]), (after, layers[-2::-1])):
         for layer in in_turn:
-            checkpoint(5 * len(layer) * len(margins))
+            checkpoint()
             # Of a subset's neighbours, only those in the layer just done are not still 0.
             counts[layer] = sum(counts[layer ^ 1 << bit] for bit in range(len(margins)))
     return before, after
@@ -151,7 +151,7 @@ def _constrained_times(margins: Sequence[Sequence[int]], count: int, random: np.
     bounds = [(terms, neighbours(terms, margins, -2), neighbours(terms, containers, -1)) for terms in layers]
     for _ in range(_GIBBS_SWEEPS):
         for terms, earlier, later in bounds:
-            checkpoint(2 * count * (earlier.size + later.size))
+            checkpoint()
             low, high = times[earlier].max(axis=0), times[later].min(axis=0)
             times[terms] = low + (high - low) * random.random(low.shape)
     return times[:-2].T

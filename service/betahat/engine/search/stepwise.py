@@ -93,7 +93,7 @@ class _Model:
 
     def after_adding(self, terms: Sequence[int]) -> tuple[Array, Indices]:
         """The SSE and rank with each of the terms."""
-        checkpoint(6 * self.matrix.size)
+        checkpoint()
         candidates, rest = self.candidates, self.matrix[self.rank :]
         firsts = candidates.starts[list(terms)]
         columns = rest[:, firsts]
@@ -107,7 +107,7 @@ class _Model:
         return sse, self.rank + added
 
     def after_dropping(self, terms: Sequence[int]) -> tuple[Array, Indices]:
-        checkpoint(6 * self.matrix.size)
+        checkpoint()
         candidates, top = self.candidates, self.matrix[: self.rank]
         firsts = candidates.starts[list(terms)]
         rows = self.inverse[firsts, : self.rank]
@@ -159,7 +159,7 @@ class _Model:
 
 def _reflect(matrix: Array, direction: Array, axis: int) -> None:
     """In place, Householder's reflection of the columns that takes `direction` onto that axis."""
-    checkpoint(3 * matrix.size)
+    checkpoint()
     normal = direction / length(direction)
     normal[axis] += np.copysign(1, normal[axis])
     # Starting from a triangle, most reflections move few rows.
@@ -173,7 +173,7 @@ def _regress(target: Array, columns: Array, tolerances: Array) -> tuple[float, i
     if len(root) < len(tolerances) or (root.diagonal() <= tolerances).any():
         directions = directions[:, :0]
         for column, floor in zip(columns.T, tolerances, strict=True):
-            checkpoint(4 * directions.size)
+            checkpoint()
             for _ in range(2):
                 column = column - directions @ (column @ directions)
             if (size := length(column)) > floor and directions.shape[1] < len(target):

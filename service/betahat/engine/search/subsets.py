@@ -148,7 +148,7 @@ def _rotating_cost(size: int, width: int, count: float) -> float:
 
 def _factored(matrices: Array) -> Array:
     count, height, size = matrices.shape
-    checkpoint(factoring_cost(size, count))
+    checkpoint()
     root = np.zeros((size, size, count))
     root[: min(height, size)] = triangles_of(matrices).transpose(1, 2, 0)
     return root
@@ -159,7 +159,7 @@ def _without(root: Array, width: int) -> Array:
     if factoring_cost(size, count) < _rotating_cost(size, width, count):
         return _factored(root[:, width:].transpose(2, 0, 1))
     for _ in range(width):
-        checkpoint(2 * root.size)
+        checkpoint()
         root = _without_first(root)
     return root
 

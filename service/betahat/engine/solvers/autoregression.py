@@ -32,7 +32,7 @@ def estimate_rho(rows: Rows, start: Solution) -> tuple[float, int]:
     constant, linear, quadratic = after + first, across + across.T, before - first
     residual, rho = np.eye(size)[-1], 0.0
     for iteration in range(1, _MOST_ITERATIONS + 1):
-        checkpoint(size**3)
+        checkpoint()
         previous, rho = rho, float(residual @ across @ residual / (residual @ before @ residual))
         if not abs(rho) < 1:
             raise NotConverged(

@@ -57,7 +57,7 @@ class _Family:
         self._coordinates = Coordinates(rows, solution)
 
     def residual_norms(self, powers: Array) -> Array:
-        checkpoint(len(self.logs) * len(powers) * (10 + self._coordinates.rank / 5))
+        checkpoint()
         effects, totals = np.zeros((len(powers), self._coordinates.rank)), np.zeros(len(powers))
         for values, block in self._blocks(powers):
             effects += values @ block.T

@@ -59,7 +59,7 @@ def _folds(rows: Rows, counted: bool, count: int, seed: int) -> Iterator[Rows]:
     runs, rest = np.divmod(np.append(0, rows.weights.astype(np.int64).cumsum()), count)
     turns = _turns(runs, count, seed)
     for fold in range(count):
-        checkpoint(20 * rows.n)
+        checkpoint()
         copies = np.diff(runs + ((fold - turns) % count < rest))
         members = copies.nonzero()[0]
         yield replace(rows.take(members), weights=copies[members].astype(float))

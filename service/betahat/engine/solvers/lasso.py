@@ -53,7 +53,7 @@ class Lasso:
         visited: set[bytes] = set()
         while done < len(penalties):
             active = signs.nonzero()[0]
-            checkpoint(len(active) * min(len(active), height) ** 2 / 30 + design.size)
+            checkpoint()
             held, coming = signs[active], slice(done, done + ahead)
             trials, residuals = self._solve(active, held, lasso[coming], ridge[coming])
             pulls = residuals @ design
@@ -125,7 +125,7 @@ class Lasso:
     @cached_property
     def _gram(self) -> Array:
         design = self.problem.design
-        checkpoint(design.size * design.shape[1] / 20)
+        checkpoint()
         return design.T @ design
 
     def _solve(self, active: Indices, signs: Array, lasso: Array, ridge: Array) -> tuple[Array, Array]:

@@ -55,7 +55,7 @@ class ManyFits:
 
     def test(self, tested: Sequence[int], absent: Sequence[int] = ()) -> tuple[Array, Array]:
         """The sum of squares and F of some coefficients, in the model that lacks the `absent` ones."""
-        checkpoint(self.coordinates.size * (len(tested) + len(absent)))
+        checkpoint()
         directions = self.coordinates[:, [*absent, *tested]].swapaxes(1, 2)
         if directions.shape[2] == 1:
             directions = directions / np.linalg.norm(directions, axis=1, keepdims=True)
@@ -88,7 +88,7 @@ def fit_runs(rows: Rows, sizes: Indices, intercept: bool, covariance: str, count
         step = max(1, _STACK_CELLS // (len(places) * rows.width))
         for first in range(0, len(alike), step):
             runs = alike[first : first + step]
-            checkpoint(len(runs) * len(places) * rows.width * (10 + rows.width))
+            checkpoint()
             present = places < sizes[runs, None]
             yield _fit_stack(rows, runs, starts[runs, None] + places * present, present, intercept, covariance, counted)
 

@@ -6,12 +6,10 @@ from types import ModuleType
 
 from betahat.limits import checkpoint
 
-_IMPORT_OPERATIONS = 1e9
-
 
 @cache
 def optimize() -> ModuleType:
-    checkpoint(_IMPORT_OPERATIONS)
+    checkpoint()
     import scipy.optimize
 
     return scipy.optimize

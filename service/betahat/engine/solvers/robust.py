@@ -151,7 +151,7 @@ def _steady_inverse(gram: Array) -> Array:
     root = cholesky(gram)
     if root is not None and np.abs(half := invert(root)).max() < _NO_WEIGHT**-0.5:
         return half @ half.T
-    checkpoint(2 * len(gram) ** 3)
+    checkpoint()
     values, vectors = np.linalg.eigh(gram)
     return np.asarray(vectors / np.where(values > _NO_WEIGHT, values, 1) @ vectors.T)
 

@@ -83,7 +83,7 @@ def standardize(factor: Factor, centred: bool, solution: Solution | None = None)
     columns = np.flatnonzero(varies[:-1])
     design, target, leftover = root[:, columns] / sizes[columns], root[:, -1] / sizes[-1], 0.0
     if solution is not None:
-        checkpoint(design.size * solution.rank / 10)
+        checkpoint()
         design, target = solution.q.T @ design, solution.effects / factor.scale[-1] / sizes[-1]
         leftover = float(solution.residual_norm / factor.scale[-1] / sizes[-1])
     if centred:
@@ -101,7 +101,7 @@ class Spectrum:
 
     @staticmethod
     def of(design: Array, rounding: float = 1e-14) -> Spectrum:
-        checkpoint(4 * design.size * min(design.shape))
+        checkpoint()
         left, values, right = np.linalg.svd(design, full_matrices=False)
         rank = np.count_nonzero(values > rounding * values[:1])
         return Spectrum(left[:, :rank], values[:rank], right[:rank])
