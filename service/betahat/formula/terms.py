@@ -1,7 +1,7 @@
 """Expands a formula into its terms, by R's rules."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 from propcache.api import cached_property
@@ -28,10 +28,14 @@ class Formula:
     """Each term's variables, in the order of their first mention."""
     offsets: tuple[Node, ...] = ()
     intercept: bool = True
+    absorbed: tuple[tuple[Node, ...], ...] = ()
+    """Each set of effects after `|`, as the variables whose cells it has."""
 
     @property
     def expressions(self) -> tuple[Node, ...]:
-        return (self.response, *self.variables, *self.offsets)
+        """All that the model reads, the response first. What is absorbed is read as categories."""
+        absorbed = (Call("C", (node,)) for effects in self.absorbed for node in effects)
+        return (self.response, *self.variables, *self.offsets, *absorbed)
 
     @cached_property
     def text(self) -> str:
@@ -40,18 +44,17 @@ class Formula:
         parts += [f"offset({show(offset)})" for offset in self.offsets]
         if not self.intercept:
             parts.insert(0, "0")
-        return f"{show(self.response)} ~ {' + '.join(parts) or 1}"
+        absorbed = " + ".join(":".join(map(show, effects)) for effects in self.absorbed)
+        return f"{show(self.response)} ~ {' + '.join(parts) or 1}{absorbed and f' | {absorbed}'}"
 
     def keeping(self, terms: Iterable[int]) -> "Formula":
         """The formula with only these terms, given by position."""
         kept = [self.terms[index] for index in sorted(terms)]
         used = {old: new for new, old in enumerate(sorted({index for term in kept for index in term}))}
-        return Formula(
-            self.response,
-            tuple(self.variables[old] for old in used),
-            tuple(tuple(used[old] for old in term) for term in kept),
-            self.offsets,
-            self.intercept,
+        return replace(
+            self,
+            variables=tuple(self.variables[old] for old in used),
+            terms=tuple(tuple(used[old] for old in term) for term in kept),
         )
 
 
@@ -74,12 +77,16 @@ def sides(text: str, field: str = "formula") -> tuple[Node, Node]:
     raise InvalidFormula(f"`{field}` needs a response, then ~, then the terms, as in y ~ a + b.")
 
 
-def expand(text: str, columns: Collection[str], reserved: Collection[str] = ()) -> Formula:
-    """`reserved` are the columns that `.` leaves out, besides those of the response."""
+def expand(text: str, columns: Collection[str], reserved: Collection[str] = (), *, absorbing: bool = False) -> Formula:
+    """Reads a formula. `.` leaves out the `reserved` columns, and `|` is refused unless the caller is `absorbing`."""
     if len(text) + sum(map(len, columns)) > _LONGEST_REMEMBERED:
-        return _expand(text, columns, reserved)
-    limits = current_limits()
-    return _remembered(text, tuple(columns), frozenset(reserved), limits.max_formula_length, limits.max_design_columns)
+        formula = _expand(text, columns, reserved)
+    else:
+        limits = current_limits().max_formula_length, current_limits().max_design_columns
+        formula = _remembered(text, tuple(columns), frozenset(reserved), *limits)
+    if formula.absorbed and not absorbing:
+        raise InvalidFormula("This analysis cannot absorb the effects after |. Write them as terms, with C().")
+    return formula
 
 
 @lru_cache(maxsize=128)
@@ -90,14 +97,42 @@ def _remembered(text: str, columns: tuple[str, ...], reserved: frozenset[str], *
 
 def _expand(text: str, columns: Collection[str], reserved: Collection[str]) -> Formula:
     response, right = sides(text)
-    excluded = {*reserved, *(name for name, _ in column_uses(response, columns))}
+    absorbed: tuple[tuple[Node, ...], ...] = ()
+    if isinstance(right, Chain) and right.operators[0] == "|":
+        if len(right.operands) > 2:
+            raise InvalidFormula("A formula has one | at most. Join the absorbed effects with +: y ~ x | unit + year.")
+        right, absorbed = right.operands[0], _absorbed(right.operands[1], columns)
+    taken = (response, *(node for effects in absorbed for node in effects))
+    excluded = {*reserved, *(name for node in taken for name, _ in column_uses(node, columns))}
     expansion = _Expansion(columns, excluded)
     masks = sorted(expansion.terms(right, adding=True), key=int.bit_count)
     variables = tuple(expansion.variables)
     if expansion.variables.get(response) in masks:
         raise InvalidFormula(f"The response {quote(show(response))} is also a term. Take it off the right side.")
     whole = Formula(response, variables, tuple(map(_bits, masks)), tuple(expansion.offsets), expansion.intercept)
-    return whole.keeping(range(len(masks)))
+    return replace(whole.keeping(range(len(masks))), absorbed=absorbed)
+
+
+def _absorbed(node: Node, columns: Collection[str]) -> tuple[tuple[Node, ...], ...]:
+    sets = []
+    for term in node.operands if isinstance(node, Chain) and set(node.operators) == {"+"} else (node,):
+        # fixest writes the cells of two factors as a^b.
+        crossed = term.operands if isinstance(term, Chain) and term.operators[0] in ":^" else (term,)
+        for variable in crossed:
+            if not isinstance(variable, Name | Call):
+                raise InvalidFormula(
+                    f"{quote(show(term))} cannot be absorbed. After |, write factors or their cells, "
+                    "as in y ~ x | unit + region:year. For a condition, wrap it in I()."
+                )
+            _require_columns(variable, columns)
+        sets.append(tuple(dict.fromkeys(crossed)))
+    return tuple({frozenset(effects): effects for effects in sets}.values())
+
+
+def _require_columns(node: Node, columns: Collection[str]) -> None:
+    for name, _ in column_uses(node, columns):
+        if name not in columns:
+            raise UnknownColumn(name, columns)
 
 
 def from_names(
@@ -164,9 +199,7 @@ class _Expansion:
 
     def _variable(self, node: Node) -> int:
         if node not in self.variables:
-            for name, _ in column_uses(node, self.columns):
-                if name not in self.columns:
-                    raise UnknownColumn(name, self.columns)
+            _require_columns(node, self.columns)
             self.variables[node] = 1 << len(self.variables)
         return self.variables[node]
 
