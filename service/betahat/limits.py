@@ -1,4 +1,4 @@
-"""The size and time that one request may take, and the two calls that hold work to them."""
+"""The size, memory and time that one request may take, and the calls that hold work to them."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -38,11 +38,15 @@ class Limits:
 
 @dataclass
 class Budget:
+    """What the work under way may spend."""
+
     limits: Limits = field(default_factory=Limits)
     deadline: float = math.inf
     """On the monotonic clock. Moving it into the past stops the work at its next checkpoint."""
-    claim: Callable[[int], None] | None = None
-    """Is told of bytes about to be taken, and raises Busy if other requests leave no room for them."""
+    reserve: Callable[[float, str], None] | None = None
+    """Is told of bytes about to be taken, and what for. It raises Busy or TooLarge if there is no room for them."""
+    watch: Callable[[], None] | None = None
+    """Is called at each checkpoint, and raises likewise if the process has run out of room all the same."""
 
 
 _budget: ContextVar[Budget] = ContextVar("budget")
@@ -51,6 +55,7 @@ _UNTIMED = Budget()
 
 @contextmanager
 def within(budget: Budget) -> Iterator[None]:
+    """Hold the work in this block to the budget."""
     token = _budget.set(budget)
     try:
         yield
@@ -59,20 +64,26 @@ def within(budget: Budget) -> Iterator[None]:
 
 
 def current_limits() -> Limits:
+    """Give the limits that bind the work under way."""
     return _budget.get(_UNTIMED).limits
 
 
 def require(limit: str, amount: float, what: str) -> None:
-    """Refuse `amount` of `what` when it is past the named field of Limits."""
-    budget = _budget.get(_UNTIMED)
-    allowed = getattr(budget.limits, limit)
+    """Refuse `amount` of `what` when it is past the named field of Limits, and reserve its memory."""
+    allowed = getattr(current_limits(), limit)
     if amount > allowed:
         raise TooLarge(
             f"{what}: {_figure(amount)} is over the limit of {_figure(allowed)}. "
             f"Ask for less, or raise BETAHAT_{limit.upper()}."
         )
-    if budget.claim and limit in _BYTES_PER_UNIT:
-        budget.claim(int(amount * _BYTES_PER_UNIT[limit]))
+    if limit in _BYTES_PER_UNIT:
+        reserve(amount * _BYTES_PER_UNIT[limit], what)
+
+
+def reserve(nbytes: float, what: str) -> None:
+    """Ask for memory before taking it. Amounts for different `what` add up; for the same, the largest counts."""
+    if ask := _budget.get(_UNTIMED).reserve:
+        ask(nbytes, what)
 
 
 def checkpoint() -> None:
@@ -80,10 +91,12 @@ def checkpoint() -> None:
     budget = _budget.get(_UNTIMED)
     if monotonic() > budget.deadline:
         raise _too_slow(budget)
+    if budget.watch:
+        budget.watch()
 
 
 def paced(steps: Sequence[_Step]) -> Iterator[_Step]:
-    """Steps of about equal cost, refused as soon as those so far show that the rest cannot finish in time."""
+    """Yield steps of about equal cost, and refuse as soon as those so far show that the rest cannot finish in time."""
     budget, started = _budget.get(_UNTIMED), monotonic()
     for done, step in enumerate(steps):
         checkpoint()

@@ -45,7 +45,7 @@ class Workers:
             self._unfinished -= 1
 
     async def _watched(self, work: Callable[[], T], receive: Receive, claim: Callable[[int], None] | None) -> T:
-        budget = Budget(self._settings, claim=claim)
+        budget = Budget(self._settings, reserve=claim and (lambda nbytes, _: claim(int(nbytes))))
         waiting = asyncio.timeout(self._settings.max_compute_seconds)
         started = gone = False
 
