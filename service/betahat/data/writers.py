@@ -1,4 +1,4 @@
-"""Per-row results as CSV or Arrow."""
+"""Writes columns as CSV, Arrow or a data frame, a whole column at a time."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 from betahat import limits
 from betahat.data.arrow import to_stream
 
-ResultColumns = Mapping[str, NDArray[Any] | Sequence[str]]
+ResultColumns = Mapping[str, NDArray[Any] | Sequence[Any]]
 
 # A spreadsheet runs a cell that starts with one of these, even inside quotes, unless an apostrophe leads.
 _FORMULA_START = r"^(\s*[-=+@＝＋－＠]|[\t\r\n])"
 
 
 def write_csv(columns: ResultColumns) -> bytes:
-    """UTF-8, with the shortest digits that read back to the same double, and nothing for NaN."""
+    """Write UTF-8, with the shortest digits that read back to the same double, and nothing for NaN."""
     import pyarrow as pa
     import pyarrow.compute as pc
     import pyarrow.csv
@@ -34,16 +34,27 @@ def write_csv(columns: ResultColumns) -> bytes:
 
 
 def write_arrow(columns: ResultColumns) -> bytes:
-    """An Arrow IPC stream, with null for NaN."""
-    import pyarrow as pa
-
+    """Write an Arrow IPC stream, with null for NaN."""
     limits.checkpoint()
-    return to_stream(pa.table(list(map(_to_arrow, columns.values())), names=list(columns)))
+    return to_stream(arrow_table(columns))
 
 
-def _to_arrow(column: NDArray[Any] | Sequence[str]) -> Any:
+def arrow_table(columns: ResultColumns) -> Any:
+    """Make a `pyarrow.Table`, with null for NaN."""
     import pyarrow as pa
 
-    if not isinstance(column, np.ndarray) or column.dtype.kind in "OUT":
-        return pa.array(column.tolist() if isinstance(column, np.ndarray) else column, pa.string())
-    return pa.array(column, mask=~np.isfinite(column) if column.dtype.kind == "f" else None)
+    return pa.table(list(map(_to_arrow, columns.values())), names=list(columns))
+
+
+def _to_arrow(column: NDArray[Any] | Sequence[Any]) -> Any:
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    if isinstance(column, np.ndarray) and column.dtype.kind not in "OUT":
+        return pa.array(column, mask=~np.isfinite(column) if column.dtype.kind == "f" else None)
+    array: Any = pa.array(column.tolist() if isinstance(column, np.ndarray) else column)
+    if pa.types.is_list(array.type):
+        return pc.binary_join(array.cast(pa.list_(pa.string())), pa.scalar(" "))
+    if pa.types.is_floating(array.type):
+        return pc.if_else(pc.is_finite(array), array, None)
+    return array.cast(pa.string()) if pa.types.is_null(array.type) else array
