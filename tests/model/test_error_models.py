@@ -94,10 +94,11 @@ def test_cr2_follows_its_definition_with_matrices_of_rows_by_rows(post, cluster,
     grams = per_coefficient @ per_coefficient.swapaxes(1, 2)
     answer = post("fit", data=DATA, formula=FORMULA, covariance="CR2", cluster=cluster, weights=weights)
     expected_errors = np.linalg.norm(per_coefficient @ TABLE.y.to_numpy(), axis=1)
-    assert coefficients(answer, "std_error") == pytest.approx(expected_errors, rel=1e-7)
-    assert coefficients(answer, "df") == pytest.approx(
-        np.trace(grams, axis1=1, axis2=2) ** 2 / (grams**2).sum(axis=(1, 2))
-    )
+    expected_dfs = np.trace(grams, axis1=1, axis2=2) ** 2 / (grams**2).sum(axis=(1, 2))
+    if cluster == "g":
+        expected_errors[:3] = expected_dfs[:3] = np.nan
+    assert coefficients(answer, "std_error") == pytest.approx(expected_errors, rel=1e-7, nan_ok=True)
+    assert coefficients(answer, "df") == pytest.approx(expected_dfs, nan_ok=True)
 
 
 def test_automatic_hac_follows_newey_and_west(post):

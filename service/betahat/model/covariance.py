@@ -1,48 +1,100 @@
 """Turns the `covariance` field into the covariance of any solution on a model's rows."""
 
 import math
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from betahat.engine.covariance import sandwich
+from betahat.engine.covariance import clusters, sandwich
+from betahat.engine.covariance.clusters import Clusters
 from betahat.engine.covariance.inference import Covariance
+from betahat.engine.covariance.scores import Absorbed, Scores
 from betahat.engine.linalg.dense import Array
 from betahat.engine.linalg.factor import Factor
 from betahat.engine.linalg.rows import Rows
 from betahat.engine.linalg.solution import Solution
-from betahat.errors import InvalidRequest, InvalidValue, quote
-from betahat.limits import require
+from betahat.errors import InvalidRequest, InvalidValue, listing, quote
 from betahat.model.report import Convention, Notice
 from betahat.model.sample import Sample
 from betahat.model.spec import ModelSpec
 
-_ENOUGH_CLUSTERS = {"CR1": 40, "CR2": 10}
+HANDFUL = 10
+"""With fewer effective clusters than this behind an estimate, CR1 rejects a true null far too often."""
+
+_MOST_NAMED_PER_TERM = 3
+_MOST_NAMED = 100
+
+
+@dataclass(frozen=True)
+class _ClusterKind:
+    df: str
+    small_sample_factor: str
+    enough: int
+    """The fewest clusters that get no notice."""
+    advice: str
+
+
+_CLUSTER_KINDS = {
+    "CR1": _ClusterKind(
+        "G - 1", "G / (G - 1) * (n - 1) / (n - k)", 40, "CR1 then tends to overstate precision; prefer CR3 or CR2."
+    ),
+    "CR2": _ClusterKind(
+        "Satterthwaite; G - 1 for joint tests",
+        "none",
+        HANDFUL,
+        "Intervals are wide and joint tests rough; CR3 is the cautious check.",
+    ),
+    "CR3": _ClusterKind("G - 1", "(G - 1) / G", HANDFUL, "CR3 is the cautious choice, but even its tests are rough."),
+}
 
 
 @dataclass(frozen=True)
 class Estimated:
+    """A covariance with what a result says about it."""
+
     covariance: Covariance
     conventions: dict[str, Convention]
     notices: tuple[Notice, ...] = ()
+    ways: tuple[Clusters, ...] = ()
+    """One for each `cluster` column."""
+
+    def coefficient_notices(self, names: Sequence[str], terms: Sequence[str], coordinates: Array) -> list[Notice]:
+        """Name the coefficients (columns of `coordinates`) that one cluster or a handful of them carry."""
+        if not self.ways:
+            return []
+        notices, lone = [], self.covariance.is_unsupported(coordinates)
+        if lone.any():
+            notices.append(_one_cluster([(names[at], terms[at]) for at in np.flatnonzero(lone).tolist()]))
+        others = np.flatnonzero(~lone & (np.abs(coordinates) > 0).any(axis=0)).tolist()
+        counts = np.min([way.effective_counts(coordinates[:, others], HANDFUL) for way in self.ways], axis=0)
+        return notices + few_effective_notices(
+            str(self.conventions["covariance"]), [names[at] for at in others], counts
+        )
 
 
 def classical(solution: Solution, n: int) -> Covariance:
+    """Give the covariance for independent errors of equal variance. `n` is net of any absorbed parameters."""
     df = n - solution.rank
     return Covariance(solution.residual_norm / math.sqrt(df) if df > 0 else np.float64(np.nan), df)
 
 
-def estimate_covariance(fields: ModelSpec, sample: Sample, rows: Rows, factor: Factor, solution: Solution) -> Estimated:
-    kind, plain = fields.covariance, classical(solution, sample.n)
+def estimate_covariance(
+    fields: ModelSpec, sample: Sample, rows: Rows, factor: Factor, solution: Solution, absorbed: Absorbed | None = None
+) -> Estimated:
+    """Estimate the covariance that the fields ask for, from the residuals of this solution on these rows."""
+    kind, plain = fields.covariance, classical(solution, sample.n - (absorbed.parameters if absorbed else 0))
     conventions: dict[str, Convention] = {"covariance": kind}
     if kind == "classical" or not plain.sigma > 0 or not solution.rank:
         return Estimated(plain, conventions)
+    scores = Scores(rows, solution.estimator.basis, sample.n, sample.counted, absorbed)
     if fields.cluster is not None:
-        return _clustered(fields, fields.cluster, sample, rows, solution, plain)
+        return _clustered(kind, [_clusters(sample, name, scores) for name in [fields.cluster]], plain.sigma)
 
     conventions |= {"df": "n - k", "small_sample_factor": "n / (n - k)" if kind == "HC1" else "none"}
     if kind != "HAC":
-        covariance = sandwich.heteroscedastic(rows, solution, plain, kind, sample.counted)
+        covariance = sandwich.heteroscedastic(scores, plain.sigma, kind)
         if covariance.unsupported is None:
             return Estimated(covariance, conventions)
         message = (
@@ -53,12 +105,40 @@ def estimate_covariance(fields: ModelSpec, sample: Sample, rows: Rows, factor: F
 
     conventions |= {"kernel": "bartlett", "prewhitening": "none" if fields.lags is not None else "VAR(1)"}
     if fields.lags is None:
-        covariance, lags = sandwich.prewhitened_newey_west(rows, solution, plain, _summed_slopes(factor, solution))
+        covariance, lags = sandwich.prewhitened_newey_west(scores, plain.sigma, _summed_slopes(factor, solution))
         return Estimated(covariance, conventions | {"lags": lags, "lag_selection": "automatic"})
     if fields.lags >= rows.n:
         raise InvalidRequest(f"`lags` must be below the number of rows, {rows.n:,}.")
     conventions |= {"lags": fields.lags, "lag_selection": "given", "small_sample_factor": "n / (n - k)"}
-    return Estimated(sandwich.newey_west(rows, solution, plain, fields.lags), conventions)
+    return Estimated(sandwich.newey_west(scores, plain.sigma, fields.lags), conventions)
+
+
+def few_clusters_notices(kind: str, count: int) -> list[Notice]:
+    """Warn if there are too few clusters in all for this kind of covariance."""
+    rules = _CLUSTER_KINDS[kind]
+    return [Notice("few_clusters", f"There are only {count} clusters. {rules.advice}")] if count < rules.enough else []
+
+
+def few_effective_notices(kind: str, names: Sequence[str], counts: Array) -> list[Notice]:
+    """Name the coefficients whose effective numbers of clusters are a handful."""
+    if not (few := np.flatnonzero(counts < HANDFUL - 1e-6).tolist()):
+        return []
+    named = ", ".join(f"{quote(names[at])} ({counts[at]:.1f})" for at in few[:_MOST_NAMED])
+    rest = f" and {len(few) - _MOST_NAMED} more" if len(few) > _MOST_NAMED else ""
+    message = f"A handful of clusters carry these coefficients, in effect only the number shown: {named}{rest}."
+    return [Notice("few_effective_clusters", f"{message} {_CLUSTER_KINDS[kind].advice}")]
+
+
+def _one_cluster(coefficients: Sequence[tuple[str, str]]) -> Notice:
+    # A term stands for its many dummies, so that they do not hide the one coefficient that the user came for.
+    per_term = Counter(term for _, term in coefficients)
+    named = dict.fromkeys(term if per_term[term] > _MOST_NAMED_PER_TERM else name for name, term in coefficients)
+    message = (
+        f"Coefficients of {listing(named, _MOST_NAMED)} cannot be estimated once some one cluster is left out, and one "
+        "cluster says nothing of its own variance. They have no standard error, and nor has any test, mean or "
+        "prediction that rests on them. For the clusters' own dummies that is to be expected."
+    )
+    return Notice("one_cluster", message)
 
 
 def _summed_slopes(factor: Factor, solution: Solution) -> Array:
@@ -68,31 +148,30 @@ def _summed_slopes(factor: Factor, solution: Solution) -> Array:
     return np.asarray(solution.q.T @ (factor.unshifted @ (in_use * factor.scale)))
 
 
-def _clustered(
-    fields: ModelSpec, column: str, sample: Sample, rows: Rows, solution: Solution, plain: Covariance
-) -> Estimated:
-    clusters, adjust = sample.categories(column), fields.covariance == "CR2"
-    if (count := len(clusters.levels)) < 2:
+def _clusters(sample: Sample, column: str, scores: Scores) -> Clusters:
+    found = sample.categories(column)
+    if len(found.levels) < 2:
         raise InvalidValue(f"Column {quote(column)} puts every row in one cluster. `cluster` needs at least two.")
-    conventions: dict[str, Convention] = {
-        "covariance": fields.covariance,
-        "clusters": count,
-        "df": "Satterthwaite; G - 1 for joint tests" if adjust else "G - 1",
-        "small_sample_factor": "none" if adjust else "G / (G - 1) * (n - 1) / (n - k)",
-    }
-    notices = []
-    if count < _ENOUGH_CLUSTERS[fields.covariance]:
-        advice = (
-            "Intervals are wide and joint tests rough."
-            if adjust
-            else "CR1 then tends to overstate precision; prefer CR2."
-        )
-        notices.append(Notice("few_clusters", f"There are only {count} clusters. {advice}"))
-    if adjust:
-        # Each cluster keeps up to one row for each column, in up to three matrices.
-        kept = min(rows.n, count * 2 * rows.width) * rows.width * (2 if sample.weights is None else 3)
-        require("max_unpacked_mb", kept * 8 / 2**20, "The size of the CR2 adjustments in MB")
-        covariance = sandwich.bias_reduced(rows, solution, plain, clusters.codes, sample.counted)
+    return Clusters(scores, found.codes, len(found.levels))
+
+
+def _clustered(kind: str, ways: Sequence[Clusters], sigma: float) -> Estimated:
+    count, rules = min(way.count for way in ways), _CLUSTER_KINDS[kind]
+    notices = few_clusters_notices(kind, count)
+    if kind == "CR1":
+        covariance, clipped = clusters.cr1(ways, sigma)
+        if clipped:
+            message = (
+                "The two-way covariance had negative eigenvalues, which were set to 0. That happens with few "
+                "clusters in one column; compare with clustering by each column alone."
+            )
+            notices.append(Notice("negative_eigenvalues", message))
     else:
-        covariance = sandwich.clustered(rows, solution, plain, clusters.codes)
-    return Estimated(covariance, conventions, tuple(notices))
+        covariance = (clusters.cr2 if kind == "CR2" else clusters.cr3)(ways[0], sigma)
+    conventions: dict[str, Convention] = {
+        "covariance": kind,
+        "clusters": count,
+        "df": rules.df,
+        "small_sample_factor": rules.small_sample_factor,
+    }
+    return Estimated(covariance, conventions, tuple(notices), tuple(ways))

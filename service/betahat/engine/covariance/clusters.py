@@ -1,120 +1,233 @@
-"""Each cluster's summed score, and Bell and McCaffrey's adjustment (CR2) with its degrees of freedom."""
+"""Covariances that allow for any correlation within clusters, and how far an estimate rests on few of them."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
+from propcache.api import cached_property
 
-from betahat.engine.linalg.basis import FULL_LEVERAGE, Basis
-from betahat.engine.linalg.dense import Array, Indices, gram_of, triangles_of
-from betahat.engine.linalg.rows import Rows
-from betahat.limits import checkpoint
+from betahat.engine.covariance.inference import ORTHOGONAL, Covariance
+from betahat.engine.covariance.satterthwaite import ClusterLeverage
+from betahat.engine.covariance.scores import Codes, Scores
+from betahat.engine.linalg.basis import FULL_LEVERAGE
+from betahat.engine.linalg.dense import Array, Indices, gram_of, gram_root, lengths, triangles_of
+from betahat.errors import TooLarge
+from betahat.limits import checkpoint, require
 
-_CLUSTERS_AT_ONCE = 32
-_MOST_RUNNING_CELLS = 4_000_000
+# Absorbed effects spread a column that lives in one cluster over the others, but leave it at least this share
+# unless that cluster also holds most of the weight of those effects.
+_SUSPECT_LEVERAGE = 0.25
+# An eigenvalue of a difference of meats below this share of their sum is rounding.
+_MEAT_ROUNDING = 1e-13
+
+_Block = Callable[[Indices], Array]
 
 
 @dataclass(frozen=True)
-class ClusterLeverage:
-    """For errors of equal variance, the residuals of clusters g and h have covariance δ·I + L[g] @ form @ L[h].T.
+class Clusters:
+    """One way of dividing a fit's rows into clusters."""
 
-    Each list holds batches of clusters of one size, as cluster × row × coordinate.
-    """
+    scores: Scores
+    codes: Codes
+    count: int
 
-    form: Array
-    loadings: list[Array]
-    """L."""
-    multipliers: list[Array]
-    """What turns a cluster's residuals into its adjusted score."""
+    @cached_property
+    def _sums(self) -> Array:
+        def figures(coordinates: Array, residuals: Array) -> list[Array]:
+            leverage = np.einsum("ij,ij->j", coordinates, coordinates)
+            coordinates *= residuals
+            return [*coordinates, leverage]
 
-    def satterthwaite(self, directions: Array) -> Array:
-        """The df of each unit direction (a column): tr(P)² / tr(P²), where P is the covariance of its scores."""
-        step = max(1, _MOST_RUNNING_CELLS // self.form.size)
-        starts = range(0, directions.shape[1], step)
-        return np.concatenate([np.zeros(0), *(self._dfs(directions[:, at : at + step]) for at in starts)])
+        return self._summed(self.scores.rank + 1, figures)
 
-    def _dfs(self, directions: Array) -> Array:
-        count = directions.shape[1]
-        trace, squares, earlier = np.zeros(count), np.zeros(count), np.zeros((count, *self.form.shape))
-        for loadings, multipliers in zip(self.loadings, self.multipliers, strict=True):
-            weights = (multipliers @ directions).swapaxes(1, 2)
-            loaded = np.ascontiguousarray((weights @ loadings).swapaxes(0, 1))
-            formed = loaded @ self.form
-            own = np.einsum("gdr,gdr->dg", weights, weights) + np.einsum("dgk,dgk->dg", formed, loaded)
-            trace += own.sum(axis=1)
-            squares += (own**2).sum(axis=1)
-            # Pair by pair, since taking the diagonal from a total would cancel where leverage is high.
-            for start in range(0, len(loadings), _CLUSTERS_AT_ONCE):
-                checkpoint()
-                left, right = (each[:, start : start + _CLUSTERS_AT_ONCE] for each in (formed, loaded))
-                among = (left @ right.swapaxes(1, 2)) * np.tri(left.shape[1], k=-1)
-                squares += 2 * (np.einsum("dgh,dgh->d", among, among) + np.einsum("dgk,dgk->d", left @ earlier, left))
-                earlier += right.swapaxes(1, 2) @ right
-        dfs: Array = trace**2 / squares
-        return dfs
+    @property
+    def totals(self) -> Array:
+        """The sum of each cluster's scores, one cluster a column."""
+        return self._sums[:-1]
+
+    @property
+    def leverage(self) -> Array:
+        """The sum of the leverages of each cluster's rows."""
+        return np.asarray(self._sums[-1])
+
+    def effective_counts(self, coordinates: Array, enough: float) -> Array:
+        """Give the effective number of clusters behind each estimate (a column), or `enough` if it is more.
+
+        It is 1/Σγ², where γ is a cluster's share of the estimate's variance under independent errors
+        (Carter, Schnepel and Steigerwald 2017).
+        """
+        # No share exceeds its cluster's leverage, which mostly spares this pass.
+        if self.leverage.max() * enough <= 1 or not coordinates.size:
+            return np.full(coordinates.shape[1], float(enough))
+        directions = (coordinates / lengths(coordinates)).T
+        shares = self._summed(len(directions), lambda block, _: list(np.square(directions @ block)))
+        return np.asarray(np.minimum(1 / np.einsum("ij,ij->i", shares, shares), enough))
+
+    def lone_directions(self) -> Array:
+        """Find the directions, one a row, on which a single cluster holds all the information."""
+        scores, found = self.scores, [np.zeros((0, self.scores.rank))]
+        least = FULL_LEVERAGE if scores.absorbed is None else _SUSPECT_LEVERAGE
+        suspects = [self._members(cluster) for cluster in np.flatnonzero(self.leverage > least).tolist()]
+        axes = [self._axes(lambda which: scores.block(which)[0], members, least) for members in suspects]
+        if scores.absorbed is None:
+            found += axes
+        elif suspects := [members for members, each in zip(suspects, axes, strict=True) if len(each)]:
+            # Where the effects are too many to tell, the effective count still shows what rests on one cluster.
+            with suppress(TooLarge):
+                block = self._with_absorbed(self.codes)
+                axes = [self._axes(lambda which: block(which)[:-1], members, FULL_LEVERAGE) for members in suspects]
+                found += [each[:, -scores.rank :] for each in axes]
+        return np.vstack(found)
+
+    def adjusted_totals(self, power: float, spread: Array | None) -> tuple[Array, ClusterLeverage]:
+        """Sum each cluster's scores after multiplying its residuals by their covariance matrix to -`power`.
+
+        That matrix is for errors of equal variance: in the whitened rows, or with `spread`, the root of each
+        row's relative weight, in the rows as they were.
+        """
+        rows, rank = self.scores.rows, self.scores.rank
+        block = self._with_absorbed(self.codes if spread is None else None)
+        width = len(block(np.arange(1))) - 1
+        # Each cluster keeps up to one row for each column, in up to three matrices.
+        kept = min(rows.n, self.count * 2 * (width + 1)) * (width + 1) * (2 if spread is None else 3)
+        require("max_unpacked_mb", kept * 8 / 2**20, "The size of the clusters' adjustments in MB")
+        form = -np.eye(width)
+        if spread is not None:
+            pieces = self._pieces(np.arange(rows.n))
+            form = np.block([[gram_of(block(piece)[:-1] * spread[piece] for piece in pieces), form], [form, 0 * form]])
+        totals, leverage = [], ClusterLeverage(form, [], [])
+        for members in self._batches():
+            reduced = np.zeros((len(members), 0, len(form) + 1))
+            for piece in self._pieces(members):
+                mapped = block(piece.ravel()).reshape(-1, *piece.shape)
+                if spread is not None:
+                    by = spread[piece]
+                    mapped = np.vstack([mapped[:-1] / by, mapped[:-1] * by, mapped[-1:] / by])
+                reduced = np.hstack([reduced, mapped.transpose(1, 2, 0)])
+                if reduced.shape[1] > reduced.shape[2]:
+                    # A rotation of a cluster's rows changes nothing, and leaves no more of them than columns.
+                    reduced = triangles_of(reduced)
+            loadings, residuals = np.ascontiguousarray(reduced[:, :, :-1]), reduced[:, :, -1]
+            formed = -loadings if spread is None else loadings @ form
+            values, vectors = np.linalg.eigh(np.eye(loadings.shape[1]) + formed @ loadings.swapaxes(1, 2))
+            # A direction of leverage 1, as from a dummy for the cluster itself, has no residual to adjust.
+            gains = np.where(values > 1 - FULL_LEVERAGE, values, np.inf) ** -power
+            multipliers = (vectors * gains[:, None]) @ (vectors.swapaxes(1, 2) @ loadings[:, :, -rank:])
+            totals.append(np.einsum("grk,gr->kg", multipliers, residuals))
+            leverage.loadings.append(loadings)
+            leverage.multipliers.append(multipliers)
+        return np.hstack(totals), leverage
+
+    def _summed(self, width: int, figures: Callable[[Array, Array], list[Array]]) -> Array:
+        require("max_unpacked_mb", width * self.count * 8 / 2**20, "The size of the clusters' sums in MB")
+        sums = np.zeros((width, self.count))
+        for span in self.scores.rows.spans():
+            members = self.codes[span].astype(np.intp)
+            for total, values in zip(sums, figures(*self.scores.block(span)), strict=True):
+                np.add.at(total, members, values)
+        return sums
+
+    def _with_absorbed(self, nesting: Codes | None) -> _Block:
+        """A map from row numbers to their coordinates on any absorbed effects, then on the design, then residuals."""
+        scores = self.scores
+        if scores.absorbed is None:
+            return lambda which: scores.basis.of_whitened(scores.rows, which)
+        effects = scores.absorbed.coordinates(nesting)
+        return lambda which: np.vstack([effects(which), *scores.block(which)])
+
+    def _axes(self, block: _Block, members: Indices, least: float) -> Array:
+        """The directions, one a row, in which these rows together have a leverage above `least`."""
+        pieces = list(self._pieces(members))
+        first = block(pieces[0])
+        if len(pieces) == 1 and len(members) < len(first):
+            values, vectors = np.linalg.eigh(first.T @ first)
+            return np.asarray((first @ vectors[:, values > least]).T)
+        values, vectors = np.linalg.eigh(gram_of(block(piece) if at else first for at, piece in enumerate(pieces)))
+        return np.asarray(vectors[:, values > least].T)
+
+    @cached_property
+    def _sorted(self) -> tuple[Indices, Indices, Indices]:
+        """The row numbers in order of cluster, where each cluster starts among them, and its size."""
+        sizes = np.bincount(self.codes)
+        # numpy sorts 16-bit integers by radix, several times faster.
+        order = np.argsort(self.codes.astype(np.uint16) if self.count <= 2**16 else self.codes, kind="stable")
+        return order, np.cumsum(sizes) - sizes, sizes
+
+    def _members(self, cluster: int) -> Indices:
+        order, starts, sizes = self._sorted
+        return order[starts[cluster] : starts[cluster] + sizes[cluster]]
+
+    def _batches(self) -> Iterator[Indices]:
+        """Row numbers as cluster × member, for clusters of equal size, so that numpy can treat them at once."""
+        order, starts, sizes = self._sorted
+        for size in np.unique(sizes):
+            firsts = starts[sizes == size]
+            step = max(1, self.scores.rows.block_rows // size)
+            for start in range(0, len(firsts), step):
+                yield order[firsts[start : start + step, None] + np.arange(size)]
+
+    def _pieces(self, members: Indices) -> Iterator[Indices]:
+        step = self.scores.rows.block_rows
+        for start in range(0, members.shape[-1], step):
+            checkpoint()
+            yield members[..., start : start + step]
 
 
-def cluster_scores(rows: Rows, basis: Basis, codes: NDArray[np.int32]) -> list[Array]:
-    """Blocks of scores, one column for each cluster. `codes` number the clusters from 0 with no gaps."""
-    totals = np.zeros((len(basis.matrix.hi) - 1, int(codes.max()) + 1))
-    for span in rows.spans():
-        mapped, members = basis.of_whitened(rows, span), codes[span].astype(np.intp)
-        for total, scores in zip(totals, mapped[:-1] * mapped[-1], strict=True):
-            np.add.at(total, members, scores)
-    return [totals[:, start : start + rows.block_rows] for start in range(0, totals.shape[1], rows.block_rows)]
+def cr1_factor(clusters: Array | int, n: Array | int, df: Array | int) -> Array:
+    """Give Stata's small-sample factor, G/(G − 1)·(n − 1)/(n − k), for one fit or for arrays of them."""
+    return np.asarray(clusters / (clusters - 1) * (n - 1) / df)
 
 
-def adjusted_scores(
-    rows: Rows, basis: Basis, codes: NDArray[np.int32], counted: bool
-) -> tuple[list[Array], ClusterLeverage]:
-    """The same under CR2. As in estimatr, it is unbiased for errors of equal variance, also with precision weights."""
-    rank = len(basis.matrix.hi) - 1
-    spread = None if counted or rows.weights is None else np.sqrt(rows.weights / rows.weights.mean())
-    form = -np.eye(rank)
-    if spread is not None:
-        twice_weighted = gram_of(basis.of_whitened(rows, span)[:-1] * spread[span] for span in rows.spans())
-        form = np.block([[twice_weighted, form], [form, 0 * form]])
-    scores, leverage = [], ClusterLeverage(form, [], [])
-    for members in _batches(codes, rows.block_rows):
-        reduced = np.zeros((len(members), 0, len(form) + 1))
-        for piece, mapped in _pieces(rows, basis, members):
-            if spread is not None:
-                mapped = np.vstack(
-                    [mapped[:-1] / spread[piece], mapped[:-1] * spread[piece], mapped[-1:] / spread[piece]]
-                )
-            reduced = np.hstack([reduced, mapped.transpose(1, 2, 0)])
-            if reduced.shape[1] > reduced.shape[2]:
-                # A rotation of a cluster's rows changes nothing, and leaves no more of them than columns.
-                reduced = triangles_of(reduced)
-        loadings, residuals = np.ascontiguousarray(reduced[:, :, :-1]), reduced[:, :, -1]
-        values, vectors = np.linalg.eigh(np.eye(loadings.shape[1]) + loadings @ form @ loadings.swapaxes(1, 2))
-        # A direction of leverage 1, as from a dummy for the cluster itself, has no residual to adjust.
-        gains = np.where(values > 1 - FULL_LEVERAGE, values, np.inf) ** -0.5
-        multipliers = (vectors * gains[:, None]) @ (vectors.swapaxes(1, 2) @ loadings[:, :, -rank:])
-        scores.append(np.einsum("grk,gr->kg", multipliers, residuals))
-        leverage.loadings.append(loadings)
-        leverage.multipliers.append(multipliers)
-    return scores, leverage
+def cr1(ways: Sequence[Clusters], sigma: float) -> tuple[Covariance, bool]:
+    """Estimate CR1 for one or two clusterings, and say whether negative eigenvalues had to be set to 0."""
+    scores, count = ways[0].scores, min(way.count for way in ways)
+    absorbed = scores.absorbed.parameters_under([way.codes for way in ways]) if scores.absorbed else 0
+    factor = float(cr1_factor(count, scores.n, scores.n - scores.rank - absorbed))
+    lone = np.vstack([way.lone_directions() for way in ways])
+    root, clipped = (_root(ways[0].totals), False) if len(ways) == 1 else _two_way_root(ways[0], ways[1], lone)
+    return _covariance(scores, sigma, count, root * math.sqrt(factor), lone), clipped
 
 
-def _batches(codes: NDArray[np.int32], batch_rows: int) -> Iterator[Indices]:
-    """Row numbers as cluster × member, for clusters of equal size, so that numpy can treat them at once."""
-    checkpoint()
-    sizes = np.bincount(codes)
-    # numpy sorts 16-bit integers by radix, several times faster.
-    order = np.argsort(codes.astype(np.uint16) if len(sizes) <= 2**16 else codes, kind="stable")
-    starts = np.cumsum(sizes) - sizes
-    for size in np.unique(sizes):
-        firsts = starts[sizes == size]
-        step = max(1, batch_rows // size)
-        for start in range(0, len(firsts), step):
-            yield order[firsts[start : start + step, None] + np.arange(size)]
+def cr2(clusters: Clusters, sigma: float) -> Covariance:
+    """Estimate Bell and McCaffrey's covariance, which as in estimatr is unbiased for errors of equal variance."""
+    scores = clusters.scores
+    weights = None if scores.counted else scores.rows.weights
+    totals, leverage = clusters.adjusted_totals(0.5, None if weights is None else np.sqrt(weights / weights.mean()))
+    return _covariance(scores, sigma, clusters.count, _root(totals), clusters.lone_directions(), leverage)
 
 
-def _pieces(rows: Rows, basis: Basis, members: Indices) -> Iterator[tuple[Indices, Array]]:
-    """Some members of each cluster, and their coordinates and residuals as figure × cluster × member."""
-    for start in range(0, members.shape[1], rows.block_rows):
-        piece = members[:, start : start + rows.block_rows]
-        checkpoint()
-        yield piece, basis.of_whitened(rows, piece.ravel()).reshape(-1, *piece.shape)
+def cr3(clusters: Clusters, sigma: float) -> Covariance:
+    """Estimate the cluster jackknife with no refit: an adjusted total is the change on leaving its cluster out."""
+    root = _root(clusters.adjusted_totals(1, None)[0]) * math.sqrt(1 - 1 / clusters.count)
+    return _covariance(clusters.scores, sigma, clusters.count, root, clusters.lone_directions())
+
+
+def _covariance(
+    scores: Scores, sigma: float, count: int, root: Array, lone: Array, leverage: ClusterLeverage | None = None
+) -> Covariance:
+    return Covariance(sigma, count - 1, root * (scores.unit / sigma), lone if len(lone) else None, leverage)
+
+
+def _root(totals: Array) -> Array:
+    return gram_root(lambda: _in_blocks(totals))
+
+
+def _in_blocks(totals: Array, step: int = 4096) -> Iterator[Array]:
+    return (totals[:, start : start + step] for start in range(0, totals.shape[1], step))
+
+
+def _two_way_root(first: Clusters, second: Clusters, lone: Array) -> tuple[Array, bool]:
+    """Cameron, Gelbach and Miller (2011). Clipping in the orthonormal basis keeps the result free of units."""
+    cells, codes = np.unique(first.codes.astype(np.int64) * second.count + second.codes, return_inverse=True)
+    both = Clusters(first.scores, codes.astype(np.int32), len(cells))
+    meats = [gram_of(_in_blocks(way.totals)) for way in (first, second, both)]
+    # Dummies for the clusters always give negative eigenvalues, whose clipping must not reach other estimates.
+    _, singular_values, axes = np.linalg.svd(lone)
+    supported = axes[np.count_nonzero(singular_values > ORTHOGONAL) :]
+    values, vectors = np.linalg.eigh(supported @ (meats[0] + meats[1] - meats[2]) @ supported.T)
+    rounding = _MEAT_ROUNDING * sum(meat.diagonal().max() for meat in meats)
+    root = np.zeros_like(meats[0])
+    root[: len(values)] = (vectors * np.sqrt(np.where(values > rounding, values, 0))).T @ supported
+    return root, bool((values < -rounding).any())

@@ -4,18 +4,23 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import special
 
-from betahat.engine.covariance.clusters import ClusterLeverage
+from betahat.engine.covariance.satterthwaite import ClusterLeverage
 from betahat.engine.linalg.dense import Array, length, lengths
 from betahat.engine.linalg.solution import Estimates, Extra
 
 # In units of the classical standard error, where a sound sandwich is near 1.
 _NEGLIGIBLE = 1e-9
+# The cosine below which an estimate is orthogonal to a direction, but for rounding.
+ORTHOGONAL = 1e-7
 
 
 @dataclass(frozen=True)
 class FTest:
+    """An F statistic and its p-value, which are NaN where the test is undefined."""
+
     f: float
     p_value: float
 
@@ -35,8 +40,15 @@ class Inference:
     ci_low: Array
     ci_high: Array
 
+    @classmethod
+    def of(cls, values: Array, errors: Array, df: Array | float, confidence_level: float) -> "Inference":
+        """Test estimates of any shape from their standard errors. `df` need only broadcast against them."""
+        usable = np.where(errors > 0, errors, np.nan)
+        t, margin, df = values / usable, usable * t_multiplier(df, confidence_level), np.full(values.shape, df, float)
+        return cls(values, errors, t, df, 2 * special.stdtr(df, -np.abs(t)), values - margin, values + margin)
+
     def rows(self) -> list[tuple[float, float, float, float, float, float, float]]:
-        """The figures of each estimate, in the order of the fields."""
+        """Give the figures of each estimate, in the order of the fields."""
         return list(zip(*(figures.tolist() for figures in vars(self).values()), strict=True))
 
 
@@ -50,55 +62,68 @@ class Covariance:
     root: Array | None = None
     """None for the identity, which is the classical covariance."""
     unsupported: Array | None = None
-    """Directions, one a row, that rest on a single row and so have no estimate of their variance."""
+    """Directions, one a row, that rest on a single row or cluster and so have no estimate of their variance."""
     clusters: ClusterLeverage | None = None
     """For CR2, what gives each estimate its own df."""
 
+    def is_unsupported(self, coordinates: Array) -> NDArray[np.bool_]:
+        """Say which estimates (columns) could not be had once some one row or cluster is left out."""
+        if self.unsupported is None:
+            return np.zeros(coordinates.shape[1], dtype=bool)
+        return lengths(self.unsupported @ coordinates) > ORTHOGONAL * lengths(coordinates)
+
     def std_errors(self, coordinates: Array) -> Array:
-        sizes = lengths(coordinates)
+        """Give the standard error of each estimate (a column), or NaN where the covariance holds none."""
+        norms = lengths(coordinates)
         if self.root is None:
-            return sizes * self.sigma
+            return norms * self.sigma
         errors = lengths(self.root @ coordinates)
-        errors[errors < _NEGLIGIBLE * sizes] = np.nan
-        if self.unsupported is not None:
-            errors[lengths(self.unsupported @ coordinates) > 1e-7 * sizes] = np.nan
+        errors[(errors < _NEGLIGIBLE * norms) | self.is_unsupported(coordinates)] = np.nan
         return errors * self.sigma
 
     def dfs(self, coordinates: Array) -> Array:
+        """Give the degrees of freedom of each estimate's t test."""
         if self.clusters is None:
             return np.full(coordinates.shape[1], float(self.df))
-        return self.clusters.satterthwaite(coordinates / lengths(coordinates))
+        dfs, supported = np.full(coordinates.shape[1], np.nan), ~self.is_unsupported(coordinates)
+        dfs[supported] = self.clusters.satterthwaite((coordinates / lengths(coordinates))[:, supported])
+        return dfs
+
+    def denominator_df(self, extra: Extra) -> float:
+        """Give the denominator df of an F test. With one effect it is that of the t test, so that F = t²."""
+        return float(self.dfs(extra.directions)[0]) if self.clusters is not None and extra.df == 1 else self.df
 
     def infer(self, estimates: Estimates, confidence_level: float) -> Inference:
-        values, errors = estimates.values, self.std_errors(estimates.coordinates)
-        df = self.dfs(estimates.coordinates)
-        usable = np.where(errors > 0, errors, np.nan)
-        t = values / usable
-        margin = usable * t_multiplier(self.df if self.clusters is None else df, confidence_level)
-        return Inference(values, errors, t, df, 2 * special.stdtr(df, -np.abs(t)), values - margin, values + margin)
+        """Test each estimate against 0, and give its confidence interval."""
+        df = self.df if self.clusters is None else self.dfs(estimates.coordinates)
+        return Inference.of(estimates.values, self.std_errors(estimates.coordinates), df, confidence_level)
 
     def f_test(self, extra: Extra) -> FTest:
-        """The F test that the effects are 0; a Wald test unless the covariance is classical."""
+        """Test that the effects are 0, by a Wald test unless the covariance is classical."""
         if not extra.df or not self.sigma > 0:
             return UNDEFINED
-        size, df = extra.norm, self.df
+        norm = extra.norm
         if self.root is not None:
-            if self.unsupported is not None and np.abs(self.unsupported @ extra.directions).max() > 1e-7:
+            if self.is_unsupported(extra.directions).any():
                 return UNDEFINED
             _, spreads, axes = np.linalg.svd(self.root @ extra.directions, full_matrices=False)
             if spreads[-1] < _NEGLIGIBLE:
                 return UNDEFINED
-            size = length(axes @ extra.effects / spreads)
-            if extra.df == 1:
-                df = self.dfs(extra.directions)[0]
-        f = (size / self.sigma) ** 2 / extra.df
-        return FTest(float(f), float(special.fdtrc(extra.df, df, f)))
+            norm = length(axes @ extra.effects / spreads)
+        return FTest(*map(float, f_statistic(norm / self.sigma, extra.df, self.denominator_df(extra))))
+
+
+def f_statistic(norm: Array | float, df: int, denominator_df: Array | float) -> tuple[Array, Array]:
+    """Give F and its p-value from the length of `df` effects of unit variance, for one test or for arrays."""
+    f = np.square(norm) / df
+    return f, np.asarray(special.fdtrc(df, denominator_df, f), float)
 
 
 def t_multiplier(df: Array | float, confidence_level: float) -> Array:
+    """Give the number of standard errors on either side of an estimate in its confidence interval."""
     return np.asarray(-special.stdtrit(df, (1 - confidence_level) / 2))
 
 
 def share(part: np.float64, rest: np.float64) -> float:
-    """part² / (part² + rest²), from the roots of two sums of squares."""
+    """Give part² / (part² + rest²), from the roots of two sums of squares."""
     return float((part / math.hypot(part, rest)) ** 2)

@@ -1,7 +1,7 @@
 """Small dense linear algebra, straight on LAPACK: scipy's wrappers cost more than a small fit's arithmetic."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -95,6 +95,14 @@ def gram_of(blocks: Iterable[Array]) -> Array:
         lost = (updated - total) - product
         total = updated
     return total
+
+
+def gram_root(blocks: Callable[[], Iterable[Array]]) -> Array:
+    """Give a triangular root of the blocks' Gram matrix, by a second pass with QR if it is nearly singular."""
+    root = cholesky(gram_of(blocks()))
+    if root is not None and np.abs(root).max() * np.abs(invert(root)).max() < 100:
+        return root
+    return triangle(blocks())
 
 
 def divide(upper: Array, right: Array, *, transposed: bool = False) -> Array:
