@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from pytest import approx  # noqa: PT013
 
-from betahat.analyses.selection.select import importance as module
+from betahat.analyses.selection import importance as module
 from betahat.engine.search import shapley
 from tests.analyses.subset_cases import FORMULAS, allowed_subsets, clock_table, refitter, repeated, summary_of, table
 

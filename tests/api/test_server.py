@@ -120,6 +120,6 @@ def test_workers_without_redis_issue_no_ids_and_share_their_metrics(serve):
 
 
 def test_starting_imports_nothing_slow():
-    script = "import sys, betahat.cli; betahat.cli.worker_app(); print(*sys.modules)"
+    script = "import sys, betahat.api.serve; betahat.api.serve.worker_app(); print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert not {"redis", "pyarrow", "pandas", "scipy.stats", "vl_convert"} & set(modules.split())

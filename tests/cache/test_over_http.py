@@ -33,7 +33,7 @@ def test_the_answer_is_the_same_off_cold_warm_and_by_id(client_with, post):
 
 def test_a_model_is_fitted_once(post, monkeypatch):
     post("fit", **HOUSES)
-    monkeypatch.setattr("betahat.api.call.fit_model", None)
+    monkeypatch.setattr("betahat.model.source.fit_model", None)
     assert post("fit", **HOUSES, confidence_level=0.9)["fit"]["n"] == 24
 
 

@@ -1,12 +1,13 @@
 """Pydantic's errors as sentences that name the field and never repeat its value."""
 
 from collections.abc import Collection, Iterable, Mapping
+from functools import cache
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails, SchemaValidator
 
-from betahat.errors import BetahatError, InvalidRequest, MalformedBody, quote, suggest
+from betahat.errors import BetahatError, InvalidRequest, quote, suggest
 
 _MOST_SHOWN = 3
 _MOST_READ = 10_000
@@ -15,6 +16,7 @@ _UNKNOWN = ("extra_forbidden", "unexpected_keyword_argument")
 _SCALAR_LABELS = ("str", "int", "float", "bool", "none")
 
 
+@cache
 def fail_fast_validator(request_type: type[BaseModel]) -> SchemaValidator:
     """Stops each list at its first fault, since a complaint about every item of a long one takes gigabytes."""
 
@@ -41,8 +43,6 @@ def explain(error: ValidationError, request_type: type[BaseModel]) -> BetahatErr
     if error.error_count() > _MOST_READ:
         return InvalidRequest(f"Over {_MOST_READ:,} fields are unknown or wrong. /docs describes the request.")
     faults = error.errors(include_url=False, include_context=False, include_input=False)
-    if faults[0]["type"] == "json_invalid":
-        return MalformedBody("A field's JSON cannot be read. Send text as UTF-8, and numbers that fit a double.")
     schema = request_type.model_json_schema() if any(f["type"] in _UNKNOWN for f in faults) else {}
     by_path: dict[tuple[str | int, ...], list[str]] = {}
     for fault in faults:

@@ -2,7 +2,7 @@
 
 import re
 from codecs import BOM_UTF8
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import Enum
 from types import NoneType, UnionType
 from typing import Annotated, Any, Generic, Literal, TypeVar, Union, get_args, get_origin
@@ -10,22 +10,23 @@ from urllib.parse import parse_qsl
 
 import msgspec
 import numpy as np
-from propcache.api import cached_property
-from pydantic import BaseModel, ValidationError
-from pydantic_core import SchemaValidator
+from pydantic import ValidationError
 
-from betahat.analyses.validation import explain, fail_fast_validator, refuse_unknown
-from betahat.api.requests import ReadApart
+from betahat.analyses.request import COMMON_FIELDS, READ_AS_TABLE, field_names, parse_request
+from betahat.analyses.validation import explain, refuse_unknown
 from betahat.api.uploads import Body
 from betahat.data.readers.files import Reading, ReadOptions, read_file
 from betahat.data.readers.json_table import table_from_json
 from betahat.data.table import Table
 from betahat.errors import InvalidRequest, MalformedBody, TooLarge
 from betahat.limits import current_limits, require
+from betahat.model.spec import Fields
 
-RequestT = TypeVar("RequestT", bound=BaseModel)
+RequestT = TypeVar("RequestT", bound=Fields)
 
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
+# `float` makes 1e999 infinite, which pydantic then refuses with the name of its field.
+_VALUES = msgspec.json.Decoder(float_hook=float)
 _NULL = msgspec.Raw(b"null")
 _TABLE_PLACEHOLDER = msgspec.Raw(b"true")
 _JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
@@ -36,10 +37,10 @@ class RequestDecoder(Generic[RequestT]):
     def __init__(self, request_type: type[RequestT]) -> None:
         self.request_type = request_type
         self._kinds = {
-            name: {ReadApart} if ReadApart in field.metadata else set(_kinds_of(field.annotation))
-            for name, field in request_type.model_fields.items()
+            name: {Table} if READ_AS_TABLE in field.metadata else set(_kinds_of(field.annotation))
+            for name, field in (COMMON_FIELDS | request_type.model_fields).items()
         }
-        self.table_fields = [name for name, kinds in self._kinds.items() if ReadApart in kinds]
+        self.table_fields = [name for name, kinds in self._kinds.items() if Table in kinds]
         self.text_fields = [name for name, kinds in self._kinds.items() if kinds == {str}]
 
     def decode(self, body: Body, query: bytes) -> tuple[RequestT, dict[str, Reading]]:
@@ -47,7 +48,7 @@ class RequestDecoder(Generic[RequestT]):
         tables: dict[str, Table] = {}
         readings: dict[str, Reading] = {}
         if isinstance(body, dict):
-            refuse_unknown(body, self._kinds)
+            self._refuse_unknown(body)
             options = read_options(query)
             fields = {name: self._part_as_json(name, body[name]) for name in body if name not in self.table_fields}
             for name in self.table_fields:
@@ -57,20 +58,23 @@ class RequestDecoder(Generic[RequestT]):
             if query and read_options(query) != ReadOptions():
                 raise InvalidRequest("Query options say how to read a file, and a JSON request has none.")
             fields = _split_object(body)
-            refuse_unknown(fields, self._kinds)
+            self._refuse_unknown(fields)
             for name in self.table_fields:
                 if fields.get(name, _NULL) != _NULL:
                     tables[name] = table_from_json(fields[name], name)
         rest = msgspec.json.encode(fields | dict.fromkeys(tables, _TABLE_PLACEHOLDER))
         _hold_to_limits(rest)
         try:
-            return self._validator.validate_json(rest, context=tables), readings
-        except ValidationError as error:
-            raise explain(error, self.request_type) from None
+            plain = _VALUES.decode(rest)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            raise MalformedBody(
+                "A field's JSON cannot be read. Send text as UTF-8, and numbers that fit a double."
+            ) from None
+        return parse_request(self.request_type, plain | tables), readings
 
-    @cached_property
-    def _validator(self) -> SchemaValidator:
-        return fail_fast_validator(self.request_type)
+    def _refuse_unknown(self, names: Iterable[str]) -> None:
+        if unknown := [name for name in names if name not in self._kinds]:
+            refuse_unknown(unknown, field_names(self.request_type))
 
     def _part_as_json(self, name: str, part: memoryview) -> msgspec.Raw:
         if name not in self.text_fields:
@@ -135,8 +139,8 @@ def _too_deep() -> TooLarge:
 def _kinds_of(annotation: Any) -> Iterator[object]:
     """The types that a field takes, with every choice of words as `str`."""
     origin, arguments = get_origin(annotation), get_args(annotation)
-    if origin is Annotated and ReadApart in arguments:
-        yield ReadApart
+    if origin is Annotated and READ_AS_TABLE in arguments:
+        yield Table
     elif origin in (Annotated, Union, UnionType):
         for member in arguments[:1] if origin is Annotated else arguments:
             yield from _kinds_of(member)

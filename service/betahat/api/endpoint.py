@@ -1,113 +1,82 @@
-"""`@analysis`, which makes a route of a function from a request to a result."""
+"""Makes a route of an analysis."""
 
-from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
-from types import UnionType
-from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Any
 
 from fastapi import APIRouter
 from starlette.responses import Response
 
+from betahat.analyses.analysis import Analysis
 from betahat.api.call import Call
 from betahat.api.decoding import RequestDecoder
 from betahat.api.operation import Contract, Operation, Visit
+from betahat.api.requests import with_source
 from betahat.api.responses import (
     ARROW,
     CSV,
     DATASET_ID_HEADER,
     JSON,
     NOTICES_HEADER,
+    PNG,
+    SVG,
     json_response,
     negotiate,
 )
 from betahat.api.uploads import Body
-from betahat.model.report import Result
-
-FunctionT = TypeVar("FunctionT", bound=Callable[..., object])
-PerRow = Callable[[Any], Mapping[str, Any]]
+from betahat.render.plots.images import render
+from betahat.render.plots.vega_lite import Plot
 
 
-def analysis(
-    router: APIRouter,
-    path: str,
-    *,
-    example: Mapping[str, object],
-    media_types: Sequence[str] = (),
-    per_row: PerRow | None = None,
-) -> Callable[[FunctionT], FunctionT]:
-    """Serve `function(request: AnAnalysisRequest, call: Call) -> AResult` at POST `path`.
-
-    The function's name is the operation's id, its docstring the summary, and its annotations the schemas.
-
-    media_types: what it answers besides JSON, by returning a Response for `call.media_type`.
-    per_row: takes columns from the result, to answer CSV and Arrow with.
-    """
-
-    def register(function: FunctionT) -> FunctionT:
-        hints = get_type_hints(function, include_extras=True)
-        decoder = RequestDecoder(next(iter(hints.values())))
-        offered = tuple(dict.fromkeys((JSON, *media_types, *((CSV, ARROW) if per_row else ()))))
-        contract = Contract(
-            function=function,
-            replies={200: ("The result.", _json_type(hints["return"]))},
-            decoder=decoder,
-            example=example,
-            media_types=offered,
-        )
-        endpoint = _Endpoint(function, decoder, offered, per_row)
-        router.routes.append(Operation(router, "POST", path, endpoint.answer, contract))
-        return function
-
-    return register
+def add_route(router: APIRouter, analysis: Analysis[..., Any]) -> None:
+    decoder = RequestDecoder(with_source(analysis.request_type))
+    is_plot = analysis.result_type is Plot
+    offered = (JSON, *((SVG, PNG) if is_plot else (CSV, ARROW) if hasattr(analysis.result_type, "per_row") else ()))
+    contract = Contract(
+        function=analysis.run,
+        name=analysis.name.removeprefix("plots/").replace("-", "_") + "_plot" * is_plot,
+        topic=analysis.topic,
+        replies={200: ("The result.", analysis.result_type)},
+        decoder=decoder,
+        example=analysis.request_type.example,
+        media_types=offered,
+    )
+    endpoint = _Endpoint(analysis, decoder, offered)
+    router.routes.append(Operation(router, "POST", f"/v1/{analysis.name}", endpoint.answer, contract))
 
 
 @dataclass(frozen=True)
 class _Endpoint:
-    function: Callable[..., object]
+    analysis: Analysis[..., Any]
     decoder: RequestDecoder[Any]
     media_types: tuple[str, ...]
-    per_row: PerRow | None
 
     async def answer(self, visit: Visit) -> Response:
         body = await visit.body()
         media_type = negotiate(visit.headers.get(b"accept", b""), self.media_types)
-        compute = partial(self._compute, visit, body, media_type)
-        return await visit.on_thread(lambda: self._respond(*compute()))
+        return await visit.on_thread(lambda: self._respond(visit, body, media_type))
 
-    def _compute(self, visit: Visit, body: Body, media_type: str) -> tuple[Call, object]:
+    def _respond(self, visit: Visit, body: Body, media_type: str) -> Response:
         request, readings = self.decoder.decode(body, visit.query)
         call = Call(visit, request, readings.get("data"), media_type)
-        return call, self.function(request, call)
-
-    def _respond(self, call: Call, result: object) -> Response:
+        result = self.analysis.run(call, request)
         dataset_id = call.keep()
-        if isinstance(result, Response):
-            response = result
-        elif self.per_row and call.media_type in (CSV, ARROW):
-            response = _table_response(self.per_row(result), call.media_type)
-        elif hasattr(result, "dataset_id"):
-            response = json_response(vars(result) | {"dataset_id": dataset_id})
+        if isinstance(result, Plot):
+            response = json_response(result.spec)
+            if media_type != JSON:
+                response = Response(render(bytes(response.body), media_type == PNG), media_type=media_type)
+        elif media_type in (CSV, ARROW):
+            from betahat.data.writers import write_arrow, write_csv
+
+            response = Response(
+                (write_csv if media_type == CSV else write_arrow)(result.per_row()), media_type=media_type
+            )
         else:
-            response = json_response(result)
+            response = json_response(vars(result) | {"dataset_id": dataset_id})
         if len(self.media_types) > 1:
             # These formats have no place for the id or the notices.
             response.headers["Vary"] = "Accept"
             if dataset_id:
                 response.headers[DATASET_ID_HEADER] = dataset_id
-            if isinstance(result, Result) and result.notices:
+            if result.notices:
                 response.headers[NOTICES_HEADER] = ", ".join(dict.fromkeys(n.code for n in result.notices))
         return response
-
-
-def _table_response(columns: Mapping[str, Any], media_type: str) -> Response:
-    from betahat.data.writers import write_arrow, write_csv
-
-    return Response((write_csv if media_type == CSV else write_arrow)(columns), media_type=media_type)
-
-
-def _json_type(returned: Any) -> Any:
-    """A function's return type, less the Responses that it makes for other media types."""
-    members = get_args(returned) if get_origin(returned) in (Union, UnionType) else (returned,)
-    described = tuple(member for member in members if member is not Response)
-    return Union[described] if described else dict[str, Any]  # noqa: UP007

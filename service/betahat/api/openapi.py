@@ -11,9 +11,8 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode
 from betahat.api.client_types import SCHEMAS, Schema, VegaLiteSpec, never_null, suit_generators
 from betahat.api.decoding import RequestDecoder
 from betahat.api.operation import Contract, Operation
-from betahat.api.plotting import SVG
 from betahat.api.problems import PROBLEM_JSON, STATUS_OF, Problem
-from betahat.api.responses import CSV, DATASET_ID_HEADER, JSON, NOTICES_HEADER
+from betahat.api.responses import CSV, DATASET_ID_HEADER, JSON, NOTICES_HEADER, SVG
 from betahat.data.readers.files import ReadOptions
 
 _FILE = {"type": "string", "format": "binary"}
@@ -130,8 +129,8 @@ def _operation(operation: Operation, schema_of: dict[Any, Schema], definitions: 
         if len(contract.media_types) > 1:
             responses[status]["headers"] = _RESULT_HEADERS
     described = {
-        "tags": operation.tags,
-        "operationId": operation.name,
+        "tags": [contract.topic] if contract.topic else operation.tags,
+        "operationId": contract.name or operation.name,
         "summary": summary,
         "description": description,
         "parameters": parameters,

@@ -65,6 +65,8 @@ class Contract:
     """Gives its name as the operation's id, and its docstring as the summary and description."""
     replies: Mapping[int, tuple[str, Any]]
     """For each status, a description and the type of the JSON, if there is any."""
+    name: str = ""
+    topic: str = ""
     decoder: RequestDecoder[Any] | None = None
     takes_file: bool = False
     example: object = None

@@ -1,24 +1,24 @@
 """Chooses a response's media type, encodes it and sends it."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from time import monotonic
 
-import numpy as np
-import orjson
-from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.types import Send
 
 from betahat.api.ops.admission import Ticket
 from betahat.api.uploads import transfer_allowance
+from betahat.render.json_text import as_json
 from betahat.settings import MEGABYTE, Settings
 
 JSON = "application/json"
 CSV = "text/csv"
 ARROW = "application/vnd.apache.arrow.stream"
+SVG = "image/svg+xml"
+PNG = "image/png"
 DATASET_ID_HEADER = "Betahat-Dataset-Id"
 NOTICES_HEADER = "Betahat-Notices"
 
@@ -44,20 +44,7 @@ def negotiate(accept: bytes, offered: Sequence[str]) -> str:
 
 
 def json_response(content: object, status: int = 200) -> Response:
-    options = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS
-    return Response(orjson.dumps(content, _plainer, options), status, media_type=JSON)
-
-
-def _plainer(value: object) -> object:
-    if isinstance(value, np.ndarray):
-        return value.tolist() if value.flags.c_contiguous else np.ascontiguousarray(value)
-    if isinstance(value, np.generic):
-        return value.item()
-    if isinstance(value, BaseModel):
-        return value.model_dump(by_alias=True)
-    if isinstance(value, Mapping):
-        return dict(value)
-    raise TypeError
+    return Response(as_json(content), status, media_type=JSON)
 
 
 async def send_response(response: Response, send: Send, ticket: Ticket, settings: Settings) -> None:

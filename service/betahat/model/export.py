@@ -17,7 +17,7 @@ from betahat.formula.grammar import parse
 from betahat.formula.syntax import show
 from betahat.formula.terms import Formula
 from betahat.limits import require
-from betahat.model.predictor import ColumnType, InputColumn, Method, Predictor, SeriesEnd
+from betahat.model.predictor import METHODS, ColumnType, InputColumn, MethodName, Predictor, SeriesEnd
 from betahat.model.report import Convention, Notice, Report, RowCounts
 
 FORMAT_VERSION: Literal[1] = 1
@@ -80,7 +80,7 @@ class ExportedModel(_Strict):
     """A fitted model that predicts on any instance. Store it whole, with every digit, and send it back as it is."""
 
     format_version: Literal[1]
-    method: Method
+    method: MethodName
     response: str
     variables: list[ExportedVariable]
     terms: list[list[_Count]]
@@ -128,7 +128,7 @@ class ExportedModel(_Strict):
         end = predictor.series_end
         return cls(
             format_version=FORMAT_VERSION,
-            method=predictor.method,
+            method=predictor.method.name,
             response=show(design.formula.response),
             variables=[
                 ExportedVariable(expression=show(each.node), levels=None if each.levels is None else [*each.levels])
@@ -181,7 +181,7 @@ class ExportedModel(_Strict):
         )
         notices = [Notice(**vars(notice)) for notice in self.notices]
         return Predictor(
-            self.method,
+            METHODS[self.method],
             design,
             estimator,
             covariance,

@@ -14,7 +14,9 @@ from betahat.formula.syntax import Name, show
 from betahat.formula.terms import Formula
 from betahat.model.covariance import Estimated, classical, estimate_covariance
 from betahat.model.degeneracy import degeneracy_notices
-from betahat.model.estimate import Data, LeastSquares, with_intercept
+from betahat.model.estimate import Data
+from betahat.model.estimators.least_squares import LeastSquares, with_intercept
+from betahat.model.predictor import METHODS
 from betahat.model.report import Convention, Notice, Report, RowCounts
 from betahat.model.sample import Sample, account_for, formula_of, sample_of
 from betahat.model.spec import ModelSpec
@@ -115,7 +117,11 @@ def _assemble(
         *estimated.notices,
     )
     return LeastSquares(
-        fields=fields,
+        method=METHODS["least_squares"],
+        spec=fields,
+        estimator=fit.solution.estimator,
+        aliased=fit.solution.aliased,
+        df_residual=n - fit.solution.rank,
         design=design,
         factor=fit.factor,
         moments=independent.factor,

@@ -1,7 +1,9 @@
 """All that predicting takes from a fitted model, with none of its rows."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
@@ -12,15 +14,41 @@ from betahat.formula.design import Design
 from betahat.formula.functions import unwrapped
 from betahat.formula.syntax import Call, Node
 from betahat.formula.terms import column_uses
-from betahat.model.estimate import Data, LeastSquares
 from betahat.model.report import Report
 from betahat.model.sample import times_of
 
-Method = Literal["least_squares", "ridge", "lasso", "huber", "bisquare"]
+if TYPE_CHECKING:
+    from betahat.model.estimate import Data, Estimate
+
+MethodName = Literal["least_squares", "ridge", "lasso", "huber", "bisquare"]
 ColumnType = Literal["number", "date", "boolean", "category"]
 
 # For each logarithm, what turns it into a natural one and what was added before taking it.
 _LOGARITHMS = {"log": (1.0, 0.0), "log2": (np.log(2), 0.0), "log10": (np.log(10), 0.0), "log1p": (1.0, 1.0)}
+
+
+@dataclass(frozen=True)
+class Method:
+    """A way of fitting, and the intervals that it can give."""
+
+    name: MethodName
+    has_mean_intervals: bool = True
+    has_prediction_intervals: bool = True
+    why_not: str = ""
+
+
+_BIASED = "A penalized fit is biased on purpose, so it has no valid intervals."
+_NO_DISTRIBUTION = "A robust fit assumes no distribution for the errors, so it has no prediction intervals."
+METHODS = {
+    method.name: method
+    for method in (
+        Method("least_squares"),
+        Method("ridge", False, False, _BIASED),
+        Method("lasso", False, False, _BIASED),
+        Method("huber", True, False, _NO_DISTRIBUTION),
+        Method("bisquare", True, False, _NO_DISTRIBUTION),
+    )
+}
 
 
 @dataclass(frozen=True)
@@ -67,17 +95,9 @@ def logarithm_of(response: Node) -> tuple[float, float] | None:
     return _LOGARITHMS.get(response.function) if isinstance(response, Call) else None
 
 
-def predictor_of(model: LeastSquares, method: Method = "least_squares") -> Predictor:
-    """For another method, give a model whose solution and covariance are that method's."""
-    if "predictor" not in (memo := vars(model)) or memo["predictor"].method != method:
-        # Kept with the model, so that a cached one reads its rows for this only once.
-        memo["predictor"] = _predictor(model, method)
-    predictor: Predictor = memo["predictor"]
-    return predictor
-
-
-def _predictor(model: LeastSquares, method: Method) -> Predictor:
-    design, estimator = model.design, model.solution.estimator
+def predictor_of(model: Estimate) -> Predictor:
+    """Read from the rows what predicting needs to know of them."""
+    method, design, estimator = model.method, model.design, model.estimator
     # Satterthwaite's df would need every cluster's rows, so intervals take G - 1.
     covariance, report = replace(model.covariance, clusters=None), model.report
     if model.covariance.clusters is not None:
@@ -105,10 +125,10 @@ def _predictor(model: LeastSquares, method: Method) -> Predictor:
         covariance,
         report,
         tuple(_input_column(model.data, name) for name in names),
-        weights=None if sample.counted else model.fields.weights,
+        weights=model.spec.weights if method.has_prediction_intervals and not sample.counted else None,
         max_leverage=float(leverage),
         smearing=float(smeared / model.n) if logarithm and np.isfinite(smeared) else None,
-        series_end=_series_end(model.data, model.fields.time, residuals[-1]) if rows.rho else None,
+        series_end=_series_end(model.data, model.spec.time, residuals[-1]) if rows.rho else None,
     )
 
 

@@ -60,18 +60,3 @@ class Report:
             "conventions": {**self.conventions, **conventions},
             "notices": [*self.notices, *notices],
         }
-
-
-@dataclass(frozen=True, kw_only=True)
-class Result:
-    """The base of every analysis's result. Its fields are the wire's."""
-
-    dataset_id: str | None = None
-    formula: str
-    rows: RowCounts
-    conventions: dict[str, Convention]
-    notices: list[Notice]
-
-    @property
-    def report(self) -> Report:
-        return Report(self.formula, self.rows, self.conventions, self.notices)

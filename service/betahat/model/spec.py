@@ -1,30 +1,51 @@
 """The request fields that say which model to fit."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from betahat.errors import InvalidRequest
 
 CovarianceKind = Literal["classical", "HC0", "HC1", "HC2", "HC3", "HAC", "CR1", "CR2"]
 
 
-class ModelSpec(BaseModel):
-    """Equal fields on an equal table give an equal model, so these are the cache's key."""
+def _as_list(sent: object) -> object:
+    # R's httr writes a vector of one element as that element.
+    if isinstance(sent, str | bool | int | float):
+        return [sent]
+    return sent.tolist() if hasattr(sent, "tolist") else list(sent) if isinstance(sent, tuple | range) else sent
+
+
+_Item = TypeVar("_Item")
+OneOrMore = Annotated[list[_Item], BeforeValidator(_as_list)]
+"""A list, which may also be sent as its only item."""
+
+
+class Fields(BaseModel):
+    """Fields that are checked strictly and never change."""
 
     model_config = ConfigDict(
-        extra="forbid", frozen=True, strict=True, allow_inf_nan=False, use_attribute_docstrings=True
+        extra="forbid", frozen=True, strict=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
     )
+
+
+class FormulaFields(Fields):
+    """What is explained by what."""
 
     formula: str | None = None
     """The model in R's notation, such as `y ~ a + log(b) + a:g`."""
     response: str | None = None
     """In place of `formula`: the column to explain."""
-    predictors: list[str] | None = None
+    predictors: OneOrMore[str] | None = None
     """With `response`: plain column names. By default, every other column."""
     intercept: bool | None = None
     """With `response`: whether to fit an intercept. By default, true."""
-    levels: dict[str, list[str | bool | int | float]] | None = None
+
+
+class RowFields(Fields):
+    """Which rows are used, and how much each one counts."""
+
+    levels: dict[str, OneOrMore[str | bool | int | float]] | None = None
     """Makes columns categorical and orders their levels. The first is the reference."""
     where: str | None = None
     """A row filter, such as `region == "West" & price < 100`."""
@@ -34,16 +55,35 @@ class ModelSpec(BaseModel):
     """The column of weights. A weight of 0 deletes its row."""
     weight_kind: Literal["precision", "frequency"] = "precision"
     """Whether a weight is an inverse variance or a count of identical rows."""
+
+
+class ClusterFields(Fields):
+    """The kind of covariance, and the clusters that it may need."""
+
     covariance: CovarianceKind = "classical"
     """How the covariance of the estimates is estimated."""
     cluster: str | None = None
     """With CR1 or CR2: the column that names each row's cluster."""
+
+
+class CovarianceFields(ClusterFields):
+    """The kind of covariance, with all that any kind may need."""
+
     lags: int | None = Field(default=None, ge=0)
     """With HAC: the Bartlett lag. Without it the lag is automatic and the scores are prewhitened."""
     time: str | None = None
     """The column that orders the rows for HAC, AR(1) and serial tests. By default, the order sent."""
+
+
+class ErrorFields(CovarianceFields):
+    """All that is assumed of the errors."""
+
     errors: Literal["independent", "ar1"] = "independent"
     """`ar1` fits by iterated Prais–Winsten."""
+
+
+class ModelSpec(ErrorFields, RowFields, FormulaFields):
+    """A whole model. Equal specs on an equal table give an equal estimate."""
 
     @model_validator(mode="after")
     def _refuse_unsound_combinations(self) -> Self:
@@ -77,19 +117,6 @@ class ModelSpec(BaseModel):
                 raise InvalidRequest(message)
         return self
 
-    def model_key(self) -> str:
-        """The model fields alone, also when this is a whole request."""
-        return repr([getattr(self, name) for name in _FIELD_NAMES])
-
-    def model_fields_only(self) -> "ModelSpec":
-        """A fitted model keeps its fields, and must not keep a whole request's tables alive."""
-        return ModelSpec(**{name: getattr(self, name) for name in self.model_fields_set.intersection(_FIELD_NAMES)})
-
-    def refuse(self, analysis: str, *names: str) -> None:
-        """Refuse any of the named fields that is not at its default, since `analysis` cannot honour it."""
-        for name in names:
-            if getattr(self, name) != type(self).model_fields[name].default:
-                raise InvalidRequest(f"`{name}` has no sound meaning for {analysis}. Leave it out.")
-
-
-_FIELD_NAMES = tuple(ModelSpec.model_fields)
+    def cache_key(self) -> str:
+        """Text that is equal only for equal specs."""
+        return repr(list(vars(self).values()))

@@ -18,7 +18,7 @@ from betahat.engine.checks.serial_tests import Serial, serial_tests
 from betahat.engine.covariance.inference import Covariance, share
 from betahat.engine.linalg.dense import Array
 from betahat.model.covariance import classical, estimate_covariance
-from betahat.model.estimate import LeastSquares
+from betahat.model.estimators.least_squares import LeastSquares
 from betahat.model.report import Figure
 from betahat.model.spec import CovarianceKind
 
@@ -177,16 +177,16 @@ class Assumptions:
         if solution.residual_norm <= model.solution.rounding / fit.sigma:
             reason = "With the added powers the model fits exactly, so F is infinite."
             return Departure(Outcome(math.inf, 0.0, extra.df, fit.n - solution.rank, reason), 1.0, 0.0)
-        covariance = self.covariance_of(wider, model.fields.covariance)
+        covariance = self.covariance_of(wider, model.spec.covariance)
         test, plain = covariance.f_test(extra), classical(solution, fit.n).f_test(extra)
         if math.isnan(test.f):
-            return Departure(Outcome(reason=f"The {model.fields.covariance} covariance of the powers is singular."))
+            return Departure(Outcome(reason=f"The {model.spec.covariance} covariance of the powers is singular."))
         df = float(covariance.dfs(extra.directions)[0]) if extra.df == 1 else covariance.df
         outcome = Outcome(test.f, test.p_value, extra.df, df)
         return Departure(outcome, share(extra.norm, solution.residual_norm), max(test.p_value, plain.p_value), wider)
 
     def covariance_of(self, wider: Auxiliary, kind: CovarianceKind) -> Covariance:
-        fields, sample = self.model.fields.model_copy(update={"covariance": kind}), self.model.rows_for("A test").sample
+        fields, sample = self.model.spec.model_copy(update={"covariance": kind}), self.model.rows_for("A test").sample
         return estimate_covariance(fields, sample, wider.rows, wider.factor, wider.solution).covariance
 
     def _outlier(self) -> Outcome:

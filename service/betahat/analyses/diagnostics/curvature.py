@@ -12,7 +12,7 @@ from betahat.engine.linalg.dense import Array
 from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.engine.linalg.rows import RowIndex
 from betahat.formula.syntax import Call, Node, show
-from betahat.model.estimate import LeastSquares
+from betahat.model.estimators.least_squares import LeastSquares
 
 _MOST_CROSSED = 12
 _MOST_RAISED = 200

@@ -8,11 +8,22 @@ import numpy as np
 from betahat.analyses.diagnostics import observations as rows
 from betahat.analyses.diagnostics.assumptions import Assumptions, AssumptionTest
 from betahat.analyses.diagnostics.findings import Finding, findings_of
+from betahat.analyses.request import Confidence, ModelRequest
+from betahat.analyses.result import Result
 from betahat.engine.checks.serial_tests import MOST_EXACT_ROWS
-from betahat.model.estimate import LeastSquares
-from betahat.model.report import Convention, Figure, Notice, Result
+from betahat.errors import InvalidRequest
+from betahat.model.estimators.least_squares import LeastSquares
+from betahat.model.report import Convention, Figure, Notice
+from betahat.model.source import Source
 
 Listing = Literal["flagged", "all", "none"]
+
+
+class DiagnosticsRequest(Confidence, ModelRequest):
+    needs_rows = True
+
+    observations: Listing = "flagged"
+    """`flagged`: at most 100 rows that stand out, worst first. `all`: every row used, in the order sent."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,8 +39,14 @@ class Diagnostics(Result):
     observations: rows.Observations | None
 
     def per_row(self) -> dict[str, Any]:
-        assert self.observations is not None
+        if self.observations is None:
+            raise InvalidRequest("CSV and Arrow hold only the observations. Set `observations` to all or flagged.")
         return self.observations.as_table()
+
+
+def diagnostics(source: Source, request: DiagnosticsRequest) -> Diagnostics:
+    """Influence, tests of the assumptions, and findings with their remedies."""
+    return diagnose(source.model(request.spec()), request.observations, request.confidence_level)
 
 
 def diagnose(model: LeastSquares, listing: Listing, confidence_level: float) -> Diagnostics:
@@ -65,12 +82,12 @@ def _conventions(model: LeastSquares) -> dict[str, Convention]:
         "breusch_pagan": "Koenker, on the model's columns",
         "white": "on the fitted values and their squares",
         "durbin_watson": f"two-sided, {'exact' if model.n <= MOST_EXACT_ROWS else 'normal approximation'}",
-        "serial_order": model.fields.time or "as sent",
+        "serial_order": model.spec.time or "as sent",
     }
-    if model.fields.covariance != "classical":
-        conventions["tests"] = f"reset is a Wald test under {model.fields.covariance}; the others are classical"
-    if model.fields.errors == "ar1":
+    if model.spec.covariance != "classical":
+        conventions["tests"] = f"reset is a Wald test under {model.spec.covariance}; the others are classical"
+    if model.spec.errors == "ar1":
         conventions["influence"] = "of the differenced rows, with rho held fixed"
-    elif model.fields.weight_kind == "frequency":
+    elif model.spec.weight_kind == "frequency":
         conventions["influence"] = "of one copy of each row"
     return conventions

@@ -16,7 +16,7 @@ from betahat.engine.checks.normality import Shape, shape_of
 from betahat.engine.linalg.dense import Array, Indices, lengths
 from betahat.errors import listing, quote
 from betahat.formula.terms import column_uses
-from betahat.model.estimate import LeastSquares
+from betahat.model.estimators.least_squares import LeastSquares
 from betahat.model.spec import CovarianceKind
 
 # Five tests at the first level and four at the second: together, about 7% of sound models at most.
@@ -97,7 +97,7 @@ def _linearity(checks: Assumptions, safer: CovarianceKind | None, favours_power:
     # What falls short of the plain one-df test's critical value is not worth a regression of its own.
     term = missing_term(checks, max(_LEAST_CURVATURE / 2, 4 / (checks.fit.df + 4)))
     evidence = [("powers of the fitted values", checks.reset)]
-    if model.fields.covariance == "classical":
+    if model.spec.covariance == "classical":
         evidence.append(("a mean for each distinct row of predictors", checks.lack_of_fit))
     evidence = [(cause, departure) for cause, departure in evidence if matters(departure)]
     if term and (matters(term.departure) or (evidence and term.departure.share > evidence[0][1].share / 2)):
@@ -142,11 +142,11 @@ def _unequal_spread(checks: Assumptions) -> _UnequalSpread | None:
 
 
 def _constant_variance(model: LeastSquares, unequal: _UnequalSpread | None) -> Finding | None:
-    if unequal is None or model.fields.covariance != "classical":
+    if unequal is None or model.spec.covariance != "classical":
         return None
     times = f"{unequal.ratio:,.1f}" if unequal.ratio < 1000 else "over 1,000"
     message = (
-        f"The spread of the {'weighted ' * (model.fields.weights is not None and not _is_counted(model))}residuals "
+        f"The spread of the {'weighted ' * (model.spec.weights is not None and not _is_counted(model))}residuals "
         f"changes with {unequal.driver}: they average {times} times as large in the noisier rows as in the others "
         f"({_p(unequal.p_value)}). The estimates are unbiased, but their standard errors and p-values are off. "
         "HC3 standard errors allow for that."
@@ -156,10 +156,10 @@ def _constant_variance(model: LeastSquares, unequal: _UnequalSpread | None) -> F
 
 def _independence(checks: Assumptions) -> Finding | None:
     model, serial = checks.model, checks.serial
-    is_allowed_for = model.fields.covariance in ("HAC", "CR1", "CR2") or _is_counted(model)
+    is_allowed_for = model.spec.covariance in ("HAC", "CR1", "CR2") or _is_counted(model)
     if is_allowed_for or not (serial.durbin_watson.p_value < _LEVEL and abs(serial.correlation) >= _LEAST_CORRELATION):
         return None
-    remedy, time = remedies.for_serial_correlation(model), model.fields.time
+    remedy, time = remedies.for_serial_correlation(model), model.spec.time
     message = (
         f"In the order {f'of {quote(time)}' if time else 'sent'}, each residual has a correlation of "
         f"{serial.correlation:.2f} with the one before{', even after the AR(1) correction' * bool(model.rho)} "
@@ -287,7 +287,7 @@ def _collinearity(model: LeastSquares) -> Finding | None:
 
 
 def _is_counted(model: LeastSquares) -> bool:
-    return model.fields.weight_kind == "frequency"
+    return model.spec.weight_kind == "frequency"
 
 
 def _p(value: float) -> str:

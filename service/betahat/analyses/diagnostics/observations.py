@@ -11,7 +11,7 @@ from scipy import special
 from betahat.engine.checks.influence import Influence, influence_of
 from betahat.engine.linalg.dense import Indices
 from betahat.limits import checkpoint, require
-from betahat.model.estimate import LeastSquares
+from betahat.model.estimators.least_squares import LeastSquares
 from betahat.model.report import Figure, Figures, Notice, RowNumbers
 
 Flag = Literal["leverage", "studentized_residual", "cooks_distance", "dffits", "dfbetas", "covratio"]
@@ -119,7 +119,7 @@ def worst_first(fit: Influence, flags: Flags) -> Indices:
 
 def as_sent(model: LeastSquares) -> Indices:
     numbers = row_numbers(model)
-    return np.arange(len(numbers)) if model.fields.time is None else np.argsort(numbers)
+    return np.arange(len(numbers)) if model.spec.time is None else np.argsort(numbers)
 
 
 def observations_at(model: LeastSquares, fit: Influence, flags: Flags, which: Indices) -> Observations:

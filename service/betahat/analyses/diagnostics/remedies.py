@@ -5,11 +5,11 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 
-from betahat.analyses.remedies.robust import robust_fit
 from betahat.engine.checks.influence import Influence
 from betahat.engine.solvers.autoregression import estimate_rho
 from betahat.errors import NotConverged
-from betahat.model.estimate import LeastSquares
+from betahat.model.estimators.least_squares import LeastSquares
+from betahat.model.estimators.robust import robust_estimate
 from betahat.model.fitting import fit_model
 from betahat.model.report import described_as
 from betahat.model.spec import ModelSpec
@@ -34,7 +34,7 @@ class Remedy:
 
 
 def refit(model: LeastSquares, path: RemedyPath = "/v1/fit", **changes: object) -> Remedy:
-    kept = model.fields.model_dump(exclude_defaults=True, exclude=_NAMING)
+    kept = model.spec.model_dump(exclude_defaults=True, exclude=_NAMING)
     return Remedy(path, kept | {"formula": model.report.formula} | changes)
 
 
@@ -58,7 +58,7 @@ def for_tails(model: LeastSquares, fit: Influence) -> Remedy:
     remedy = other_method(model, ROBUST_FIT)
     try:
         if fit.df < _SAFE_DF or (np.abs(fit.studentized) > _SAFE_RESIDUAL).any():
-            robust_fit(_fitted(model, remedy), "huber", 0.95)
+            robust_estimate(_fitted(model, remedy), "huber")
     except NotConverged:
         return refit(model, "/v1/plots/qq")
     return remedy
@@ -77,7 +77,7 @@ def box_cox(model: LeastSquares) -> Remedy | None:
 
 def for_serial_correlation(model: LeastSquares) -> Remedy:
     """AR(1) errors if they are not yet fitted and their iteration settles, and else HAC."""
-    if model.fields.errors != "ar1":
+    if model.spec.errors != "ar1":
         try:
             estimate_rho(model.rows_for("AR(1)").rows, model.solution)
         except NotConverged:

@@ -12,7 +12,7 @@ from betahat.engine.linalg.factor import choose_shift
 from betahat.engine.linalg.rows import Indicators, Rows
 from betahat.formula.evaluation import Evaluator
 from betahat.formula.frame import without_unused_levels
-from betahat.model.estimate import LeastSquares
+from betahat.model.estimators.least_squares import LeastSquares
 
 
 def mean_rows(model: LeastSquares, settings: dict[int, Indices]) -> DoubleDouble:
@@ -29,7 +29,7 @@ def mean_rows(model: LeastSquares, settings: dict[int, Indices]) -> DoubleDouble
     for offset in design.formula.offsets:
         response -= evaluator.numbers(offset)
     rows = design.rows(values, response)
-    means = _part_means(rows, sample.weights if sample.counted else None, model.solution.estimator.basis.exact)
+    means = _part_means(rows, sample.weights if sample.counted else None, model.estimator.basis.exact)
 
     cells = len(next(iter(settings.values())))
     blocks = [DoubleDouble(np.ones((1, cells)))]

@@ -9,7 +9,7 @@ from scipy import special
 
 from betahat.analyses.inference.coefficients import Coefficient
 from betahat.analyses.inference.collinearity import HIGH_VIF, inflation_notices
-from betahat.analyses.inference.fit import FitFigures, TermTest, fit
+from betahat.analyses.inference.fit import FitFigures, TermTest, describe_fit
 from betahat.analyses.inference.term_tests import others
 from betahat.data.values import Categories
 from betahat.engine.covariance.inference import FTest, t_multiplier
@@ -23,7 +23,7 @@ from betahat.formula.evaluation import Evaluator
 from betahat.formula.submodels import span
 from betahat.formula.syntax import Name
 from betahat.limits import checkpoint, require
-from betahat.model.estimate import LeastSquares
+from betahat.model.estimators.least_squares import LeastSquares
 from betahat.model.fitting import fit_sample
 from betahat.model.report import Convention, Notice
 from betahat.model.sample import weights_of
@@ -129,7 +129,7 @@ def require_figures(columns: int) -> None:
 def _example(segments: Segments, group: int) -> tuple[LeastSquares, dict[str, Convention], list[Notice]]:
     """One group by the general path, for the conventions and notices that come from the design alone."""
     model = fit_sample(segments.sample(group), segments.formula, segments.fields)
-    result = fit(model, 0.95)
+    result = describe_fit(model, 0.95)
     return model, result.conventions, [notice for notice in result.notices if notice.code == "origin_dependent"]
 
 

@@ -4,24 +4,39 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from pydantic import Field
+
 from betahat.analyses.effects.group_batches import FIGURES_PER_COLUMN, fit_ordinary_groups, require_figures
+from betahat.analyses.examples import SAMPLE
 from betahat.analyses.inference.coefficients import Coefficient
-from betahat.analyses.inference.fit import FitFigures, TermTest, fit
-from betahat.data.table import Table
+from betahat.analyses.inference.fit import FitFigures, TermTest, describe_fit
+from betahat.analyses.request import Confidence, ModelRequest
+from betahat.analyses.result import Result
 from betahat.errors import BetahatError, InvalidFormula, InvalidRequest, InvalidValue, TooSlow, listing
 from betahat.formula.terms import column_uses
 from betahat.limits import checkpoint
 from betahat.model.export import ExportedModel
 from betahat.model.fitting import fit_sample
-from betahat.model.report import Convention, Notice, Report, Result, RowCounts
+from betahat.model.report import Convention, Notice, Report, RowCounts
 from betahat.model.sample import formula_of
 from betahat.model.segments import Segments
-from betahat.model.spec import ModelSpec
+from betahat.model.source import Source
+from betahat.model.spec import OneOrMore
 
 Status = Literal["missing_key", "aliased", "exact_fit", "ok"]
 Key = dict[str, str | None]
 
 _MISSING = "(missing)"
+
+
+class FitGroupsRequest(Confidence, ModelRequest):
+    example = {"data": SAMPLE, "formula": "price ~ area + age", "by": ["district"]}
+    needs_rows = True
+
+    by: OneOrMore[str] = Field(min_length=1)
+    """The columns whose combinations of values make the groups."""
+    export: bool = False
+    """Also return each group's `model`, which `predict` takes."""
 
 
 @dataclass
@@ -60,9 +75,10 @@ class GroupFits(Result):
     groups: list[FittedGroup | FailedGroup]
 
 
-def fit_groups(
-    table: Table, fields: ModelSpec, by: Sequence[str], confidence_level: float, export: bool = False
-) -> GroupFits:
+def fit_groups(source: Source, request: FitGroupsRequest) -> GroupFits:
+    """Fit one model to each group."""
+    fields, table, by = request.spec(), source.table(), request.by
+    confidence_level, export = request.confidence_level, request.export
     if len(set(by)) < len(by):
         raise InvalidRequest("`by` names a column twice.")
     formula = formula_of(fields, table.columns, by)
@@ -109,7 +125,7 @@ def _fit_alone(
     name, key = _identity(by, segments.keys[index])
     try:
         model = fit_sample(segments.sample(index), segments.formula, segments.fields)
-        result = vars(fit(model, confidence_level, export)).copy()
+        result = vars(describe_fit(model, confidence_level, export)).copy()
     except (InvalidFormula, TooSlow):
         raise
     except BetahatError as error:

@@ -7,6 +7,8 @@ import numpy as np
 
 from betahat.analyses.effects.averaging import cell_counts, mean_rows
 from betahat.analyses.inference.term_tests import undefined_test_notices
+from betahat.analyses.request import Confidence, ModelRequest
+from betahat.analyses.result import Result
 from betahat.engine.linalg.dense import Array, Indices
 from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.errors import InvalidFormula, InvalidRequest, UnknownColumn, UnknownTerm, listing, quote
@@ -15,12 +17,23 @@ from betahat.formula.grammar import parse
 from betahat.formula.syntax import Name, plain, show
 from betahat.formula.terms import column_uses
 from betahat.limits import checkpoint, require
-from betahat.model.estimate import LeastSquares
+from betahat.model.estimators.least_squares import LeastSquares
 from betahat.model.predictor import logarithm_of
-from betahat.model.report import Convention, Figure, Notice, Result
+from betahat.model.report import Convention, Figure, Notice
+from betahat.model.source import Source
 
 _BLOCK_CELLS = 1 << 18
 _FIGURES_PER_ROW = 16
+
+
+class MeansRequest(Confidence, ModelRequest):
+    example = {**ModelRequest.example, "variable": "district"}
+    needs_rows = True
+
+    variable: str
+    """A factor of the model."""
+    within: str | None = None
+    """Another factor: the means and contrasts are given for each of its levels."""
 
 
 @dataclass
@@ -68,6 +81,12 @@ class Means(Result):
     within: str | None
     means: list[Mean]
     contrasts: list[Contrast]
+
+
+def means(source: Source, request: MeansRequest) -> Means:
+    """Adjusted means and pairwise contrasts."""
+    source.table()
+    return adjusted_means(source.model(request.spec()), request.variable, request.within, request.confidence_level)
 
 
 def adjusted_means(
@@ -166,7 +185,7 @@ def _infer(
     model: LeastSquares, vectors: DoubleDouble, cells: Indices, baselines: Indices | None, confidence_level: float
 ) -> tuple[Array, np.typing.NDArray[np.bool_]]:
     """The figures of each cell, less its baseline if any, as the rows of an Inference; and which are estimable."""
-    estimator, step = model.solution.estimator, max(1, _BLOCK_CELLS // model.factor.width)
+    estimator, step = model.estimator, max(1, _BLOCK_CELLS // model.factor.width)
     figures, estimable = np.empty((7, len(cells))), np.empty(len(cells), dtype=bool)
     for start in range(0, len(cells), step):
         some = slice(start, start + step)

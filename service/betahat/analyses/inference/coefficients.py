@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from betahat.model.estimate import LeastSquares
+from betahat.model.estimate import Estimate
 from betahat.model.report import Figure
 
 
@@ -22,8 +22,9 @@ class Coefficient:
     aliased: bool
 
 
-def coefficient_table(model: LeastSquares, confidence_level: float) -> list[Coefficient]:
-    design, aliased = model.design, set(model.solution.aliased.tolist())
+def coefficient_table(model: Estimate, confidence_level: float) -> list[Coefficient]:
+    """Each coefficient with its t test and interval."""
+    design, aliased = model.design, set(model.aliased.tolist())
     figures = model.covariance.infer(model.coefficients, confidence_level).rows()
     return [
         Coefficient(design.names[column], design.term_names[column], *row, standardized, position in aliased)

@@ -4,17 +4,26 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from betahat.analyses.examples import SAMPLE
+from betahat.analyses.request import ModelRequest
+from betahat.analyses.result import Result
 from betahat.engine.linalg.basis import orthonormalize
 from betahat.engine.linalg.dense import Array, lengths, power_of_two
 from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.errors import listing
 from betahat.limits import checkpoint
 from betahat.model.degeneracy import dependencies
-from betahat.model.estimate import LeastSquares
-from betahat.model.report import Figure, FigureMatrix, Figures, Notice, Result
+from betahat.model.estimators.least_squares import LeastSquares
+from betahat.model.report import Figure, FigureMatrix, Figures, Notice
+from betahat.model.source import Source
 
 HIGH_VIF = 10
 _MILD_CONDITION = 100
+
+
+class CollinearityRequest(ModelRequest):
+    example = {"data": SAMPLE, "formula": "price ~ area + rooms + age"}
+    ignored = ("confidence_level",)
 
 
 @dataclass
@@ -40,7 +49,9 @@ class Collinearity(Result):
     dependencies: list[str]
 
 
-def collinearity(model: LeastSquares) -> Collinearity:
+def collinearity(source: Source, request: CollinearityRequest) -> Collinearity:
+    """Variance inflation, correlations and condition indices."""
+    model = source.model(request.spec())
     design, inflation = model.design, variance_inflation(model)
     indices, proportions = _belsley(model)
     terms = [

@@ -8,13 +8,19 @@ import numpy as np
 from betahat.analyses.inference.coefficients import Coefficient, coefficient_table
 from betahat.analyses.inference.collinearity import inflation_notices, variance_inflation
 from betahat.analyses.inference.term_tests import marginal, origin_notices, undefined_test_notices
+from betahat.analyses.request import Confidence, Exporting, ModelRequest
+from betahat.analyses.result import Result
 from betahat.engine.covariance.inference import FTest, share
 from betahat.engine.linalg.dense import lengths
 from betahat.engine.linalg.likelihood import Likelihood
-from betahat.model.estimate import LeastSquares
+from betahat.model.estimators.least_squares import LeastSquares
 from betahat.model.export import ExportedModel
-from betahat.model.predictor import predictor_of
-from betahat.model.report import Figure, Result
+from betahat.model.report import Figure
+from betahat.model.source import Source
+
+
+class FitRequest(Exporting, Confidence, ModelRequest):
+    pass
 
 
 @dataclass
@@ -89,7 +95,13 @@ class Fit(Result):
     """With `export`: what `predict` takes in place of the data and the model fields."""
 
 
-def fit(model: LeastSquares, confidence_level: float, export: bool = False) -> Fit:
+def fit(source: Source, request: FitRequest) -> Fit:
+    """Fit a linear model."""
+    return describe_fit(source.model(request.spec()), request.confidence_level, request.export)
+
+
+def describe_fit(model: LeastSquares, confidence_level: float, export: bool = False) -> Fit:
+    """The coefficients of a fit, a test of each term, and the figures of the whole model."""
     coefficients, figures = coefficient_table(model, confidence_level), fit_figures(model)
     inflation = variance_inflation(model)
     terms = _term_tests(model, coefficients, inflation)
@@ -104,11 +116,12 @@ def fit(model: LeastSquares, confidence_level: float, export: bool = False) -> F
         coefficients=coefficients,
         terms=terms,
         fit=figures,
-        model=ExportedModel.of(predictor_of(model)) if export else None,
+        model=ExportedModel.of(model.predictor) if export else None,
     )
 
 
 def fit_figures(model: LeastSquares) -> FitFigures:
+    """The sums of squares, R², overall F test and information criteria of a fit."""
     regression, residual, rank = model.regression, model.solution.residual_norm, model.solution.rank
     test, criteria = model.covariance.f_test(regression), model.likelihood(residual, rank)
     figures = FitFigures.of(model.n, rank, regression.df, regression.norm, residual, test, criteria)

@@ -2,10 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
+from pydantic import Field, model_validator
 
 from betahat.analyses.inference.term_tests import undefined_test_notices
+from betahat.analyses.request import Confidence, ModelRequest
+from betahat.analyses.result import Result
 from betahat.engine.linalg.basis import triangulate
 from betahat.engine.linalg.dense import Array, Indices, lengths, power_of_two
 from betahat.engine.linalg.double_double import DoubleDouble
@@ -15,11 +19,30 @@ from betahat.formula.constraints import read_constraint
 from betahat.formula.lookup import Coefficients
 from betahat.limits import require
 from betahat.model.degeneracy import linear_combination
-from betahat.model.estimate import LeastSquares
-from betahat.model.report import Figure, Notice, Result
+from betahat.model.estimators.least_squares import LeastSquares
+from betahat.model.report import Figure, Notice
+from betahat.model.source import Source
+from betahat.model.spec import OneOrMore
 
 # Typed weights such as 1/3 repeat one another only to about this share.
 _SAME = 1e-12
+
+
+class HypothesisRequest(Confidence, ModelRequest):
+    example = {**ModelRequest.example, "constraints": ["district[Harbour] = district[Hills]"]}
+
+    constraints: OneOrMore[str] | None = Field(default=None, min_length=1)
+    """Equations in the coefficients, such as `a = b` or `2*a - rank[Prof] = 1`."""
+    matrix: list[list[float]] | None = Field(default=None, min_length=1)
+    """In place of `constraints`: one row of weights for each, in the order of the fit's coefficients."""
+    rhs: OneOrMore[float] | None = None
+    """With `matrix`: the value of each row. By default, 0."""
+
+    @model_validator(mode="after")
+    def _one_form(self) -> Self:
+        if (self.constraints is None) == (self.matrix is None) or (self.constraints and self.rhs is not None):
+            raise InvalidRequest('Send either `constraints`, such as ["a = b"], or `matrix` with `rhs`.')
+        return self
 
 
 @dataclass
@@ -55,14 +78,22 @@ class Hypothesis(Result):
     """The least-squares estimates under the hypothesis."""
 
 
-def written_hypothesis(model: LeastSquares, constraints: Sequence[str], confidence_level: float) -> Hypothesis:
+def hypothesis(source: Source, request: HypothesisRequest) -> Hypothesis:
+    """Test constraints on the coefficients."""
+    model = source.model(request.spec())
+    if request.matrix is not None:
+        return _matrix_hypothesis(model, request.matrix, request.rhs, request.confidence_level)
+    return _written_hypothesis(model, request.constraints or (), request.confidence_level)
+
+
+def _written_hypothesis(model: LeastSquares, constraints: Sequence[str], confidence_level: float) -> Hypothesis:
     require("max_design_columns", len(constraints), "The number of constraints")
     coefficients = Coefficients(model.design)
     vectors = np.column_stack([read_constraint(text, coefficients) for text in constraints])
     return _test(model, constraints, vectors, confidence_level)
 
 
-def matrix_hypothesis(
+def _matrix_hypothesis(
     model: LeastSquares,
     matrix: Sequence[Sequence[float]],
     rhs: Sequence[float] | None,
@@ -85,7 +116,7 @@ def matrix_hypothesis(
 
 def _test(model: LeastSquares, labels: Sequence[str], vectors: Array, confidence_level: float) -> Hypothesis:
     """Each column of `vectors` holds weights on the design's columns, then the value that their sum should have."""
-    solution, covariance, estimator = model.solution, model.covariance, model.solution.estimator
+    solution, covariance, estimator = model.solution, model.covariance, model.estimator
     independent = _independent(labels, vectors)
     mapped = estimator.basis.of_vectors(DoubleDouble(vectors))
     if not np.isfinite(mapped.hi).all():

@@ -1,17 +1,26 @@
 """Standardized regression."""
 
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
 from betahat.analyses.inference.collinearity import correlations
 from betahat.analyses.inference.term_tests import origin_notices
+from betahat.analyses.request import Confidence, ModelRequest
+from betahat.analyses.result import Result
 from betahat.errors import InvalidRequest
 from betahat.formula.functions import polynomial_of
 from betahat.formula.syntax import Call, Chain, Group, Node, Number
-from betahat.model.estimate import LeastSquares
+from betahat.model.estimators.least_squares import LeastSquares
 from betahat.model.fitting import fit_sample
-from betahat.model.report import Figure, FigureMatrix, Figures, Notice, Result
+from betahat.model.report import Figure, FigureMatrix, Figures, Notice
+from betahat.model.source import Source
+
+
+class StandardizedRequest(Confidence, ModelRequest):
+    method: Literal["correlation", "refit"] = "correlation"
+    """`correlation` scales each design column; `refit` standardizes numeric variables before forming products."""
 
 
 @dataclass
@@ -44,6 +53,12 @@ class Standardized(Result):
     r_yx: Figures
 
 
+def standardized(source: Source, request: StandardizedRequest) -> Standardized:
+    """Standardized coefficients."""
+    method = by_refit if request.method == "refit" else by_correlation
+    return method(source.model(request.spec()), request.confidence_level)
+
+
 def by_correlation(model: LeastSquares, confidence_level: float) -> Standardized:
     """Scales each design column and the response to unit variance."""
     notices = origin_notices(model.design, model.design.terms, "the standardized coefficients describe effects")
@@ -59,7 +74,7 @@ def by_refit(model: LeastSquares, confidence_level: float) -> Standardized:
     design = model.design
     variables = tuple(each.node if each.levels else _standardized(each.node) for each in design.variables)
     sample = replace(model.data.sample, scales_by_weight=True)
-    refit = fit_sample(sample, replace(design.formula, variables=variables), model.fields)
+    refit = fit_sample(sample, replace(design.formula, variables=variables), model.spec)
     notices = []
     if not np.isclose(refit.solution.residual_norm, model.solution.residual_norm, rtol=1e-6, atol=0):
         message = "The model has a product or power without its lower terms, so centring made it another model."

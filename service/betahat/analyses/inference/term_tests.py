@@ -13,7 +13,7 @@ from betahat.formula.design import Design, Term
 from betahat.formula.submodels import recode, span
 from betahat.formula.syntax import Call
 from betahat.limits import checkpoint, paced
-from betahat.model.estimate import LeastSquares
+from betahat.model.estimators.least_squares import LeastSquares
 from betahat.model.report import Notice
 
 _CENTRED = ("center", "scale")
@@ -133,7 +133,7 @@ def undefined_test_notices(model: LeastSquares, figures: Sequence[tuple[int, flo
         notices.append(Notice("no_df", "What adds nothing to the span of the other columns has 0 df and no test."))
     if model.covariance.sigma > 0 and any(df and math.isnan(statistic) for df, statistic in figures):
         message = (
-            f"Some tests are null because their {model.fields.covariance} covariance is singular: "
+            f"Some tests are null because their {model.spec.covariance} covariance is singular: "
             "too few clusters or rows carry information on them."
         )
         notices.append(Notice("singular_covariance", message))

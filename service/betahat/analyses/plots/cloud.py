@@ -7,15 +7,20 @@ from typing import Self
 import numpy as np
 
 from betahat.analyses.diagnostics.observations import influence_in, row_numbers, undefined_figure_notices
+from betahat.analyses.request import ModelRequest
 from betahat.engine.checks import scatter
 from betahat.engine.checks.influence import Influence
 from betahat.engine.linalg.dense import Array, Indices
-from betahat.model.estimate import LeastSquares
+from betahat.model.estimators.least_squares import LeastSquares
 from betahat.model.report import Notice
-from betahat.render.plots.vega_lite import INK, RED, Records, Spec, chart, layer, records, thinning
+from betahat.render.plots.vega_lite import INK, RED, Plot, Records, Spec, chart, layer, records, thinning
 
 _LABELLED = 3
 _FEWEST_FOR_TREND = 10
+
+
+class PlotRequest(ModelRequest):
+    needs_rows = True
 
 
 @dataclass
@@ -43,7 +48,7 @@ class Cloud:
     @property
     def whitening(self) -> str:
         """What was done to the rows, as a remark for an axis's title."""
-        fields = self.model.fields
+        fields = self.model.spec
         is_weighted = fields.weights is not None and fields.weight_kind == "precision"
         steps = ["weighted"] * is_weighted + ["AR(1) removed"] * bool(self.model.rho)
         return f" ({', '.join(steps)})" if steps else ""
@@ -92,7 +97,7 @@ class Cloud:
         *,
         below: Sequence[Spec] = (),
         above: Sequence[Spec] = (),
-    ) -> Spec:
+    ) -> Plot:
         """The few records of greatest `prominence` are labelled with their row."""
         many = len(values) > 500
         tooltip = list(values[0]) if values else []

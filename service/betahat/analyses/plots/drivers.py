@@ -3,13 +3,14 @@
 import numpy as np
 
 from betahat.analyses.effects.means import adjusted_means
-from betahat.analyses.selection.importance import importance
+from betahat.analyses.request import Confidence, ModelRequest
+from betahat.analyses.selection.importance import ImportanceRequest, importance
 from betahat.errors import InvalidRequest, NotEstimable, quote
 from betahat.formula.syntax import plain
-from betahat.model.estimate import LeastSquares
+from betahat.model.source import Source
 from betahat.render.plots.vega_lite import (
     INK,
-    Spec,
+    Plot,
     category,
     chart,
     height_for,
@@ -26,8 +27,21 @@ _MOST_MEANS = 200
 _MOST_STRATA = 10
 
 
-def importance_bars(model: LeastSquares, resamples: int, seed: int, confidence_level: float) -> Spec:
-    result = importance(model, resamples, seed, confidence_level)
+class MeansPlotRequest(Confidence, ModelRequest):
+    example = {**ModelRequest.example, "variable": "district"}
+    needs_rows = True
+
+    variable: str | None = None
+    """A factor of the model."""
+    term: str | None = None
+    """Another name for `variable`, as in the other plots."""
+    within: str | None = None
+    """Another factor, with one colour for each of its levels."""
+
+
+def importance_bars(source: Source, request: ImportanceRequest) -> Plot:
+    """Plot each term's share of R²."""
+    result, resamples, confidence_level = importance(source, request), request.resamples, request.confidence_level
     if np.isnan(result.r_squared):
         raise NotEstimable("The response does not vary, so there is no R² to share out.")
     terms = sorted(result.terms, key=lambda term: -term.shapley_r_squared)
@@ -49,7 +63,13 @@ def importance_bars(model: LeastSquares, resamples: int, seed: int, confidence_l
     return chart(report, "Importance (Shapley)", values, *layers, notes=notes, height=height_for(len(values)))
 
 
-def means_with_intervals(model: LeastSquares, variable: str, within: str | None, confidence_level: float) -> Spec:
+def means_with_intervals(source: Source, request: MeansPlotRequest) -> Plot:
+    """Plot adjusted means with their intervals."""
+    if (request.variable is None) == (request.term is None):
+        raise InvalidRequest("Name the factor to plot, in either `variable` or `term`.")
+    source.table()
+    model, variable = source.model(request.spec()), request.variable or request.term or ""
+    within, confidence_level = request.within, request.confidence_level
     result = adjusted_means(model, variable, within, confidence_level, with_contrasts=False)
     strata = len({mean.within for mean in result.means})
     if strata > _MOST_STRATA:
@@ -58,7 +78,7 @@ def means_with_intervals(model: LeastSquares, variable: str, within: str | None,
             "Swap it with `variable`, or use /v1/means."
         )
     levels = list(dict.fromkeys(mean.name for mean in result.means))
-    notes = [f"{100 * confidence_level:.6g}% confidence intervals, {model.fields.covariance} covariance"]
+    notes = [f"{100 * confidence_level:.6g}% confidence intervals, {model.spec.covariance} covariance"]
     notices, shown = [], set(levels[: _MOST_MEANS // strata])
     if len(shown) < len(levels):
         notices.append(thinning(notes, f"The first {len(shown)} of {len(levels):,} levels are shown."))

@@ -3,15 +3,17 @@
 import numpy as np
 
 from betahat.analyses.inference.collinearity import correlations
+from betahat.analyses.request import Confidence, ModelRequest
 from betahat.errors import InvalidRequest
 from betahat.formula.design import Term
 from betahat.formula.lookup import find_terms
 from betahat.formula.syntax import plain
-from betahat.model.estimate import LeastSquares
+from betahat.model.source import Source
 from betahat.render.plots.vega_lite import (
     BLUE,
     INK,
     RED,
+    Plot,
     Spec,
     category,
     chart,
@@ -28,13 +30,27 @@ _MOST_CORRELATED = 50
 _MOST_LABELLED = 14
 
 
-def coefficients(model: LeastSquares, confidence_level: float, term: str | None, standardized: bool) -> Spec:
+class CoefficientsPlotRequest(Confidence, ModelRequest):
+    term: str | None = None
+    """Show this term's coefficients alone. By default, all but the intercept."""
+    standardized: bool = False
+    """Show b·s_x/s_y, which puts columns of different units on one scale."""
+
+
+class CorrelationPlotRequest(ModelRequest):
+    pass
+
+
+def coefficients(source: Source, request: CoefficientsPlotRequest) -> Plot:
+    """Plot the coefficients with their confidence intervals."""
+    model, term, standardized = source.model(request.spec()), request.term, request.standardized
     design = model.design
     terms: tuple[Term, ...] = design.terms if term is None else tuple(find_terms(design, [term], "term"))
     # The intercept is on another scale than the slopes, and would flatten them.
     positions = np.array([column - design.columns[0] for each in terms for column in each.columns] or [0])
+    confidence_level = request.confidence_level
     inference = model.covariance.infer(model.coefficients, confidence_level)
-    notes = [f"{100 * confidence_level:.6g}% confidence intervals, {model.fields.covariance} covariance"]
+    notes = [f"{100 * confidence_level:.6g}% confidence intervals, {model.spec.covariance} covariance"]
     notices = []
     if len(positions) > _MOST_COEFFICIENTS:
         notices.append(
@@ -71,7 +87,9 @@ def coefficients(model: LeastSquares, confidence_level: float, term: str | None,
     )
 
 
-def correlation(model: LeastSquares) -> Spec:
+def correlation(source: Source, request: CorrelationPlotRequest) -> Plot:
+    """Plot the correlations of the model's columns and response."""
+    model = source.model(request.spec())
     design = model.design
     if not design.terms:
         raise InvalidRequest("The model has no terms, so there is nothing to correlate. Add a predictor.")

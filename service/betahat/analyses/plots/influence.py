@@ -3,21 +3,32 @@
 import numpy as np
 
 from betahat.analyses.diagnostics.observations import row_numbers, thresholds_for
-from betahat.analyses.plots.cloud import Cloud, line
+from betahat.analyses.plots.cloud import Cloud, PlotRequest, line
+from betahat.analyses.request import Confidence
 from betahat.engine.checks.influence import Influence
 from betahat.engine.linalg.dense import Array, Indices, length
 from betahat.engine.linalg.solution import Estimates
 from betahat.errors import InvalidRequest, NotEstimable, UnknownTerm, listing, quote
 from betahat.formula.lookup import find_terms
 from betahat.formula.syntax import plain
-from betahat.model.estimate import LeastSquares
-from betahat.render.plots.vega_lite import RED, Spec, layer, quantity, records, rule
+from betahat.model.estimators.least_squares import LeastSquares
+from betahat.model.source import Source
+from betahat.render.plots.vega_lite import RED, Plot, Spec, layer, quantity, records, rule
 
 _CONTOURS = (0.5, 1.0)
 _CONTOUR_POINTS = 60
 
 
-def leverage(model: LeastSquares) -> Spec:
+class AddedVariablePlotRequest(Confidence, PlotRequest):
+    example = {**PlotRequest.example, "term": "age"}
+
+    term: str | None = None
+    """A term or a coefficient. Needed unless the model has only one term."""
+
+
+def leverage(source: Source, request: PlotRequest) -> Plot:
+    """Plot the residuals against leverage, with contours of Cook's distance."""
+    model = source.model(request.spec())
     cloud = Cloud.of(model)
     fit = cloud.fit
     rows = cloud.thinned(fit.leverage, fit.standardized)
@@ -51,7 +62,9 @@ def _contour(axes: dict[str, Spec], distance: float, rank: int, widest: float, t
     return [line(axes, x, y, strokeDash=[5, 4]), line(axes, x, -y, strokeDash=[5, 4]), label]
 
 
-def cooks(model: LeastSquares) -> Spec:
+def cooks(source: Source, request: PlotRequest) -> Plot:
+    """Plot each row's Cook's distance."""
+    model = source.model(request.spec())
     cloud = Cloud.of(model)
     fit = cloud.fit
     y = fit.cooks_distance
@@ -69,7 +82,9 @@ def cooks(model: LeastSquares) -> Spec:
     return cloud.draw("Cook's distance", values, axes, y[rows], below=below)
 
 
-def added_variable(model: LeastSquares, term: str | None, confidence_level: float) -> Spec:
+def added_variable(source: Source, request: AddedVariablePlotRequest) -> Plot:
+    """Plot the response against one term, both given the other columns."""
+    model, term, confidence_level = source.model(request.spec()), request.term, request.confidence_level
     model.rows_for("This plot")
     name, positions = _columns_of(model, term)
     if model.solution.involvement[:, positions].any() or np.isin(positions, model.solution.aliased).any():

@@ -4,14 +4,17 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from betahat.analyses.remedies.box_cox import BoxCox
-from betahat.analyses.remedies.penalized import LassoFit, PenalizedFit, RidgeFit
+from betahat.analyses.remedies.box_cox import BoxCoxRequest, box_cox
+from betahat.analyses.remedies.lasso import LassoPathRequest, LassoRequest, lasso
+from betahat.analyses.remedies.penalized import PenalizedFit
+from betahat.analyses.remedies.ridge import RidgeRequest, RidgeTraceRequest, ridge
 from betahat.engine.linalg.dense import Array
 from betahat.errors import NotEstimable
+from betahat.model.source import Source
 from betahat.render.plots.vega_lite import (
     BLUE,
     RED,
-    Spec,
+    Plot,
     chart,
     layer,
     quantity,
@@ -25,18 +28,24 @@ from betahat.render.plots.vega_lite import (
 _MOST_LINES = 10
 
 
-def ridge_trace(fit: RidgeFit) -> Spec:
+def ridge_trace(source: Source, request: RidgeTraceRequest) -> Plot:
+    """Plot ridge coefficients against the penalty."""
+    fit = ridge(source, request.as_a(RidgeRequest))
     return _paths(fit, "Ridge trace", fit.path.penalty, fit.path.standardized, {"vif": fit.path.vif}, {})
 
 
-def lasso_path(fit: LassoFit) -> Spec:
+def lasso_path(source: Source, request: LassoPathRequest) -> Plot:
+    """Plot lasso coefficients against the penalty."""
+    fit = lasso(source, request.as_a(LassoRequest))
     title = "Lasso path" if fit.l1_ratio == 1 else f"Elastic net path, l1_ratio {fit.l1_ratio:.6g}"
     validation = fit.cross_validation
     others = {"the largest within one standard error": validation.penalty_1se} if validation else {}
     return _paths(fit, title, fit.path.penalty, fit.path.standardized, {}, others)
 
 
-def box_cox_profile(result: BoxCox, confidence_level: float) -> Spec:
+def box_cox_profile(source: Source, request: BoxCoxRequest) -> Plot:
+    """Plot the profile likelihood of the Box–Cox power."""
+    result, confidence_level = box_cox(source, request), request.confidence_level
     powers, likelihoods = result.profile.power, result.profile.log_likelihood
     axes = {"x": quantity("power", "Power of the response"), "y": quantity("log_likelihood", "Log-likelihood")}
     notes, marks = [], []
@@ -69,7 +78,7 @@ def _paths(
     slopes: Mapping[str, Array],
     tips: Mapping[str, Mapping[str, Array]],
     other_penalties: Mapping[str, float],
-) -> Spec:
+) -> Plot:
     """`tips` are further figures for each column and penalty; `other_penalties` get a grey line each."""
     if np.isnan(next(iter(slopes.values()))).all():
         raise NotEstimable("The response does not vary, so there are no standardized coefficients to draw.")

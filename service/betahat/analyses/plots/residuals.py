@@ -3,7 +3,8 @@
 import numpy as np
 from scipy import special
 
-from betahat.analyses.plots.cloud import Cloud, line
+from betahat.analyses.plots.cloud import Cloud, PlotRequest, line
+from betahat.analyses.request import Confidence
 from betahat.data.values import Categories
 from betahat.engine.checks.scatter import MOST_POINTS
 from betahat.engine.linalg.dense import Array, Indices
@@ -11,13 +12,25 @@ from betahat.errors import InvalidRequest, quote
 from betahat.formula.evaluation import Evaluator, Quantity
 from betahat.formula.lookup import find_terms
 from betahat.formula.syntax import Call, plain
-from betahat.model.estimate import LeastSquares
-from betahat.render.plots.vega_lite import GREY, Spec, category, layer, quantity, records, rule
+from betahat.model.estimators.least_squares import LeastSquares
+from betahat.model.source import Source
+from betahat.render.plots.vega_lite import GREY, Plot, Spec, category, layer, quantity, records, rule
 
 _BAND_POINTS = 81
 
 
-def residuals(model: LeastSquares, term: str | None) -> Spec:
+class ResidualsPlotRequest(PlotRequest):
+    term: str | None = None
+    """A term of one variable, to plot against in place of the fitted values."""
+
+
+class QqPlotRequest(Confidence, PlotRequest):
+    pass
+
+
+def residuals(source: Source, request: ResidualsPlotRequest) -> Plot:
+    """Plot the residuals against the fitted values or a term."""
+    model, term = source.model(request.spec()), request.term
     cloud = Cloud.of(model)
     name, x, levels = (_fitted_title(model), cloud.fitted, None) if term is None else _variable(model, term)
     y, key = cloud.whitened, "fitted" if term is None else "value"
@@ -35,7 +48,9 @@ def residuals(model: LeastSquares, term: str | None) -> Spec:
     return cloud.draw(title, values, axes, np.abs(y[rows]), below=[rule(y=0)], above=above)
 
 
-def scale_location(model: LeastSquares) -> Spec:
+def scale_location(source: Source, request: PlotRequest) -> Plot:
+    """Plot the size of the residuals against the fitted values."""
+    model = source.model(request.spec())
     cloud = Cloud.of(model)
     x, y = cloud.fitted, np.sqrt(np.abs(cloud.fit.standardized))
     rows = cloud.thinned(x, y)
@@ -47,7 +62,9 @@ def scale_location(model: LeastSquares) -> Spec:
     return cloud.draw("Scale and location", values, axes, y[rows], above=cloud.trend(axes, x, y))
 
 
-def observed_fitted(model: LeastSquares) -> Spec:
+def observed_fitted(source: Source, request: PlotRequest) -> Plot:
+    """Plot the response against the fitted values."""
+    model = source.model(request.spec())
     cloud = Cloud.of(model)
     x, y, residual = cloud.fitted, model.observed(), cloud.fit.residual
     rows = cloud.thinned(x, y)
@@ -61,7 +78,9 @@ def observed_fitted(model: LeastSquares) -> Spec:
     return cloud.draw("Observed against fitted values", values, axes, np.abs(residual[rows]), above=[equal])
 
 
-def qq(model: LeastSquares, confidence_level: float) -> Spec:
+def qq(source: Source, request: QqPlotRequest) -> Plot:
+    """Plot the standardized residuals against normal quantiles."""
+    model, confidence_level = source.model(request.spec()), request.confidence_level
     cloud = Cloud.of(model)
     y = cloud.fit.standardized
     rows = cloud.defined(y)

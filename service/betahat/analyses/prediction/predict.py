@@ -6,20 +6,50 @@ from typing import Literal, get_args
 import numpy as np
 from scipy import special
 
+from betahat.analyses.examples import SAMPLE
+from betahat.analyses.request import Confidence, ModelRequest, TableField
+from betahat.analyses.result import Result
 from betahat.data.table import Table
 from betahat.engine.covariance.inference import t_multiplier
 from betahat.engine.linalg.dense import Array, lengths
 from betahat.errors import InvalidRequest, quote
 from betahat.limits import require
+from betahat.model.export import ExportedModel
 from betahat.model.new_rows import NewRows, read_numbers, replay
 from betahat.model.predictor import InputColumn, Predictor, SeriesEnd, logarithm_of
-from betahat.model.report import Convention, Figures, Notice, Result
+from betahat.model.report import Convention, Figures, Notice
+from betahat.model.source import Source
 
 Simultaneous = Literal["none", "bonferroni", "scheffe"]
 Status = Literal["missing", "unknown_level", "out_of_domain", "not_estimable", "extrapolation", "ok"]
 
 # A fitted row sent back must not pass the largest leverage by rounding.
 _LEVERAGE_SLACK = 1 + 1e-9
+
+
+class PredictRequest(Confidence, ModelRequest):
+    example = {
+        "data": SAMPLE,
+        "formula": "log(price) ~ area + district",
+        "new_data": {"area": [90, 150], "district": ["Centre", "Hills"]},
+    }
+
+    new_data: TableField
+    """The rows to predict, in any form that `data` takes."""
+    model: ExportedModel | None = None
+    """In place of the data and all model fields: the `model` of a fit with `export`."""
+    simultaneous: Simultaneous = "none"
+    """Widens the intervals so that they hold for all rows at once."""
+
+    def predictor(self, source: Source) -> Predictor:
+        """The exported model, or else the fit to the data."""
+        if self.model is None:
+            return source.model(self.spec()).predictor
+        sent = [f"`{name}`" for name in self.spec().model_dump(exclude_defaults=True)]
+        if sent or source.content is not None:
+            other = sent[0] if sent else "`data`, `dataset_id` or `summary`"
+            raise InvalidRequest(f"`model` is already fitted, so it cannot go with {other}. Send one.")
+        return self.model.predictor()
 
 
 @dataclass
@@ -54,14 +84,20 @@ class Prediction(Result):
         return vars(self.predictions) | {f"original_{name}": column for name, column in original.items()}
 
 
-def predict(predictor: Predictor, table: Table, confidence_level: float, simultaneous: Simultaneous) -> Prediction:
+def predict(source: Source, request: PredictRequest) -> Prediction:
+    """Predict new rows, with intervals."""
+    return predict_rows(request.predictor(source), request.new_data, request.confidence_level, request.simultaneous)
+
+
+def predict_rows(predictor: Predictor, table: Table, confidence_level: float, simultaneous: Simultaneous) -> Prediction:
+    """The prediction for each row of a table, or the reason that it has none."""
     require("max_result_cells", 11 * table.n_rows, "The number of predicted figures")
-    covariance, is_least_squares = predictor.covariance, predictor.method == "least_squares"
-    if simultaneous != "none" and predictor.method in ("ridge", "lasso"):
-        raise InvalidRequest(f"A {predictor.method} model has no intervals, so `simultaneous` has no meaning for it.")
+    covariance, method = predictor.covariance, predictor.method
+    if simultaneous != "none" and not method.has_mean_intervals:
+        raise InvalidRequest(f"A {method.name} model has no intervals, so `simultaneous` has no meaning for it.")
     estimate, std_error, status = _evaluate(predictor, replay(predictor, table))
     notices = _status_notices(status)
-    conventions: dict[str, Convention] = {"simultaneous": simultaneous, "method": predictor.method}
+    conventions: dict[str, Convention] = {"simultaneous": simultaneous, "method": method.name}
 
     error_scale = np.ones(table.n_rows)
     if predictor.weights is not None:
@@ -69,7 +105,7 @@ def predict(predictor: Predictor, table: Table, confidence_level: float, simulta
         notices += lacking
     # The share of an error's variance that the last residual says nothing about.
     unknown_share: Array | float = 1.0
-    spread = error_scale * covariance.sigma if is_least_squares else np.nan
+    spread = error_scale * covariance.sigma if method.has_prediction_intervals else np.nan
     if end := predictor.series_end:
         horizons, conventions["horizon"] = _horizons(end, table)
         carried = np.where(np.isnan(error_scale), 0, end.rho**horizons)
@@ -170,11 +206,8 @@ def _status_notices(status: np.typing.NDArray[np.intp]) -> list[Notice]:
 
 def _method_notices(predictor: Predictor) -> list[Notice]:
     notices = []
-    if predictor.method in ("ridge", "lasso"):
-        notices.append(Notice("no_intervals", "A penalized fit is biased on purpose, so it has no valid intervals."))
-    elif predictor.method != "least_squares":
-        message = "A robust fit assumes no distribution for the errors, so it has no prediction intervals."
-        notices.append(Notice("no_intervals", message))
+    if predictor.method.why_not:
+        notices.append(Notice("no_intervals", predictor.method.why_not))
     elif predictor.covariance.root is not None:
         message = "The covariance corrects intervals for the mean. Prediction intervals still assume one variance."
         notices.append(Notice("common_variance", message))

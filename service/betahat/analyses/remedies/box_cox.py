@@ -5,14 +5,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
+from betahat.analyses.examples import SAMPLE
+from betahat.analyses.request import Confidence, IndependentErrorsRequest
+from betahat.analyses.result import Result
 from betahat.engine.linalg.dense import Array
 from betahat.engine.solvers.box_cox import PowerProfile, profile_power
 from betahat.errors import InvalidRequest, InvalidValue, NotEstimable, TooFewRows, quote
 from betahat.formula.grammar import parse
 from betahat.formula.syntax import Call, Group, Name, show
 from betahat.formula.terms import Formula
-from betahat.model.estimate import LeastSquares
-from betahat.model.report import Figure, Figures, Notice, Result
+from betahat.model.estimators.least_squares import LeastSquares
+from betahat.model.report import Figure, Figures, Notice
+from betahat.model.source import Source
 
 # Each round power's function, and its expression of the bare or bracketed response.
 _LADDER = {
@@ -24,6 +28,11 @@ _LADDER = {
     1.0: "{bare}",
     2.0: "I({operand}^2)",
 }
+
+
+class BoxCoxRequest(Confidence, IndependentErrorsRequest):
+    example = {"data": SAMPLE, "formula": "price ~ area + rooms + age"}
+    needs_rows = True
 
 
 @dataclass
@@ -64,7 +73,9 @@ class BoxCox(Result):
     profile: Profile
 
 
-def box_cox(model: LeastSquares, confidence_level: float) -> BoxCox:
+def box_cox(source: Source, request: BoxCoxRequest) -> BoxCox:
+    """Choose a power of the response."""
+    model, confidence_level = source.model(request.spec()), request.confidence_level
     data = model.rows_for("Box–Cox")
     response = _response(model)
     critical = float(special.chdtri(1, 1 - confidence_level))

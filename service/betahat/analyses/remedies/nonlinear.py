@@ -1,12 +1,15 @@
 """Least squares for a formula that is not linear in its parameters."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+from pydantic import Field
 
+from betahat.analyses.examples import SAMPLE
 from betahat.analyses.inference.coefficients import Coefficient
-from betahat.data.table import Table
+from betahat.analyses.request import Confidence, Request
+from betahat.analyses.result import Result
 from betahat.engine.covariance.inference import Covariance
 from betahat.engine.linalg.dense import Array, lengths
 from betahat.engine.linalg.double_double import DoubleDouble
@@ -21,11 +24,22 @@ from betahat.formula.evaluation import Evaluator
 from betahat.formula.syntax import Name, Number
 from betahat.limits import checkpoint, current_limits, require
 from betahat.model.covariance import Estimated, estimate_covariance
-from betahat.model.report import Convention, Figure, Notice, Report, Result
+from betahat.model.report import Convention, Figure, Notice, Report
 from betahat.model.sample import Sample, account_for, sample_of
-from betahat.model.spec import ModelSpec
+from betahat.model.source import Source
+from betahat.model.spec import CovarianceFields, ModelSpec
 
 _BLOCK_CELLS = 131_072
+
+
+class NonlinearRequest(Confidence, CovarianceFields, Request):
+    example = {"data": SAMPLE, "formula": "price ~ a * area^b", "start": {"a": 3, "b": 1}}
+    needs_rows = True
+
+    formula: str
+    """The curve, such as `y ~ a * exp(b * x)`."""
+    start: dict[str, float] = Field(min_length=1)
+    """The name and starting value of each parameter in the formula, whose right side is arithmetic."""
 
 
 @dataclass
@@ -99,10 +113,10 @@ class _CurveRows:
         return Rows(len(residuals), ((DoubleDouble(columns[:-1]),), (DoubleDouble(residuals[None]),)), self._weights)
 
 
-def nonlinear_fit(
-    table: Table, formula: str, fields: ModelSpec, start: Mapping[str, float], confidence_level: float
-) -> NonlinearFit:
-    names, curve = list(start), curve_of(formula, start, table.columns)
+def nonlinear(source: Source, request: NonlinearRequest) -> NonlinearFit:
+    """Nonlinear least squares."""
+    fields, table, start = request.spec(), source.table(), request.start
+    names, curve = list(start), curve_of(request.formula, start, table.columns)
     sample = sample_of(table, fields, (curve.response, *curve.inputs))
     if sample.n < len(names):
         raise TooFewRows(
@@ -120,7 +134,7 @@ def nonlinear_fit(
         raise _failure(descent, point, names)
 
     estimates, estimated, residual_norm = _linear_inference(point, rows, sample, fields)
-    inference = estimated.covariance.infer(estimates, confidence_level)
+    inference = estimated.covariance.infer(estimates, request.confidence_level)
     conventions: dict[str, Convention] = {} if fields.weights is None else {"weights": fields.weight_kind}
     report = Report(curve.text, sample.counts, conventions | estimated.conventions, sample.notices)
     return NonlinearFit(

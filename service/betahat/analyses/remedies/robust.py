@@ -1,24 +1,30 @@
 """A fit that outliers in the response cannot drag far."""
 
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import dataclass
 
 import numpy as np
 
+from betahat.analyses.examples import SAMPLE
 from betahat.analyses.inference.coefficients import Coefficient, coefficient_table
-from betahat.engine.covariance.inference import Covariance
-from betahat.engine.solvers.robust import LOSSES, NORMAL_MEDIAN, TOLERANCE, RobustEstimate, m_estimate
-from betahat.errors import NotEstimable
-from betahat.model.estimate import LeastSquares
+from betahat.analyses.request import Confidence, Exporting, IndependentErrorsRequest
+from betahat.analyses.result import Result
+from betahat.engine.solvers.robust import LOSSES
+from betahat.model.estimators.robust import LossName, robust_estimate
 from betahat.model.export import ExportedModel
-from betahat.model.predictor import predictor_of
-from betahat.model.report import Convention, Figure, Notice, Result
-
-LossName = Literal["huber", "bisquare"]
+from betahat.model.report import Figure
+from betahat.model.source import Source
 
 _MOST_LISTED = 1000
 # Bisquare takes a little from every row, so Huber's constant says for both losses which rows are worth listing.
 _LISTED_BEYOND = LOSSES["huber"].tuning
+
+
+class RobustFitRequest(Exporting, Confidence, IndependentErrorsRequest):
+    example = {"data": SAMPLE, "formula": "price ~ area + rooms + age"}
+    needs_rows = True
+
+    loss: LossName = "huber"
+    """`huber` bounds the pull of an outlier; `bisquare` ignores a gross one altogether."""
 
 
 @dataclass
@@ -42,60 +48,20 @@ class RobustFit(Result):
     """With `export`: what `predict` takes in place of the data and the model fields."""
 
 
-def robust_fit(model: LeastSquares, loss: LossName, confidence_level: float, export: bool = False) -> RobustFit:
-    data = model.rows_for("A robust fit")
-    if not model.solution.rank:
-        raise NotEstimable("Every column of the model is 0 in these rows, so there is nothing to fit.")
-    estimate = m_estimate(data.rows, model.solution, LOSSES[loss], model.design.intercept, data.sample.counted)
-    conventions: dict[str, Convention] = {
-        **{name: value for name, value in model.report.conventions.items() if name != "r_squared"},
-        "loss": loss,
-        "tuning_constant": LOSSES[loss].tuning,
-        "scale": f"median |residual| / {NORMAL_MEDIAN}, updated at each iteration",
-        "start": "least squares",
-        "tolerance": TOLERANCE,
-        "covariance": "asymptotic, with Huber's small-sample correction",
-        "df": "n - k",
-    }
-    notices = [*model.report.notices, *_notices(model, estimate, loss)]
-    fitted = replace(
-        model,
-        solution=replace(model.solution, estimator=estimate.estimator),
-        covariance=Covariance(estimate.sigma, model.df_residual),
-        report=replace(model.report, conventions=conventions, notices=notices),
-    )
+def robust_fit(source: Source, request: RobustFitRequest) -> RobustFit:
+    """Robust regression by M-estimation."""
+    fitted = robust_estimate(source.model(request.spec()), request.loss)
+    estimate, data = fitted.reweighting, fitted.rows_for("A robust fit")
     far = np.flatnonzero(estimate.sizes > _LISTED_BEYOND)
     badness = estimate.sizes[far] if estimate.scale else np.abs(estimate.residuals[far])
     worst = far[np.argsort(-badness, kind="stable")[:_MOST_LISTED]]
     listed = (data.sample.frame.row_numbers, estimate.weights, estimate.residuals)
     return RobustFit(
         **fitted.report.adding(),
-        coefficients=coefficient_table(fitted, confidence_level),
-        scale=estimate.scale if model.df_residual else np.nan,
+        coefficients=coefficient_table(fitted, request.confidence_level),
+        scale=estimate.scale if fitted.df_residual else np.nan,
         downweighted=list(map(DownweightedRow, *(column[worst].tolist() for column in listed))),
         downweighted_count=len(far),
         iterations=estimate.iterations,
-        model=ExportedModel.of(replace(predictor_of(fitted, loss), weights=None)) if export else None,
+        model=ExportedModel.of(fitted.predictor) if request.export else None,
     )
-
-
-def _notices(model: LeastSquares, estimate: RobustEstimate, loss: LossName) -> list[Notice]:
-    notices = []
-    if not estimate.is_determined:
-        if loss == "bisquare":
-            raise NotEstimable(
-                "Bisquare rejects every row that some coefficient rests on, such as all rows of a small level. "
-                "Use `loss` huber, or merge or drop that level."
-            )
-        message = (
-            "Some coefficient rests only on downweighted rows, such as a level with two rows far apart. "
-            "A range of values fits equally well there, and its standard error is too small."
-        )
-        notices.append(Notice("not_unique", message))
-    if not estimate.scale and not model.solution.is_exact_fit:
-        message = (
-            "At least half of the rows lie exactly on the fit, so the scale is 0 and the others have no weight. "
-            "Standard errors, tests and intervals are undefined."
-        )
-        notices.append(Notice("zero_scale", message))
-    return notices

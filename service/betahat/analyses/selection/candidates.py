@@ -9,7 +9,7 @@ from betahat.engine.search.subsets import Candidates, rank_tolerances
 from betahat.formula.design import Design, Term
 from betahat.formula.submodels import recode, span
 from betahat.limits import checkpoint, require
-from betahat.model.estimate import LeastSquares
+from betahat.model.estimators.least_squares import LeastSquares
 
 
 def margins_of(design: Design) -> list[list[int]]:

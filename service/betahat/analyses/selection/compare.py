@@ -5,10 +5,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from pydantic import Field
 
 from betahat.analyses.diagnostics.observations import influence_in
+from betahat.analyses.examples import SAMPLE
 from betahat.analyses.inference.fit import fit_figures
 from betahat.analyses.inference.term_tests import undefined_test_notices
+from betahat.analyses.request import Request
+from betahat.analyses.result import BaseResult
 from betahat.analyses.selection.jacobian import log_jacobian
 from betahat.analyses.selection.nesting import restriction
 from betahat.data.table import Table
@@ -17,12 +21,20 @@ from betahat.formula.functions import unwrapped
 from betahat.formula.syntax import Node
 from betahat.formula.terms import Formula, column_uses
 from betahat.limits import checkpoint, require
-from betahat.model.estimate import LeastSquares
+from betahat.model.estimators.least_squares import LeastSquares
 from betahat.model.fitting import fit_model, fit_sample
-from betahat.model.report import Convention, Figure, Notice, RowCounts
+from betahat.model.report import Convention, Figure, Notice
 from betahat.model.sample import formula_of, sample_of
-from betahat.model.spec import ModelSpec
+from betahat.model.source import Source
+from betahat.model.spec import ErrorFields, ModelSpec, OneOrMore
 from betahat.model.summary import Summary, pool
+
+
+class CompareRequest(ErrorFields, Request):
+    example = {"data": SAMPLE, "formulas": ["price ~ area", "price ~ area + age"]}
+
+    formulas: OneOrMore[str] = Field(min_length=2)
+    """In place of `formula`: the models, all fitted to the rows that every one of them can use."""
 
 
 @dataclass
@@ -56,20 +68,18 @@ class NestedTest:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Comparison:
-    dataset_id: str | None = None
-    rows: RowCounts
-    conventions: dict[str, Convention]
-    notices: list[Notice]
+class Comparison(BaseResult):
     models: list[ComparedModel]
     tests: list[NestedTest | None]
     """One for each neighbouring pair; null unless one's columns span the other's."""
 
 
-def compare(source: Table | Sequence[Summary], fields: ModelSpec, texts: Sequence[str]) -> Comparison:
+def compare(source: Source, request: CompareRequest) -> Comparison:
+    """Compare several formulas."""
+    fields, data, texts = request.spec(), source.data(), request.formulas
     require("max_formula_length", sum(map(len, texts)), "The length of all `formulas` together")
-    summary = None if isinstance(source, Table) else source
-    columns = source.columns if isinstance(source, Table) else pool(source).columns
+    summary = None if isinstance(data, Table) else data
+    columns = data.columns if isinstance(data, Table) else pool(data).columns
     each_fields = [fields.model_copy(update={"formula": text}) for text in texts]
     formulas = [_formula(index, own, list(columns)) for index, own in enumerate(each_fields)]
     responses = [unwrapped(formula.response) for formula in formulas]
@@ -80,7 +90,7 @@ def compare(source: Table | Sequence[Summary], fields: ModelSpec, texts: Sequenc
     tests: list[NestedTest | None] = []
     notices: list[Notice] = []
     jacobians, previous = [], None
-    for index, model in enumerate(_fits(source, each_fields, formulas)):
+    for index, model in enumerate(_fits(data, each_fields, formulas)):
         own = [*model.report.notices, *_press_notices(model, press := _press(model))]
         compared.append(_compared(model, press))
         jacobians.append(log_jacobian(model, column) if len(set(responses)) > 1 else 0)
@@ -142,7 +152,7 @@ def _compared(model: LeastSquares, press: float) -> ComparedModel:
 
 
 def _press(model: LeastSquares) -> float:
-    if model.data is None or model.fields.errors == "ar1":
+    if model.data is None or model.spec.errors == "ar1":
         return np.nan
     return float(np.square(influence_in(model, "PRESS").press_norm))
 
@@ -150,7 +160,7 @@ def _press(model: LeastSquares) -> float:
 def _press_notices(model: LeastSquares, press: float) -> list[Notice]:
     if model.data is None:
         return [Notice("no_press", "PRESS needs the rows, which a `summary` lacks.")]
-    if model.fields.errors == "ar1":
+    if model.spec.errors == "ar1":
         return [Notice("no_press", "PRESS leaves out independent rows, so it is null under `errors` ar1.")]
     if np.isnan(press):
         return [Notice("leverage_one", "A row has leverage 1 and cannot be predicted from the rest: PRESS is null.")]

@@ -2,9 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
+from pydantic import Field, model_validator
 
+from betahat.analyses.examples import SAMPLE
+from betahat.analyses.request import Confidence, IndependentErrorsRequest
+from betahat.analyses.result import Result
 from betahat.analyses.selection.candidates import candidates_of
 from betahat.engine.covariance.inference import share
 from betahat.engine.linalg.dense import Array
@@ -13,8 +18,10 @@ from betahat.engine.search.resampling import resampled, resampling_cost
 from betahat.engine.search.subsets import Candidates
 from betahat.errors import InvalidRequest, TooSlow
 from betahat.limits import current_limits, require
-from betahat.model.estimate import LeastSquares
-from betahat.model.report import Convention, Figure, Notice, Result
+from betahat.model.estimators.least_squares import LeastSquares
+from betahat.model.report import Convention, Figure, Notice
+from betahat.model.source import Source
+from betahat.model.spec import ClusterFields
 
 # Costs are in rough nanoseconds. They are fixed, so that a seed gives one answer on any machine.
 _DEAREST_EXACT = 3e9
@@ -22,6 +29,23 @@ _SAMPLING_BUDGET = 1e9
 _FEWEST_ORDERS, _MOST_ORDERS = 32, 8192
 _ORDERS_PER_RESAMPLE = 64
 _FEWEST_IN_A_TAIL = 5
+
+
+class ImportanceRequest(Confidence, ClusterFields, IndependentErrorsRequest):
+    example = {"data": SAMPLE, "formula": "price ~ area + age + rooms + district", "resamples": 200}
+
+    resamples: int = Field(default=0, ge=0, le=2**53)
+    """How many bootstrap resamples to draw: of rows, or with `cluster`, of clusters."""
+    seed: int = Field(default=0, ge=0, le=2**53)
+    """Decides the resamples, and the orders when there are too many to count."""
+
+    @model_validator(mode="after")
+    def _only_resamples_have_clusters(self) -> Self:
+        if self.cluster is None:
+            self.refuse("shares of R²", "covariance")
+        if not self.resamples:
+            self.refuse("shares of R² without `resamples`", "cluster", "confidence_level")
+        return self
 
 
 @dataclass
@@ -52,7 +76,13 @@ class Importance(Result):
     r_squared: Figure
 
 
-def importance(model: LeastSquares, resamples: int = 0, seed: int = 0, confidence_level: float = 0.95) -> Importance:
+def importance(source: Source, request: ImportanceRequest) -> Importance:
+    """Share R² among the terms."""
+    return share_out(source.model(request.spec()), request.resamples, request.seed, request.confidence_level)
+
+
+def share_out(model: LeastSquares, resamples: int, seed: int, confidence_level: float) -> Importance:
+    """Each term's Shapley share of the fit's R², with intervals if there are resamples."""
     terms, count = model.design.terms, len(model.design.terms)
     require("max_resamples", resamples, "`resamples`")
     require("max_result_cells", resamples * count, "Resamples × terms")
@@ -80,7 +110,7 @@ def importance(model: LeastSquares, resamples: int = 0, seed: int = 0, confidenc
             draws = _bootstrap(model, candidates, values, resamples, for_resamples)
             stability = _stability(draws, confidence_level) if len(draws) else stability
             notices += _bootstrap_notices(len(draws), resamples, confidence_level)
-            resampled_unit = "rows" if model.fields.cluster is None else "clusters"
+            resampled_unit = "rows" if model.spec.cluster is None else "clusters"
             conventions |= {"bootstrap": f"percentile, of {resampled_unit}", "resamples": len(draws), "seed": seed}
         if r_squared < 1e-28:
             r_squared, values = 0, np.zeros(count)
@@ -153,8 +183,8 @@ def _drawing(model: LeastSquares, random: np.random.Generator) -> Callable[[], A
     def times_drawn(count: int) -> Array:
         return np.bincount(random.integers(count, size=count), minlength=count).astype(float)
 
-    if model.fields.cluster is not None:
-        clusters = sample.categories(model.fields.cluster)
+    if model.spec.cluster is not None:
+        clusters = sample.categories(model.spec.cluster)
         return lambda: times_drawn(len(clusters.levels))[clusters.codes]
     if sample.counted and (copies := sample.weights) is not None:
         return lambda: random.multinomial(model.n, copies / model.n) / copies

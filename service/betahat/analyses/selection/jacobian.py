@@ -9,7 +9,7 @@ from betahat.errors import InvalidFormula, InvalidRequest
 from betahat.formula.curve import curve_of
 from betahat.formula.evaluation import Evaluator
 from betahat.formula.syntax import Call, Name, show
-from betahat.model.estimate import LeastSquares
+from betahat.model.estimators.least_squares import LeastSquares
 
 
 def log_jacobian(model: LeastSquares, column: str) -> float:

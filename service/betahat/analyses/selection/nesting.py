@@ -13,7 +13,7 @@ from betahat.formula.design import Design
 from betahat.formula.submodels import span
 from betahat.formula.syntax import Node, plain
 from betahat.limits import checkpoint
-from betahat.model.estimate import LeastSquares
+from betahat.model.estimators.least_squares import LeastSquares
 from betahat.model.summary import Summary, pool
 
 # How far from orthonormal a fit's basis may be on its rows, and how well a summary tells a dependency.
@@ -105,6 +105,6 @@ def _summary_blocks(smaller: LeastSquares, larger: LeastSquares, summary: Sequen
 
     def mapped(model: LeastSquares) -> Array:
         columns: Indices = np.array([0, *(union.index(name) + 1 for name in names(model.design))])
-        return np.asarray(model.solution.estimator.basis.matrix.hi @ root[:, columns].T)
+        return np.asarray(model.estimator.basis.matrix.hi @ root[:, columns].T)
 
     return lambda: iter([(mapped(smaller), mapped(larger))])

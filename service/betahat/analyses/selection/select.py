@@ -7,7 +7,11 @@ from itertools import pairwise
 from typing import Literal
 
 import numpy as np
+from pydantic import Field
 
+from betahat.analyses.examples import SAMPLE
+from betahat.analyses.request import IndependentErrorsRequest
+from betahat.analyses.result import Result
 from betahat.analyses.selection.candidates import candidates_of
 from betahat.engine.linalg.dense import Array, Indices, length
 from betahat.engine.linalg.solution import Solution, solve
@@ -17,14 +21,26 @@ from betahat.engine.search.subsets import Candidates
 from betahat.errors import NotEstimable, TooFewRows, TooSlow, listing
 from betahat.formula.lookup import find_terms
 from betahat.formula.submodels import span
-from betahat.model.estimate import LeastSquares
-from betahat.model.report import Figure, Notice, Result
+from betahat.model.estimators.least_squares import LeastSquares
+from betahat.model.report import Figure, Notice
+from betahat.model.source import Source
+from betahat.model.spec import OneOrMore
 
 Search = Literal["exhaustive", "forward", "backward", "stepwise"]
 Criterion = Literal["bic", "aic", "adj_r_squared", "cp"]
 
 # Makes a model with no residual df lose to any other, though it fits exactly.
 _SATURATED = 1e100
+
+
+class SelectRequest(IndependentErrorsRequest):
+    example = {"data": SAMPLE, "formula": "price ~ area + age + rooms + district"}
+
+    search: Search = "exhaustive"
+    """`forward` and `stepwise` start from `keep`, and `backward` from the whole model."""
+    criterion: Criterion = "bic"
+    keep: OneOrMore[str] = Field(default_factory=list)
+    """Terms that every model holds, with their margins."""
 
 
 @dataclass
@@ -64,10 +80,12 @@ class Selection(Result):
     """Of the other searches."""
 
 
-def select(model: LeastSquares, search: Search, criterion: Criterion, keep: Sequence[str]) -> Selection:
+def select(source: Source, request: SelectRequest) -> Selection:
+    """Select terms by an information criterion."""
+    model, search, criterion = source.model(request.spec()), request.search, request.criterion
     design = model.design
     candidates = candidates_of(model, design.intercept)
-    named = {design.terms.index(term) for term in find_terms(design, keep, "keep")}
+    named = {design.terms.index(term) for term in find_terms(design, request.keep, "keep")}
     kept = sorted(named.union(*(candidates.margins[index] for index in named)))
     # The candidates' response has length 1, so their sums of squares are shares of the square of this.
     unit = _size_beyond(model.solution, design.intercept) or 1

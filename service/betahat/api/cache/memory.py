@@ -8,7 +8,7 @@ from cachetools import TTLCache
 
 from betahat.data.readers.files import Reading
 from betahat.data.table import Table
-from betahat.model.estimate import LeastSquares
+from betahat.model.estimators.least_squares import LeastSquares
 
 # `nbytes` counts arrays only. These stand for the Python objects around them, which are most of a small fit.
 _TABLE_OVERHEAD = 8192

@@ -66,6 +66,14 @@ class Estimator:
         """From the basis's image of rows whose response is 0, or the value to subtract."""
         return Estimates(0 - mapped[-1] * self.unit, mapped[:-1])
 
+    def coefficients(self, columns: Sequence[int]) -> Estimates:
+        """The coefficients of these columns of the factor, with aliased ones held at 0."""
+        basis = self.basis
+        mapped = (basis.matrix.hi / basis.scale).take(columns, axis=1)
+        if len(columns) and columns[0] == 0:
+            mapped[:, :1] = basis.origin
+        return self.estimates(mapped)
+
     def is_estimable(self, vectors: DoubleDouble, coordinates: Array) -> NDArray[np.bool_]:
         """Whether each vector (a column) keeps the dependencies that the fitted rows keep."""
         if not len(self.allowances):
@@ -141,12 +149,8 @@ class Solution:
         return Extra(extra.effects, self.q.T @ (origin.q @ extra.directions))
 
     def coefficients(self, columns: Sequence[int]) -> Estimates:
-        """The coefficients of these columns of the factor, with aliased ones held at 0."""
-        basis = self.estimator.basis
-        mapped = (basis.matrix.hi / basis.scale).take(columns, axis=1)
-        if len(columns) and columns[0] == 0:
-            mapped[:, :1] = basis.origin
-        return self.estimator.estimates(mapped)
+        """The estimator's coefficients for these columns of the factor."""
+        return self.estimator.coefficients(columns)
 
     def _extra(self, effects: Array, directions: Array) -> Extra:
         if self.is_exact_fit and length(effects) <= self.rounding:

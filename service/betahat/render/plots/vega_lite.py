@@ -1,15 +1,5 @@
 """The pieces of a themed Vega-Lite spec.
 
-    def ridge_trace(result: Ridge) -> Spec:
-        axes = {"x": quantity("penalty", "Penalty", log=True), "y": quantity("estimate", f"Effect on {name}")}
-        return chart(
-            model.report.adding(*notices),
-            "Ridge trace",
-            records(penalty=penalties, estimate=estimates, name=names),
-            layer("line", axes | {"color": series("name", "Coefficient")}, tooltip=["name", "penalty", "estimate"]),
-            rule(x=result.penalty),
-        )
-
 A user's names may be titles, subtitles and values in `records`, all of which stay plain text. Keep them out of field
 keys, `sort` lists, an encoding's own `title`, filters and conditions: Vega-Lite compiles those into expressions.
 """
@@ -17,13 +7,14 @@ keys, `sort` lists, an encoding's own `title`, filters and conditions: Vega-Lite
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from betahat.model.report import Notice, ResultFields
+from betahat.render.json_text import as_plain
 
 Spec = dict[str, Any]
 Records = list[dict[str, Any]]
@@ -58,6 +49,18 @@ _THEME: Spec = {
 }
 
 
+@dataclass(frozen=True)
+class Plot:
+    """A picture, held as a whole Vega-Lite spec with its data."""
+
+    spec: Spec
+    notices: list[Notice]
+
+    def to_dict(self) -> Spec:
+        """The spec, as the service's JSON has it."""
+        return as_plain(self.spec)
+
+
 def chart(
     report: ResultFields,
     title: str,
@@ -66,9 +69,9 @@ def chart(
     notes: Sequence[str] = (),
     width: int = 560,
     height: int = 360,
-) -> Spec:
+) -> Plot:
     """A whole spec. The formula and then the `notes` are the subtitle's lines: an image shows no notices."""
-    return {
+    spec = {
         "$schema": f"https://vega.github.io/schema/vega-lite/v{VEGA_LITE_VERSION.partition('.')[0]}.json",
         "title": {"text": _caption(title), "subtitle": [_caption(report["formula"]), *map(_caption, notes)]},
         "width": width,
@@ -83,6 +86,7 @@ def chart(
             "notices": [asdict(notice) for notice in report["notices"]],
         },
     }
+    return Plot(spec, report["notices"])
 
 
 def thinning(notes: list[str], message: str) -> Notice:

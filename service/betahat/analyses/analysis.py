@@ -1,0 +1,103 @@
+"""One analysis, as the service, the command and a Python program all reach it."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from inspect import Parameter, Signature, getdoc, signature
+from os import PathLike
+from typing import Any, Generic, ParamSpec, TypeVar, cast
+
+import numpy as np
+from pydantic import ValidationError
+
+from betahat.analyses.request import Request, SummaryFields, field_names, parse_request
+from betahat.analyses.validation import explain, refuse_unknown
+from betahat.data.options import ReadOptions
+from betahat.data.sources import as_table
+from betahat.data.table import Table
+from betahat.errors import InvalidRequest
+from betahat.limits import Budget, Limits, within
+from betahat.model.source import Source
+
+# Finite, because some readers pass a limit on as a size.
+_NO_LIMITS = Limits(**dict.fromkeys(asdict(Limits()), 2**40))
+
+FieldsP = ParamSpec("FieldsP")
+ResultT_co = TypeVar("ResultT_co", covariant=True)
+
+
+class Analysis(Generic[FieldsP, ResultT_co]):
+    """A request, and the function that answers it. Calling the analysis is the Python API."""
+
+    def __init__(
+        self, name: str, topic: str, request: Callable[FieldsP, Request], run: Callable[[Source, Any], ResultT_co]
+    ) -> None:
+        self.name = name
+        """The path after /v1/."""
+        self.topic = topic
+        # Taken as a callable, so that an editor completes its fields as the keywords of a call.
+        self.request_type = cast(type[Request], request)
+        self.run = run
+        self.result_type: type = signature(run, eval_str=True).return_annotation
+        self.__doc__ = getdoc(run)
+        self.formula_field = "formulas" if "formulas" in self.request_type.model_fields else "formula"
+
+    def __call__(
+        self,
+        data: object = None,
+        formula: str | list[str] | None = None,
+        /,
+        *_: FieldsP.args,
+        **fields: FieldsP.kwargs,
+    ) -> ResultT_co:
+        """Run the analysis in this process, free of the service's limits."""
+        sent: dict[str, object] = dict(fields)
+        if _ or (data is not None and "data" in sent) or (formula is not None and self.formula_field in sent):
+            raise TypeError("Give the data and the formula once each, and every other field by name.")
+        if formula is not None:
+            sent[self.formula_field] = formula
+        # NaN is how the analyses say "undefined", so making one is no cause for a warning.
+        with within(Budget(_NO_LIMITS)), np.errstate(all="ignore"):
+            data, summary = sent.pop("data", data), sent.pop("summary", None)
+            request = parse_request(self.request_type, sent)
+            return self.run(_source(data, summary), request)
+
+    @property
+    def __signature__(self) -> Signature:
+        """The request's fields as keywords, for `help` and for a notebook's completion."""
+        fields = self.request_type.model_fields
+        leading = [
+            Parameter(name, Parameter.POSITIONAL_OR_KEYWORD, default=None) for name in ("data", self.formula_field)
+        ]
+        keywords = [
+            Parameter(
+                name,
+                Parameter.KEYWORD_ONLY,
+                default=Parameter.empty if field.is_required() else field.get_default(call_default_factory=True),
+                annotation=field.annotation,
+            )
+            for name in field_names(self.request_type)
+            if name != self.formula_field and (field := fields[name])
+        ]
+        return Signature([*leading, *keywords], return_annotation=self.result_type)
+
+    def __repr__(self) -> str:
+        return f"<betahat analysis {self.name}>"
+
+
+def read(file: str | PathLike[str] | bytes, **options: object) -> Table:
+    """The table in a file, read with options such as `sheet="2024"` or `decimal=","`. Any analysis takes it."""
+    refuse_unknown(options, ReadOptions.model_fields, "option")
+    try:
+        checked = ReadOptions.model_validate(options)
+    except ValidationError as error:
+        raise explain(error, ReadOptions) from None
+    with within(Budget(_NO_LIMITS)), np.errstate(all="ignore"):
+        return as_table(file, checked)
+
+
+def _source(data: object, summary: object) -> Source:
+    if summary is None:
+        return Source(None if data is None else as_table(data))
+    if data is not None:
+        raise InvalidRequest("Give one of `data` and `summary`, not both.")
+    return Source(parse_request(SummaryFields, {"summary": summary}).summaries())

@@ -1,0 +1,82 @@
+"""Analysis of variance, by any of the three types of sums of squares."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from betahat.analyses.inference.term_tests import (
+    last_in,
+    marginal,
+    origin_notices,
+    sequential,
+    undefined_test_notices,
+)
+from betahat.analyses.request import ModelRequest
+from betahat.analyses.result import Result
+from betahat.engine.covariance.inference import share
+from betahat.model.report import Figure
+from betahat.model.source import Source
+
+
+class AnovaRequest(ModelRequest):
+    example = {**ModelRequest.example, "type": 1}
+    ignored = ("confidence_level",)
+
+    type: Literal[1, 2, 3] = 2
+    """1: each term given those before it. 2: given all that do not contain it. 3: given all others."""
+
+
+@dataclass
+class AnovaTerm:
+    term: str
+    df: int
+    ss: Figure
+    ms: Figure
+    f: Figure
+    p_value: Figure
+    partial_r_squared: Figure
+
+
+@dataclass
+class AnovaResidual:
+    df: int
+    ss: Figure
+    ms: Figure
+
+
+@dataclass
+class AnovaTotal:
+    df: int
+    ss: Figure
+
+
+@dataclass(frozen=True, kw_only=True)
+class Anova(Result):
+    terms: list[AnovaTerm]
+    residual: AnovaResidual
+    total: AnovaTotal
+
+
+def anova(source: Source, request: AnovaRequest) -> Anova:
+    """Analysis of variance."""
+    model, ss_type = source.model(request.spec()), request.type
+    design, residual_norm = model.design, model.solution.residual_norm
+    terms = []
+    for term, addition in zip(design.terms, {1: sequential, 2: marginal, 3: last_in}[ss_type](model), strict=True):
+        extra = addition.within(model)
+        test, size = model.covariance.f_test(extra), extra.norm
+        partial = share(size, addition.residual_norm if ss_type == 1 else residual_norm)
+        terms.append(AnovaTerm(term.name, extra.df, size**2, size**2 / extra.df, test.f, test.p_value, partial))
+    notices = undefined_test_notices(model, [(term.df, term.f) for term in terms])
+    common = model.report.adding(*notices, ss_type=ss_type)
+    if ss_type == 3:
+        common["notices"] += origin_notices(design, design.terms, "its margins are tested")
+        common["conventions"]["coding"] = "sum to zero"
+    # With no intercept term the first term takes in the mean, and so must the total if they are to add up.
+    explained = model.solution.sequential(int(design.intercept), len(design.columns))
+    common["conventions"]["total"] = "centered" if design.intercept else "uncentered"
+    return Anova(
+        **common,
+        terms=terms,
+        residual=AnovaResidual(model.df_residual, residual_norm**2, model.covariance.sigma**2),
+        total=AnovaTotal(model.df_residual + explained.df, explained.norm**2 + residual_norm**2),
+    )

@@ -1,0 +1,87 @@
+"""The extra sum of squares of some terms, given others."""
+
+from dataclasses import dataclass
+
+from pydantic import Field
+
+from betahat.analyses.inference.term_tests import (
+    adding,
+    origin_notices,
+    others,
+    undefined_test_notices,
+)
+from betahat.analyses.request import ModelRequest
+from betahat.analyses.result import Result
+from betahat.engine.covariance.inference import share
+from betahat.errors import InvalidRequest, listing
+from betahat.formula.lookup import find_terms
+from betahat.formula.submodels import require_margins
+from betahat.model.report import Figure
+from betahat.model.source import Source
+from betahat.model.spec import OneOrMore
+
+
+class ExtraSsRequest(ModelRequest):
+    example = {**ModelRequest.example, "test": ["age", "district"], "given": ["area"]}
+    ignored = ("confidence_level",)
+
+    test: OneOrMore[str] = Field(min_length=1)
+    """The terms to test."""
+    given: OneOrMore[str] | None = None
+    """The terms of the reduced model. By default, all others that contain no tested term."""
+
+
+@dataclass
+class SubModel:
+    df_residual: int
+    ss_error: Figure
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExtraSs(Result):
+    label: str
+    ss: Figure
+    df: int
+    ms: Figure
+    f: Figure
+    p_value: Figure
+    partial_r_squared: Figure
+    reduced: SubModel
+    full: SubModel
+
+
+def extra_ss(source: Source, request: ExtraSsRequest) -> ExtraSs:
+    """Test terms by their extra sum of squares."""
+    model, test, given = source.model(request.spec()), request.test, request.given
+    design = model.design
+    tested = find_terms(design, test, "test")
+    held = others(design, tested) if given is None else find_terms(design, given, "given")
+    if both := {term.name for term in tested} & {term.name for term in held}:
+        raise InvalidRequest(f"{listing(sorted(both))} cannot be in both `test` and `given`.")
+    require_margins(design, held)
+    require_margins(design, [*held, *tested])
+
+    addition = adding(model, tested, held)
+    extra, full = addition.extra, addition.solution
+    if full.rank == model.solution.rank:
+        result = model.covariance.f_test(addition.within(model))
+    else:
+        result = model.covariance_of(full).f_test(extra)
+    above = [term for term in held if any(term.contains(each) for each in tested)]
+    names = [", ".join(term.name for term in terms) for terms in (tested, held) if terms]
+    return ExtraSs(
+        **model.report.adding(
+            *undefined_test_notices(model, [(extra.df, result.f)]),
+            *origin_notices(design, above, "the test is of an effect"),
+            error_term="the full sub-model",
+        ),
+        label=f"SSR({' | '.join(names)})",
+        ss=extra.norm**2,
+        df=extra.df,
+        ms=extra.norm**2 / extra.df,
+        f=result.f,
+        p_value=result.p_value,
+        partial_r_squared=share(extra.norm, addition.residual_norm),
+        reduced=SubModel(model.n - full.rank + extra.df, addition.norm_before**2),
+        full=SubModel(model.n - full.rank, addition.residual_norm**2),
+    )

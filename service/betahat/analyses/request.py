@@ -1,0 +1,113 @@
+"""What the request of every analysis has in common, and how one is checked."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, TypeVar
+
+from pydantic import Field, PlainValidator, ValidationError
+from typing_extensions import TypeAliasType
+
+from betahat.analyses.examples import SAMPLE
+from betahat.analyses.validation import explain, fail_fast_validator, refuse_unknown
+from betahat.data.sources import as_table
+from betahat.errors import InvalidRequest
+from betahat.model.spec import ErrorFields, Fields, FormulaFields, ModelSpec, RowFields
+from betahat.model.summary import Summary
+
+Cell = float | str | bool | None
+Columns = TypeAliasType("Columns", dict[str, list[Cell]])
+Row = TypeAliasType("Row", dict[str, Cell])
+
+READ_AS_TABLE = PlainValidator(lambda sent: as_table(sent), json_schema_input_type=Columns | list[Row])
+TableField = Annotated[Any, READ_AS_TABLE]
+"""A field that takes a table in any form, and holds a `Table` once the request is checked."""
+
+
+class Request(RowFields):
+    """The fields of one analysis, which are only those that it honours. The data comes apart, as a `Source`."""
+
+    example: ClassVar[Mapping[str, object]] = {"data": SAMPLE, "formula": "price ~ area + age + district"}
+    """A whole request, for the API reference, the command's help and the tests."""
+    needs_rows: ClassVar[bool] = False
+    """Whether a `summary` can never stand in for the table."""
+    ignored: ClassVar[tuple[str, ...]] = ()
+    """Fields that cannot change the answer, and that a client may send to every analysis alike."""
+
+    def spec(self) -> ModelSpec:
+        """The model that the request describes."""
+        return ModelSpec(**{name: getattr(self, name) for name in self.model_fields_set & _SPEC_FIELDS})
+
+    def as_a(self, other: "type[RequestT]", **more: object) -> "RequestT":
+        """The request of another analysis, with the fields that it shares with this one and `more`."""
+        shared = {name: getattr(self, name) for name in self.model_fields_set & other.model_fields.keys()}
+        return parse_request(other, shared | more)
+
+    def refuse(self, analysis: str, *names: str) -> None:
+        """Refuse any of the named fields that is not at its default, since `analysis` cannot honour it."""
+        for name in names:
+            if getattr(self, name) != type(self).model_fields[name].default:
+                raise _meaningless(name, analysis)
+
+
+class IndependentErrorsRequest(Request, FormulaFields):
+    """The request of an analysis that takes the errors to be independent."""
+
+
+class ModelRequest(ErrorFields, Request, FormulaFields):
+    """The request of an analysis that honours every model field."""
+
+
+class Confidence(Fields):
+    """The field of an analysis that gives intervals."""
+
+    confidence_level: float = Field(default=0.95, gt=0, lt=1)
+    """The coverage of every interval."""
+
+
+class Exporting(Fields):
+    """The field of an analysis whose fit can be stored."""
+
+    export: bool = False
+    """Also return `model`, which `predict` takes on any instance."""
+
+
+class SummaryFields(Fields):
+    """The field that stands in for the table."""
+
+    summary: Summary | Annotated[list[Summary], Field(min_length=1)] | None = None
+    """In place of `data`: the table's moments, or a list of them, one per partition."""
+
+    def summaries(self) -> list[Summary] | None:
+        """One summary for each partition."""
+        return [self.summary] if isinstance(self.summary, Summary) else self.summary
+
+
+RequestT = TypeVar("RequestT", bound=Fields)
+
+_SPEC_FIELDS = frozenset(ModelSpec.model_fields)
+COMMON_FIELDS = ModelSpec.model_fields | Confidence.model_fields
+"""Every analysis takes these at their defaults, so that a client can send one set of fields to all."""
+
+
+def parse_request(request_type: type[RequestT], sent: Mapping[str, object]) -> RequestT:
+    """Check fields given as plain Python values, and say in a sentence what is wrong with them."""
+    known = request_type.model_fields
+    if others := [name for name in sent if name not in known]:
+        refuse_unknown((name for name in others if name not in COMMON_FIELDS), field_names(request_type))
+        for name in others:
+            if sent[name] != COMMON_FIELDS[name].default and name not in getattr(request_type, "ignored", ()):
+                raise _meaningless(name, "this analysis")
+        sent = {name: value for name, value in sent.items() if name in known}
+    try:
+        request: RequestT = fail_fast_validator(request_type).validate_python(sent)
+    except ValidationError as error:
+        raise explain(error, request_type) from None
+    return request
+
+
+def field_names(request_type: type[Fields]) -> list[str]:
+    """The names of a request's fields, with those of its own analysis first."""
+    return sorted(request_type.model_fields, key=lambda name: name in COMMON_FIELDS)
+
+
+def _meaningless(name: str, analysis: str) -> InvalidRequest:
+    return InvalidRequest(f"`{name}` has no sound meaning for {analysis}. Leave it out.")

@@ -1,0 +1,1 @@
+"""One module for each way to fit. Each gives an `Estimate`."""

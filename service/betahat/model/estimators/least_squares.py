@@ -1,0 +1,105 @@
+"""The least-squares estimate, whose factor also solves every sub-model."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from propcache.api import cached_property
+
+from betahat.engine.covariance.inference import Covariance
+from betahat.engine.linalg.dense import length
+from betahat.engine.linalg.factor import Factor
+from betahat.engine.linalg.likelihood import Likelihood, likelihood
+from betahat.engine.linalg.solution import Extra, Solution, solve
+from betahat.formula.design import Design
+from betahat.formula.submodels import Span, recode
+from betahat.model.covariance import classical, estimate_covariance
+from betahat.model.estimate import Estimate
+
+_BYTES_PER_COLUMN = 1500
+_FIXED_BYTES = 12_000
+# Among the factors, solutions and covariance.
+_SQUARE_MATRICES = 11
+
+
+@dataclass(frozen=True)
+class Recoded:
+    """A solution on other columns than the design's own, with one group of them for each term."""
+
+    span: Span
+    solution: Solution
+
+
+@dataclass(frozen=True, kw_only=True)
+class LeastSquares(Estimate):
+    """An estimate with sums of squares, which ANOVA, selection and influence need."""
+
+    factor: Factor
+    """The factor of the weighted and, under AR(1), differenced columns."""
+    solution: Solution
+    about_mean: Recoded
+    """The same terms with an intercept, whether or not the model has one."""
+
+    @cached_property
+    def spans_constant(self) -> bool:
+        """Whether some combination of the columns is constant, as an intercept is."""
+        return self.about_mean.solution.rank == self.solution.rank
+
+    @cached_property
+    def regression(self) -> Extra:
+        """What the model explains: about the mean if its columns span a constant, and else about 0."""
+        if not self.spans_constant:
+            return self.solution.sequential(0, len(self.design.columns))
+        centred = self.about_mean.solution
+        extra = centred.sequential(1, self.about_mean.span.ends[-1])
+        return extra if centred is self.solution else self.solution.rebased(extra, centred)
+
+    @cached_property
+    def total_norm(self) -> np.float64:
+        """The root of the total sum of squares."""
+        return length(np.array([self.regression.norm, self.solution.residual_norm]))
+
+    def likelihood(self, residual_norm: float, rank: int) -> Likelihood:
+        """The likelihood of a model on these rows with that root of SSE; NaN for an exact fit."""
+        coefficients = rank + (self.spec.errors == "ar1")
+        return likelihood(residual_norm or np.nan, self.n, coefficients, self._log_precision)
+
+    @cached_property
+    def _log_precision(self) -> float:
+        return self.data.sample.log_precision + math.log1p(-(self.rho**2)) if self.data else 0.0
+
+    def covariance_of(self, solution: Solution) -> Covariance:
+        """The request's kind of covariance for a sub-model, from that model's own residuals."""
+        if self.data is None:
+            return classical(solution, self.n)
+        return estimate_covariance(self.spec, self.data.sample, self.data.rows, self.factor, solution).covariance
+
+    @property
+    def nbytes(self) -> int:
+        """What keeping the model costs beyond its table, with room for what it computes on first use."""
+        width = self.factor.width
+        squares = _SQUARE_MATRICES * (2 if self.solution.estimator.basis.exact else 1)
+        size = _FIXED_BYTES + width * (_BYTES_PER_COLUMN + 8 * squares * width)
+        if self.data is None:
+            return size
+        frame, rows = self.data.sample.frame, self.data.rows
+        arrays = [frame.chosen, rows.weights, *rows.arrays()]
+        if clusters := self.covariance.clusters:
+            arrays += [*clusters.loadings, *clusters.multipliers]
+        shared = {id(_owner(column.cells.values)) for column in frame.table.columns.values()}
+        owners = {id(owner): owner.nbytes for owner in map(_owner, arrays) if owner is not None}
+        return size + sum(nbytes for identity, nbytes in owners.items() if identity not in shared)
+
+
+def with_intercept(design: Design, factor: Factor, solution: Solution) -> Recoded:
+    """The fit of the same terms with an intercept."""
+    if design.intercept:
+        return Recoded(Span(design.columns, [1, *(term.columns.stop for term in design.terms)]), solution)
+    columns = recode(design, [[term] for term in design.terms], intercept=True)
+    return Recoded(columns, solve(factor, columns.columns))
+
+
+def _owner(array: np.ndarray | None) -> np.ndarray | None:
+    return array.base if array is not None and isinstance(array.base, np.ndarray) else array
