@@ -149,7 +149,7 @@ def columns_of(source: Any) -> dict[str, Values]:
         nested = {key.rpartition(".")[0] for key in keys}
         return {key: [_joined(record.get(key)) for record in records] for key in keys if key not in nested}
     flat = dict(_flattened(source or {}))
-    columns = {key: value for key, value in flat.items() if isinstance(value, np.ndarray | list)}
+    columns: dict[str, Values] = {key: value for key, value in flat.items() if isinstance(value, np.ndarray | list)}
     return columns or columns_of([flat] if flat else [])
 
 
@@ -181,7 +181,7 @@ def _std_errors(data: Mapping[str, Values], prefix: str) -> Values | None:
     for interval in ("ci", "pi"):
         if (low := data.get(f"{prefix}{interval}_low")) is not None:
             with np.errstate(all="ignore"):
-                return (np.asarray(data[f"{prefix}{interval}_high"], float) - np.asarray(low, float)) / 4
+                return np.asarray(np.asarray(data[f"{prefix}{interval}_high"], float) - np.asarray(low, float)) / 4
     return None
 
 
