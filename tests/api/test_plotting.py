@@ -52,11 +52,20 @@ def test_names_stay_text(client, kind):
     assert "<script" not in image.text
 
 
-@pytest.mark.parametrize("name", ["constructor", "__proto__", "toString"])
-def test_names_that_javascript_objects_have_are_drawn(client, name):
-    body = {"data": columns({name: staff().x, "y": staff().y}), "response": "y"}
-    image = client.post("/v1/plots/coefficients", json=body, headers=SVG)
+@pytest.mark.parametrize("name", ["constructor", "__proto__", "valueOf"])
+@pytest.mark.parametrize("kind", ["coefficients", "residuals"])
+def test_names_that_javascript_objects_have_are_drawn(client, kind, name):
+    body = {"data": columns({name: staff().x, "y": staff().y}), "response": "y", "term": name}
+    image = client.post(f"/v1/plots/{kind}", json=body, headers=SVG)
     assert name in texts(image.text)
+
+
+def test_huge_labels_are_cut_before_vega_measures_them_and_stay_apart(client):
+    labels = ["a", "w" * 60_000 + "1", "w" * 60_000 + "2"]
+    body = {"data": {"g": labels * 3, "y": [1, 4, 9, 2, 5, 7, 3, 3, 8]}, "formula": "y ~ g"}
+    image = client.post("/v1/plots/coefficients", json=body, headers=SVG)
+    assert len(image.content) < 60_000
+    assert sum("www" in text for text in texts(image.text)) == 2
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -80,7 +89,7 @@ def test_png_is_drawn_again_after_the_renderer_has_stopped(client):
 def test_the_renderer_loads_no_url(serve):
     service = serve()
     spec = {"data": {"url": f"{service.url}/healthz"}, "mark": "point"}
-    with pytest.raises(images.Busy):
+    with pytest.raises(images.InvalidRequest):
         images.render(json.dumps(spec).encode(), as_png=False)
 
 

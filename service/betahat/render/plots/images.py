@@ -21,7 +21,8 @@ class _Renderer:
         self._turn = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
 
-    def draw(self, spec: bytes, as_png: bool) -> bytes:
+    def draw(self, spec: bytes, as_png: bool) -> bytes | None:
+        """Give the image, or None if Vega refuses the spec."""
         while not self._turn.acquire(timeout=0.05):
             checkpoint()
         try:
@@ -35,12 +36,13 @@ class _Renderer:
             self._turn.release()
 
     def stop(self) -> None:
+        """End the child process, if there is one."""
         process, self._process = self._process, None
         if process is not None:
             with suppress(OSError), process:
                 process.kill()
 
-    def _exchange(self, spec: bytes, as_png: bool) -> bytes:
+    def _exchange(self, spec: bytes, as_png: bool) -> bytes | None:
         if self._process is None or self._process.poll() is not None:
             self.stop()
             self._process = subprocess.Popen(
@@ -58,7 +60,8 @@ class _Renderer:
         try:
             pickle.dump((spec, VEGA_LITE_VERSION, as_png), process.stdin)
             process.stdin.flush()
-            return bytes(pickle.load(process.stdout))
+            image: bytes | None = pickle.load(process.stdout)
+            return image
         finally:
             watchdog.cancel()
 
@@ -68,10 +71,12 @@ atexit.register(_RENDERER.stop)
 
 
 def render(spec: bytes, as_png: bool) -> bytes:
-    """The image of a Vega-Lite spec in JSON. It may load nothing from any URL."""
+    """Draw a Vega-Lite spec, given as JSON. It may load nothing from any URL."""
     if find_spec("vl_convert") is None:
         raise InvalidRequest(
             "This service cannot draw SVG or PNG, because it was installed without the `plots` extra. "
             "Install betahat[plots], or send `Accept: application/json` for the Vega-Lite spec."
         )
-    return _RENDERER.draw(spec, as_png)
+    if (image := _RENDERER.draw(spec, as_png)) is None:
+        raise InvalidRequest("Vega cannot draw this plot as an image. Ask for its Vega-Lite spec as JSON.")
+    return image
