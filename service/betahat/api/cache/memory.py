@@ -1,7 +1,9 @@
 """Tables and their fitted models, kept in this process."""
 
 from collections import OrderedDict
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from math import inf
 from threading import Lock
 
 from cachetools import TTLCache
@@ -21,6 +23,8 @@ _MOST_SMALL_TABLES_WITH_MODELS = 128
 
 @dataclass(frozen=True)
 class Dataset:
+    """A table as the cache holds it."""
+
     table: Table
     reading: Reading | None = None
     """How the file was read, if the table came as one."""
@@ -57,9 +61,11 @@ class MemoryCache:
         self._small_with_models: OrderedDict[tuple[str, str], None] = OrderedDict()
 
     def has_room_for(self, table: Table) -> bool:
+        """Say whether the table would fit in the cache alone."""
         return _size_of(table) <= self.max_bytes
 
     def find(self, scope: str, dataset_id: str) -> Dataset | None:
+        """Give the table with this id, if it is kept."""
         with self._lock:
             if (entry := self._entries.get((scope, dataset_id))) is None:
                 return None
@@ -67,14 +73,14 @@ class MemoryCache:
             return entry.dataset
 
     def twin_of(self, scope: str, table: Table) -> Table:
-        """The kept table that equals this one, since that one has the models; else this one."""
+        """Give the kept table that equals this one, since that one has the models, or else this one."""
         digest = table.digest
         with self._lock:
             entry = self._entries.get((scope, digest))
         return entry.dataset.table if entry else table
 
     def keep(self, scope: str, dataset: Dataset) -> bool:
-        """Whether the table can now be found by its digest."""
+        """Store the table, and say whether its digest now finds it."""
         table = dataset.table
         if (table_bytes := _size_of(table)) > self.max_bytes:
             return False
@@ -89,10 +95,12 @@ class MemoryCache:
         return True
 
     def forget(self, scope: str, dataset_id: str) -> bool:
+        """Delete the table and its models, and say whether there was one."""
         with self._lock:
             return self._entries.pop((scope, dataset_id), None) is not None
 
     def find_model(self, scope: str, table: Table, model_key: str) -> LeastSquares | None:
+        """Give the model that was fitted to this very table under `model_key`, if it is kept."""
         digest = table.digest
         with self._lock:
             entry = self._entries.get((scope, digest))
@@ -101,7 +109,7 @@ class MemoryCache:
         return None
 
     def keep_model(self, scope: str, table: Table, model_key: str, model: LeastSquares) -> None:
-        """Does nothing unless this very table is still kept, so a slow fit cannot undo a deletion."""
+        """Store the model if this very table is still kept, so that a slow fit cannot undo a deletion."""
         key = scope, table.digest
         nbytes = model.nbytes + len(model_key) + _MODEL_OVERHEAD
         with self._lock:
@@ -121,13 +129,18 @@ class MemoryCache:
                     if stale := self._entries.get(oldest):
                         stale.models.clear()
 
-    def sweep(self) -> int:
-        """Free what has expired, and give the bytes that remain."""
+    def sweep(self, most: float = inf) -> int:
+        """Free what has expired, then the least recently used until `most` bytes are left. Give the bytes left."""
         with self._lock:
             self._entries.expire()
+            # An entry can expire between the test and the removal.
+            with suppress(KeyError):
+                while self._entries.currsize > most:
+                    self._entries.popitem()
             return int(self._entries.currsize)
 
     def close(self) -> None:
+        """Free everything."""
         with self._lock:
             self._entries.clear()
 
