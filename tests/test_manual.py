@@ -2,13 +2,16 @@
 
 import json
 import re
+import shlex
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
-from fastapi import APIRouter
 
+import betahat
+from betahat.analyses.analysis import Analysis
 from betahat.analyses.examples import SAMPLE
 from tests.made_up import figures
 from tests.servers import running_service
@@ -23,7 +26,11 @@ def blocks(page, language):
 
 
 def requests_in(page):
-    return [block for block in blocks(page, "sh") if "curl " in block]
+    return [
+        block
+        for block in blocks(page, "sh")
+        if "curl " in block or re.search(r"^betahat (?!serve|openapi)", block, re.M)
+    ]
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +42,8 @@ def run(tmp_path_factory):
 
         def run(block):
             strict = """set -eo pipefail; curl() { command curl -sS --fail-with-body --noproxy '*' -w '\\n' "$@"; }\n"""
-            script = strict + block.replace("localhost:8000", f"127.0.0.1:{service.port}")
+            command = f'betahat() {{ {shlex.quote(sys.executable)} -m betahat "$@"; }}\n'
+            script = strict + command + block.replace("localhost:8000", f"127.0.0.1:{service.port}")
             done = subprocess.run(["bash", "-c", script], cwd=folder, capture_output=True, text=True, errors="replace")
             assert not done.returncode, f"{block}\n{done.stdout[-500:]}{done.stderr}"
             return done.stdout
@@ -47,7 +55,7 @@ def run(tmp_path_factory):
 @pytest.mark.parametrize("page", [page for page in PAGES if requests_in(page)], ids=lambda page: page.name)
 def test_every_request_succeeds(run, page):
     for block in requests_in(page):
-        assert "localhost:8000" in block
+        assert "localhost:8000" in block or "curl " not in block
         run(block)
 
 
@@ -76,12 +84,16 @@ def test_links_lead_somewhere(page):
     assert page == PAGES[0] or f"(docs/{page.name})" in PAGES[0].read_text()
 
 
-def test_the_analysis_that_the_architecture_page_adds_is_served(client):
-    defined = {"__name__": __name__}
+@pytest.mark.parametrize("page", [PAGES[0].parent / "docs/python.md"], ids=lambda page: page.name)
+def test_every_python_example_runs(page, monkeypatch, capsys):
+    monkeypatch.chdir(ROOT)
+    exec("".join(blocks(page, "python")), {})
+    assert capsys.readouterr().out
+
+
+def test_the_analysis_that_the_architecture_page_adds_works():
+    defined = {"__name__": __name__, "Analysis": Analysis}
     exec("".join(blocks(ROOT / "docs/architecture.md", "python")), defined)
-    assert isinstance(defined["router"], APIRouter)
-    client.app.router.routes += defined["router"].routes
-    request = {"data": SAMPLE, "formula": "price ~ area"}
-    sigma = client.post("/v1/fit", json=request).json()["fit"]["sigma"]
-    answer = client.post("/v1/variation", json=request).json()
-    assert answer["coefficient_of_variation"] == pytest.approx(sigma * len(SAMPLE["price"]) / sum(SAMPLE["price"]))
+    answer, sigma = defined["variation"](SAMPLE, "price ~ area"), betahat.fit(SAMPLE, "price ~ area").fit.sigma
+    assert answer.coefficient_of_variation == pytest.approx(sigma * len(SAMPLE["price"]) / sum(SAMPLE["price"]))
+    assert "Coefficient of variation" in str(answer)

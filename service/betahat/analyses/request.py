@@ -1,14 +1,17 @@
 """What the request of every analysis has in common, and how one is checked."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, TypeVar
+from types import NoneType, UnionType
+from typing import Annotated, Any, ClassVar, Literal, TypeVar, Union, get_args, get_origin
 
 from pydantic import Field, PlainValidator, ValidationError
+from pydantic.fields import FieldInfo
 from typing_extensions import TypeAliasType
 
 from betahat.analyses.examples import SAMPLE
 from betahat.analyses.validation import explain, fail_fast_validator, refuse_unknown
 from betahat.data.sources import as_table
+from betahat.data.table import Table
 from betahat.errors import InvalidRequest
 from betahat.model.spec import ErrorFields, Fields, FormulaFields, ModelSpec, RowFields
 from betahat.model.summary import Summary
@@ -107,6 +110,27 @@ def parse_request(request_type: type[RequestT], sent: Mapping[str, object]) -> R
 def field_names(request_type: type[Fields]) -> list[str]:
     """The names of a request's fields, with those of its own analysis first."""
     return sorted(request_type.model_fields, key=lambda name: name in COMMON_FIELDS)
+
+
+def kinds_of(field: FieldInfo) -> set[Any]:
+    """The types that a field takes besides null, with a choice of words as `str` and any form of table as `Table`."""
+    members = [Table] if READ_AS_TABLE in field.metadata else _members(field.annotation)
+    return {type(get_args(each)[0]) if get_origin(each) is Literal else each for each in members}
+
+
+def choices_of(field: FieldInfo) -> list[Any]:
+    """The values that a field takes, if it is a choice among a few."""
+    members = _members(field.annotation)
+    return [choice for each in members for choice in get_args(each)] if {*map(get_origin, members)} == {Literal} else []
+
+
+def _members(annotation: Any) -> list[Any]:
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Annotated:
+        return [Table] if READ_AS_TABLE in arguments else _members(arguments[0])
+    if origin in (Union, UnionType):
+        return [member for each in arguments if each is not NoneType for member in _members(each)]
+    return [annotation]
 
 
 def _meaningless(name: str, analysis: str) -> InvalidRequest:
