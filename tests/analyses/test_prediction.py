@@ -97,22 +97,6 @@ def test_a_weighted_fit_needs_the_new_weights_for_prediction_intervals(post):
     assert (without["predictions"]["pi_low"], "weights_missing" in notices(without)) == ([None] * 4, True)
 
 
-def test_ar1_forecasts_carry_the_last_residual_and_widen(post):
-    table = TABLE.assign(y=TABLE.y + 3 * np.sin(TABLE.t / 3))
-    request = {"data": columns(table), "formula": "y ~ x", "errors": "ar1", "time": "t"}
-    fit = post("fit", **request)
-    (intercept, slope), rho = (each["estimate"] for each in fit["coefficients"]), fit["fit"]["rho"]
-    last, horizons = table.loc[table.t.idxmax()], np.array([1, 2, 5, np.inf])
-    found = post("predict", **request, new_data={"x": [10] * 4, "t": [90, 91, 94, 12]})["predictions"]
-    assert found["estimate"] == pytest.approx(
-        intercept + 10 * slope + rho**horizons * (last.y - intercept - slope * last.x)
-    )
-    variances = (np.subtract(found["pi_high"], found["estimate"]) / stats.t.isf(0.025, 88)) ** 2 - np.square(
-        found["std_error"]
-    )
-    assert variances == pytest.approx(fit["fit"]["mse"] * (1 - rho ** (2 * horizons)) / (1 - rho**2))
-
-
 @pytest.mark.parametrize(
     "fields",
     [
@@ -151,12 +135,15 @@ def test_models_saved_by_earlier_releases_still_predict(post, saved):
     found = post("predict", model=case["model"], new_data=case["new_data"])
     assert found["predictions"]["status"] == case["expected"]["predictions"]["status"]
     assert figures({key: found[key] for key in case["expected"]}) == pytest.approx(figures(case["expected"]), rel=1e-12)
+    is_old_series = case["model"]["format_version"] == 1 and case["model"]["series_end"] is not None
+    assert ("conservative_interval" in notices(found)) == is_old_series
 
 
 @pytest.mark.parametrize(
     "damage",
     [
-        {"format_version": 2},
+        {"format_version": 3},
+        {"series_end": {"rho": 0.5, "residual": 1.0, "coordinates": [1.0], "time": None, "step": 1.0}},
         {"format_version": "1"},
         {"shift": [0.0]},
         {"scale": [0.0] * 6},

@@ -1,10 +1,12 @@
-"""The portable form of a predictor. Saved ones must open in every later release."""
+"""The portable form of a predictor. Saved ones must open in every later release.
 
-from dataclasses import asdict
+Each format only adds optional fields to the one before. What only some models need goes in `predictor.Parts`.
+"""
+
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
 
 from betahat.engine.covariance.inference import Covariance
 from betahat.engine.linalg.basis import Basis
@@ -17,52 +19,43 @@ from betahat.formula.grammar import parse
 from betahat.formula.syntax import show
 from betahat.formula.terms import Formula
 from betahat.limits import require
-from betahat.model.predictor import METHODS, ColumnType, InputColumn, MethodName, Predictor, SeriesEnd
+from betahat.model.predictor import METHODS, ColumnType, InputColumn, MethodName, Parts, Predictor
 from betahat.model.report import Convention, Notice, Report, RowCounts
+from betahat.model.spec import Fields
 
-FORMAT_VERSION: Literal[1] = 1
+FORMAT_VERSION: Literal[2] = 2
 
 _Count = Annotated[int, Field(ge=0, le=2**53)]
 _Size = Annotated[float, Field(ge=0)]
 _Matrix = list[list[float]]
 
 
-class _Strict(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid", strict=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
-    )
+class ExportedVariable(Fields):
+    """A variable of the formula, with its levels if it is a factor."""
 
-
-class ExportedVariable(_Strict):
     expression: str
     levels: Annotated[list[str], Field(min_length=1)] | None
 
 
-class ExportedColumn(_Strict):
+class ExportedColumn(Fields):
+    """A column that new rows need, with the type and range that it had in the fit."""
+
     name: str
     type: ColumnType
     low: float | None
     high: float | None
 
 
-class ExportedMatrix(_Strict):
-    """Each entry is hi + lo."""
+class ExportedMatrix(Fields):
+    """A matrix in double-double: each entry is hi + lo."""
 
     hi: _Matrix
     lo: _Matrix | None
 
 
-class ExportedSeriesEnd(_Strict):
-    rho: float = Field(gt=-1, lt=1)
-    residual: float
-    time: ExportedColumn | None
-    step: float = Field(gt=0)
+class ExportedRows(Fields):
+    """How many rows the fit was sent, used and left out."""
 
-    def series_end(self) -> SeriesEnd:
-        return SeriesEnd(self.rho, self.residual, InputColumn(**vars(self.time)) if self.time else None, self.step)
-
-
-class ExportedRows(_Strict):
     total: _Count
     used: _Count
     missing: _Count
@@ -71,15 +64,17 @@ class ExportedRows(_Strict):
     missing_by_column: dict[str, _Count]
 
 
-class ExportedNotice(_Strict):
+class ExportedNotice(Fields):
+    """A notice of the fit, which its predictions repeat."""
+
     code: str = Field(pattern=r"^[a-z_]{1,64}$")
     message: str
 
 
-class ExportedModel(_Strict):
+class ExportedModel(Parts):
     """A fitted model that predicts on any instance. Store it whole, with every digit, and send it back as it is."""
 
-    format_version: Literal[1]
+    format_version: Literal[1, 2]
     method: MethodName
     response: str
     variables: list[ExportedVariable]
@@ -105,7 +100,6 @@ class ExportedModel(_Strict):
     weights: str | None
     max_leverage: _Size | None
     smearing: _Size | None
-    series_end: ExportedSeriesEnd | None
     rows: ExportedRows
     conventions: dict[str, str | bool | Annotated[int, Field(ge=-(2**53), le=2**53)] | float | dict[str, str] | None]
     notices: list[ExportedNotice]
@@ -122,10 +116,10 @@ class ExportedModel(_Strict):
 
     @classmethod
     def of(cls, predictor: Predictor) -> Self:
+        """Export a predictor in the current format."""
         design, estimator, covariance = predictor.design, predictor.estimator, predictor.covariance
         if not np.isfinite(estimator.basis.matrix.hi).all() or np.isinf(covariance.sigma):
             raise InvalidValue("The fit is out of a double's range, so it cannot be exported. Use smaller units.")
-        end = predictor.series_end
         return cls(
             format_version=FORMAT_VERSION,
             method=predictor.method.name,
@@ -151,18 +145,23 @@ class ExportedModel(_Strict):
             weights=predictor.weights,
             max_leverage=predictor.max_leverage,
             smearing=predictor.smearing,
-            series_end=ExportedSeriesEnd(**asdict(end)) if end else None,
             rows=ExportedRows(**vars(predictor.report.rows)),
             conventions=dict[str, Convention](predictor.report.conventions),
             notices=[ExportedNotice(**vars(notice)) for notice in predictor.report.notices],
+            **vars(predictor.parts),
         )
 
     def predictor(self) -> Predictor:
+        """Check that the fields agree with each other, and rebuild the predictor."""
+        if self.format_version == 1:
+            return self._migrated_from_1().predictor()
         design = self._design()
         width, rank = len(design.names) + 1, len(self.basis.hi) - 1
         shift, scale = np.array(self.shift), np.array(self.scale)
         _check(len(shift) == len(scale) == width, "`shift` and `scale` do not match its terms")
         _check(0 <= rank < width and len(self.allowances) < width, "`basis` does not match its terms")
+        if self.series_end and self.series_end.coordinates is not None:
+            _check(len(self.series_end.coordinates) == rank, "`series_end` does not match its terms")
 
         def basis(matrix: ExportedMatrix, height: int) -> Basis:
             lo = None if matrix.lo is None else _array(matrix.lo, height, width)
@@ -190,8 +189,19 @@ class ExportedModel(_Strict):
             self.weights,
             self.max_leverage,
             self.smearing,
-            self.series_end.series_end() if self.series_end else None,
+            Parts(**{name: getattr(self, name) for name in Parts.model_fields}),
         )
+
+    def _migrated_from_1(self) -> Self:
+        """Format 1 lacks the last row of a series, without which a forecast's variance cannot be narrowed."""
+        notices = [*self.notices]
+        if self.series_end:
+            message = (
+                "This model was exported in format 1, which lacks the last row of its series. Its AR(1) intervals are "
+                "conservative, and it counts weekends as steps. Fit and export it again for exact intervals."
+            )
+            notices.append(ExportedNotice(code="conservative_interval", message=message))
+        return self.model_copy(update={"format_version": 2, "notices": notices})
 
     def _design(self) -> Design:
         texts = [self.response, *(each.expression for each in self.variables), *self.offsets]

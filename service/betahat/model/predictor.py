@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -15,7 +15,8 @@ from betahat.formula.functions import unwrapped
 from betahat.formula.syntax import Call, Node
 from betahat.formula.terms import column_uses
 from betahat.model.report import Report
-from betahat.model.sample import times_of
+from betahat.model.series import SeriesEnd, series_end
+from betahat.model.spec import Fields
 
 if TYPE_CHECKING:
     from betahat.model.estimate import Data, Estimate
@@ -53,27 +54,28 @@ METHODS = {
 
 @dataclass(frozen=True)
 class InputColumn:
+    """A column that new rows need, with the type and range that it had in the fit."""
+
     name: str
     type: ColumnType
     low: float | None = None
     high: float | None = None
 
 
-@dataclass(frozen=True)
-class SeriesEnd:
-    """Where an AR(1) series stopped, for forecasts to go on from."""
+class Parts(Fields):
+    """What only some models need in order to predict. Each part is exported as it stands, under its name here.
 
-    rho: float
-    residual: float
-    """The last one, times the root of its weight."""
-    time: InputColumn | None
-    """The `time` column, if it holds numbers or dates."""
-    step: float
-    """The usual distance between neighbouring times."""
+    A part is a `Fields` class of plain JSON values. Its default of None lets models saved without it open.
+    """
+
+    series_end: SeriesEnd | None = None
+    """Under AR(1) errors, the end of the fitted series."""
 
 
 @dataclass(frozen=True)
 class Predictor:
+    """A fitted model without its rows, as `predict` uses it and `export` writes it."""
+
     method: Method
     design: Design
     estimator: Estimator
@@ -87,10 +89,11 @@ class Predictor:
     """The largest x'(X'WX)⁻¹x among the fitted rows; None for a summary."""
     smearing: float | None = None
     """For a log response: the mean of the residuals on the original scale."""
-    series_end: SeriesEnd | None = None
+    parts: Parts = field(default_factory=Parts)
 
 
 def logarithm_of(response: Node) -> tuple[float, float] | None:
+    """For a log response, return the factor that makes it a natural logarithm and what was added before it."""
     response = unwrapped(response)
     return _LOGARITHMS.get(response.function) if isinstance(response, Call) else None
 
@@ -110,14 +113,13 @@ def predictor_of(model: Estimate) -> Predictor:
     sample, rows = model.data.sample, model.data.rows
     uses = (use for node in expressions for use in column_uses(node, sample.frame.names))
     names = dict.fromkeys(name for name, as_categories in uses if not as_categories)
-    logarithm, leverage, smeared, residuals = logarithm_of(design.formula.response), 0.0, 0.0, np.zeros(1)
+    logarithm, leverage, smeared = logarithm_of(design.formula.response), 0.0, 0.0
     for span in rows.spans():
         mapped = estimator.basis.of_rows(rows, span)
         leverage = max(leverage, np.einsum("ij,ij->j", mapped[:-1], mapped[:-1]).max())
-        residuals = mapped[-1] * estimator.unit
         if logarithm:
             copies = sample.weights[span] if sample.counted and sample.weights is not None else 1
-            smeared += (np.exp(residuals * logarithm[0]) * copies).sum()
+            smeared += (np.exp(mapped[-1] * estimator.unit * logarithm[0]) * copies).sum()
     return Predictor(
         method,
         design,
@@ -128,7 +130,7 @@ def predictor_of(model: Estimate) -> Predictor:
         weights=model.spec.weights if method.has_prediction_intervals and not sample.counted else None,
         max_leverage=float(leverage),
         smearing=float(smeared / model.n) if logarithm and np.isfinite(smeared) else None,
-        series_end=_series_end(model.data, model.spec.time, residuals[-1]) if rows.rho else None,
+        parts=Parts(series_end=_series_end(model, model.data)),
     )
 
 
@@ -140,12 +142,10 @@ def _input_column(data: Data, name: str) -> InputColumn:
     return InputColumn(name, "boolean" if read.is_boolean else "category")
 
 
-def _series_end(data: Data, time: str | None, residual: float) -> SeriesEnd:
-    rows = data.rows
-    residual = float(residual * (1 if rows.weights is None else np.sqrt(rows.weights[-1])))
-    if time is None or (column := _input_column(data, time)).high is None:
-        return SeriesEnd(rows.rho, residual, None, 1)
-    steps = np.diff(times_of(data.sample.frame, time))
-    # The mean of the usual steps, so that months of 28 to 31 days count alike.
-    usual = steps[steps <= 1.5 * np.median(steps)]
-    return SeriesEnd(rows.rho, residual, column, float(usual.mean()))
+def _series_end(model: Estimate, data: Data) -> SeriesEnd | None:
+    rows, estimator = data.rows, model.estimator
+    if not rows.rho:
+        return None
+    last = estimator.basis.of_rows(rows, slice(rows.n - 1, rows.n))[:, 0]
+    last *= 1 if rows.weights is None else np.sqrt(rows.weights[-1])
+    return series_end(data.sample.frame, model.spec.time, rows.rho, float(last[-1] * estimator.unit), last[:-1])

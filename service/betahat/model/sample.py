@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from betahat.data.table import Table
-from betahat.data.values import Categories, Numbers, label_of
+from betahat.data.values import Categories, label_of
 from betahat.engine.linalg.dense import Array
 from betahat.errors import InvalidRequest, InvalidValue, TooFewRows, listing, quote
 from betahat.formula.evaluation import Evaluator
@@ -19,6 +19,7 @@ from betahat.formula.syntax import Name, Node
 from betahat.formula.terms import Formula, column_uses, expand, from_names
 from betahat.limits import checkpoint
 from betahat.model.report import Notice, RowCounts
+from betahat.model.series import gap_notices, in_time_order
 from betahat.model.spec import ModelSpec
 
 Mask = NDArray[np.bool_]
@@ -96,9 +97,9 @@ def ordered_sample(frame: Frame, fields: ModelSpec, expressions: Sequence[Node],
         raise TooFewRows(f"No row is left to fit{account_for(counts)}.")
     notices = row_notices(frame.table, counts)
     if fields.time is not None:
-        frame = _in_time_order(frame, fields.time)
+        frame = in_time_order(frame, fields.time)
     if fields.time is not None or fields.covariance == "HAC" or fields.errors == "ar1":
-        notices += _gap_notices(frame, fields.time)
+        notices += gap_notices(frame, fields.time)
     _refuse_identifiers(frame, expressions)
     return Sample(frame, weights_of(frame, fields), fields.weight_kind == "frequency", counts, tuple(notices))
 
@@ -136,17 +137,6 @@ def account_for(counts: RowCounts) -> str:
     )
     lost = " and ".join(f"{count:,} {reason}" for count, reason in reasons if count)
     return f": of {counts.total:,} rows, {lost}" if lost else ""
-
-
-def times_of(frame: Frame, column: str) -> Array:
-    read = frame.read(column)
-    if isinstance(read, Numbers):
-        return read.values
-    if not frame.levels.get(column):
-        raise InvalidValue(
-            f"`time` needs numbers or dates, but column {quote(column)} holds text. Give its order in `levels`."
-        )
-    return frame.ordered(column, read).codes.astype(float)
 
 
 def level_orders(table: Table, fields: ModelSpec) -> dict[str, tuple[str, ...]]:
@@ -199,36 +189,6 @@ def complete_rows(frame: Frame, uses: Iterable[tuple[str, bool]], refuse: bool) 
         by_column[name] = count
         incomplete = gaps if incomplete is None else incomplete | gaps
     return frame if incomplete is None else _kept(frame, ~incomplete), by_column
-
-
-def _in_time_order(frame: Frame, column: str) -> Frame:
-    times = times_of(frame, column)
-    if (times[1:] > times[:-1]).all():
-        return frame
-    checkpoint()
-    order = np.argsort(times, kind="stable")
-    frame = frame.take(order)
-    if (repeats := np.diff(times[order]) == 0).any():
-        first, second = frame.row_numbers[repeats.argmax() :][:2]
-        raise InvalidValue(
-            f"`time` must put the rows in one order, but rows {first} and {second} of column {quote(column)} are "
-            "equal. Keep one row for each time, or for panel data use `cluster`."
-        )
-    return frame
-
-
-def _gap_notices(frame: Frame, column: str | None) -> list[Notice]:
-    steps = np.diff(frame.row_numbers if column is None else times_of(frame, column))
-    quartile = (len(steps) - 1) // 4
-    # Months and years differ a little in length, which is no gap.
-    gaps = steps > 1.5 * (np.partition(steps, quartile)[quartile] if len(steps) else 0)
-    if not gaps.any():
-        return []
-    message = (
-        f"The series has {np.count_nonzero(gaps):,} gap(s), the first after row {frame.row_numbers[gaps.argmax()]}. "
-        "Rows on either side of a gap are treated as neighbours."
-    )
-    return [Notice("time_gaps", message)]
 
 
 def _refuse_identifiers(frame: Frame, expressions: Sequence[Node]) -> None:

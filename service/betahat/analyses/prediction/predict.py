@@ -16,8 +16,9 @@ from betahat.errors import InvalidRequest, quote
 from betahat.limits import require
 from betahat.model.export import ExportedModel
 from betahat.model.new_rows import NewRows, read_numbers, replay
-from betahat.model.predictor import InputColumn, Predictor, SeriesEnd, logarithm_of
+from betahat.model.predictor import InputColumn, Predictor, logarithm_of
 from betahat.model.report import Convention, Figures, Notice
+from betahat.model.series import SeriesEnd
 from betahat.model.source import Source
 
 Simultaneous = Literal["none", "bonferroni", "scheffe"]
@@ -56,7 +57,7 @@ class PredictRequest(Confidence, ModelRequest):
 class Predictions:
     estimate: Figures
     std_error: Figures
-    """Of the estimated mean."""
+    """The standard error of `estimate`."""
     ci_low: Figures
     ci_high: Figures
     pi_low: Figures
@@ -95,23 +96,24 @@ def predict_rows(predictor: Predictor, table: Table, confidence_level: float, si
     covariance, method = predictor.covariance, predictor.method
     if simultaneous != "none" and not method.has_mean_intervals:
         raise InvalidRequest(f"A {method.name} model has no intervals, so `simultaneous` has no meaning for it.")
-    estimate, std_error, status = _evaluate(predictor, replay(predictor, table))
-    notices = _status_notices(status)
+    new = replay(predictor, table)
+    notices: list[Notice] = []
     conventions: dict[str, Convention] = {"simultaneous": simultaneous, "method": method.name}
 
-    error_scale = np.ones(table.n_rows)
-    if predictor.weights is not None:
-        error_scale, lacking = _error_scales(table, predictor.weights, np.isnan(estimate))
-        notices += lacking
+    error_scale = np.ones(table.n_rows) if predictor.weights is None else _error_scales(table, predictor.weights)
+    spread = error_scale * covariance.sigma if method.has_prediction_intervals else np.nan
     # The share of an error's variance that the last residual says nothing about.
     unknown_share: Array | float = 1.0
-    spread = error_scale * covariance.sigma if method.has_prediction_intervals else np.nan
-    if end := predictor.series_end:
-        horizons, conventions["horizon"] = _horizons(end, table)
-        carried = np.where(np.isnan(error_scale), 0, end.rho**horizons)
-        estimate += carried * end.residual * np.nan_to_num(error_scale)
-        unknown_share = 1 - carried**2
+    carried = None
+    if end := predictor.parts.series_end:
+        horizons, conventions["horizon"], notices = _horizons(end, table)
+        correlation = np.where(np.isnan(error_scale), 0, end.rho**horizons)
+        carried, unknown_share = correlation * np.nan_to_num(error_scale), 1 - correlation**2
         spread *= np.sqrt(unknown_share / (1 - end.rho**2))
+    estimate, std_error, status = _evaluate(predictor, new, carried)
+    notices += _status_notices(status)
+    if predictor.weights is not None:
+        notices += _weight_notices(predictor.weights, np.isnan(error_scale) & ~np.isnan(estimate))
 
     count = max(int(np.count_nonzero(~np.isnan(estimate))), 1)
     rank = len(predictor.estimator.basis.matrix.hi) - 1
@@ -137,15 +139,23 @@ def predict_rows(predictor: Predictor, table: Table, confidence_level: float, si
     )
 
 
-def _evaluate(predictor: Predictor, new: NewRows) -> tuple[Array, Array, np.typing.NDArray[np.intp]]:
-    """Each row's estimate, standard error and position in Status."""
-    estimator, rows = predictor.estimator, new.rows
+def _evaluate(
+    predictor: Predictor, new: NewRows, carried: Array | None
+) -> tuple[Array, Array, np.typing.NDArray[np.intp]]:
+    """Each row's estimate, standard error and position in Status, with `carried` times a series' last residual."""
+    estimator, rows, end = predictor.estimator, new.rows, predictor.parts.series_end
     estimate, std_error, size = np.empty((3, rows.n))
     estimable = np.ones(rows.n, dtype=bool)
     for span in rows.spans():
         found = estimator.estimates(estimator.basis.of_rows(rows, span))
         estimate[span], size[span] = found.values, lengths(found.coordinates)
-        std_error[span] = predictor.covariance.std_errors(found.coordinates)
+        uncertain = found.coordinates
+        if end and carried is not None:
+            estimate[span] += carried[span] * end.residual
+            # The last residual errs with the coefficients too, which cancels much of their error in the forecast.
+            if end.coordinates is not None:
+                uncertain = uncertain - np.outer(end.coordinates, carried[span])
+        std_error[span] = predictor.covariance.std_errors(uncertain)
         if len(estimator.allowances):
             vectors = rows.block(span, np.zeros(rows.width), estimator.basis.exact)
             estimable[span] = estimator.is_estimable(vectors, found.coordinates)
@@ -162,26 +172,35 @@ def _multiplier(df: float, level: float, simultaneous: Simultaneous, count: int,
     return float(t_multiplier(df, 1 - (1 - level) / count if simultaneous == "bonferroni" else level))
 
 
-def _error_scales(table: Table, column: str, skipped: np.typing.NDArray[np.bool_]) -> tuple[Array, list[Notice]]:
+def _error_scales(table: Table, column: str) -> Array:
     weights = np.full(table.n_rows, np.nan)
     if column in table.columns:
         weights = read_numbers(table, InputColumn(column, "number"))[0].values
-    scales = np.where(weights > 0, weights, np.nan) ** -0.5
-    if not (lacking := np.count_nonzero(np.isnan(scales) & ~skipped)):
-        return scales, []
+    return np.where(weights > 0, weights, np.nan) ** -0.5
+
+
+def _weight_notices(column: str, lacks_weight: np.typing.NDArray[np.bool_]) -> list[Notice]:
+    if not (lacking := np.count_nonzero(lacks_weight)):
+        return []
     message = (
         f"{lacking:,} row(s) have no prediction interval, because a new case's variance depends on its weight. "
         f"Give a positive one in column {quote(column)} of `new_data`."
     )
-    return scales, [Notice("weights_missing", message)]
+    return [Notice("weights_missing", message)]
 
 
-def _horizons(end: SeriesEnd, table: Table) -> tuple[Array, str]:
-    """How many steps past the series each row is; infinitely many for one that is not past it."""
-    if end.time is None or end.time.high is None or end.time.name not in table.columns:
-        return np.arange(1.0, table.n_rows + 1), "1, 2, 3, … in the order sent"
-    ahead = (read_numbers(table, end.time)[0].values - end.time.high) / end.step
-    return np.where(ahead > 0, np.maximum(np.rint(ahead), 1), np.inf), "steps of `time` past the last row"
+def _horizons(end: SeriesEnd, table: Table) -> tuple[Array, str, list[Notice]]:
+    """How many steps past the series each row is, and how that was counted. No residual carries to infinity."""
+    if (horizons := end.horizons(table)) is None:
+        return np.arange(1.0, table.n_rows + 1), "1, 2, 3, … in the order sent", []
+    counted = f"steps of {end.step:.6g} {'in `time`' if end.unit == 'number' else f'{end.unit}(s)'} past the last row"
+    if not (unread := np.isnan(horizons)).any():
+        return horizons, counted, []
+    message = (
+        f"{np.count_nonzero(unread):,} row(s), the first being row {unread.argmax()}, have no time like those of the "
+        "fit. They are predicted as if far from the series, without its last residual."
+    )
+    return np.where(unread, np.inf, horizons), counted, [Notice("time_missing", message)]
 
 
 def _original_scale(predictor: Predictor, logs: Predictions, unknown_share: Array | float) -> OriginalScale | None:
