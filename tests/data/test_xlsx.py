@@ -34,7 +34,9 @@ def test_titles_margins_notes_and_a_total_are_left_out():
 
 def test_the_first_sheet_with_a_table_is_read_and_the_others_are_named():
     content = as_xlsx(notes=[["Read me"]], sales=ROWS, costs=[["a", "b"], [1, 2], [3, 4]], empty=[])
-    assert read(content).notices == (("other_sheets", "Sheet 'sales' was read. To read 'costs' instead, set `sheet`."),)
+    assert [notice.message for notice in read(content).notices] == [
+        "Sheet 'sales' was read. To read 'costs' instead, set `sheet`."
+    ]
     assert contents(read(content, sheet="costs")) == contents(read(content, sheet="3")) == {"a": [1, 3], "b": [2, 4]}
     with pytest.raises(UnreadableFile, match="Did you mean 'costs'"):
         read(content, sheet="cost")

@@ -4,12 +4,12 @@ import re
 from typing import TYPE_CHECKING, Any
 
 import msgspec
-import numpy as np
 
 from betahat import limits
 from betahat.data.cells import Cells, Style, require_shape
 from betahat.data.layout.names import named_columns
 from betahat.data.table import Column, Notice, Table
+from betahat.data.texts import Texts
 from betahat.data.threads import ROWS_WORTH_THREADS, map_columns
 from betahat.errors import UnreadableFile
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
-_METADATA_KEY = b"betahat.1"
+_METADATA_KEY = b"betahat.2"
 
 
 class _Stored(msgspec.Struct):
@@ -25,7 +25,7 @@ class _Stored(msgspec.Struct):
 
     n_rows: int
     notices: list[Notice]
-    columns: list[tuple[str, bool, Style, str]]
+    columns: list[tuple[str, bool, Style, str, tuple[str, ...] | None]]
 
 
 def table_from_arrow(source: "pa.Table | pa.RecordBatch", keep_index: bool = False) -> Table:
@@ -44,7 +44,7 @@ def table_from_arrow(source: "pa.Table | pa.RecordBatch", keep_index: bool = Fal
     ]
     if not kept:
         raise UnreadableFile("The file has no columns.")
-    notices = [("row_names", "The unnamed pandas index was left out. `row_names=keep` keeps it.")]
+    notices = [Notice("row_names", "The unnamed pandas index was left out. `row_names=keep` keeps it.")]
     notices *= len(kept) < arrow.num_columns
     arrow = arrow.select(kept)
     columns = map_columns(cells_from_arrow, arrow.columns, arrow.num_rows >= ROWS_WORTH_THREADS)
@@ -53,24 +53,27 @@ def table_from_arrow(source: "pa.Table | pa.RecordBatch", keep_index: bool = Fal
 
 
 def table_to_bytes(table: Table) -> bytes:
-    """An Arrow IPC stream of one row, in which each column's values, codes and texts are a cell."""
+    """Write an Arrow IPC stream of one row, in which each of a column's arrays is a cell."""
     import pyarrow as pa
 
     arrays: list[Any] = []
     for column in table.columns.values():
-        values, codes, texts = column.cells[:3]
-        for part in (values, codes, np.frombuffer(texts, np.uint8)):
+        cells = column.cells
+        for part in (cells.values, cells.codes, cells.texts.characters, cells.zone_offsets):
             if part is None:
                 arrays.append(pa.nulls(1))
             else:
                 arrays.append(pa.LargeListArray.from_arrays(pa.array([0, len(part)]), pa.array(part)))
-    facts = [(name, c.cells.is_date, c.cells.style, c.cells.fault) for name, c in table.columns.items()]
+    facts = [
+        (name, c.cells.is_date, c.cells.style, c.cells.fault, c.cells.declared_order)
+        for name, c in table.columns.items()
+    ]
     metadata = {_METADATA_KEY: msgspec.json.encode(_Stored(table.n_rows, list(table.notices), facts))}
     return to_stream(pa.table(arrays, names=list(map(str, range(len(arrays)))), metadata=metadata))
 
 
 def table_from_bytes(stored: bytes) -> Table:
-    """The inverse of table_to_bytes. Anything else raises UnreadableFile."""
+    """Undo table_to_bytes. Anything else raises UnreadableFile."""
     import pyarrow as pa
 
     try:
@@ -80,18 +83,19 @@ def table_from_bytes(stored: bytes) -> Table:
         cells: list[Any] = [column[0] for column in arrow.columns]
         parts: list[Any] = [cell.values.to_numpy() if cell.is_valid else None for cell in cells]
         columns = [
-            Column(name, Cells(values, codes, texts.tobytes(), is_date, style, fault))
-            for (name, is_date, style, fault), values, codes, texts in zip(
-                facts.columns, parts[::3], parts[1::3], parts[2::3], strict=True
+            Column(name, Cells(values, codes, Texts(texts.tobytes()), is_date, style, fault, offsets, order))
+            for (name, is_date, style, fault, order), values, codes, texts, offsets in zip(
+                facts.columns, *(parts[start::4] for start in range(4)), strict=True
             )
         ]
     except (pa.ArrowException, OSError, LookupError, ValueError) as error:
         raise UnreadableFile("The stored table is damaged. Send the data again.") from error
-    in_columns = sum(part.nbytes for part in parts[::3] + parts[1::3] if part is not None)
+    in_columns = sum(part.nbytes for part in parts[::4] + parts[1::4] + parts[3::4] if part is not None)
     return Table(columns, facts.n_rows, facts.notices, len(stored) - in_columns)
 
 
 def to_stream(arrow: "pa.Table") -> bytes:
+    """Write an Arrow table in the IPC stream format."""
     import pyarrow as pa
 
     sink = pa.BufferOutputStream()

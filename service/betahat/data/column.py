@@ -1,14 +1,18 @@
 """One column of a table, typed when it is first used."""
 
+from __future__ import annotations
+
+import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from betahat.data.cells import NESTED, NO_TEXT, SEPARATOR, Cells
+from betahat.data.cells import NESTED, NO_TEXT, Cells
+from betahat.data.texts import MANY_TEXTS, Texts
 from betahat.data.typing.labels import categories_of, is_decimal, tidy
 from betahat.data.typing.typed_cells import TypedCells, number_labels
 from betahat.data.values import Categories, Numbers, label_of
@@ -21,26 +25,37 @@ _BYTES_PER_STRING = 84
 _BYTES_PER_COLUMN = 800
 
 
-class Column:
-    """Safe under threads: two of them may type it at once, and then store equal results."""
+class _PackedCategories(NamedTuple):
+    """Categories with so many levels that they are not kept as Python strings."""
 
-    __slots__ = ("_natural", "cells", "name")
+    codes: NDArray[np.int32]
+    levels: Texts
+
+
+class Column:
+    """A named column. It is safe under threads: two of them may type it at once, and then store equal results."""
+
+    __slots__ = ("_categories", "_extremes", "_natural", "cells", "name")
 
     def __init__(self, name: str, cells: Cells, known: Numbers | None = None) -> None:
         """`known` spares the scan of numbers that the reader has already checked."""
         self.name = name
         self.cells = cells
-        self._natural: Numbers | Categories | str | None = known
+        self._natural: Numbers | Categories | _PackedCategories | str | None = known
+        self._categories: Categories | _PackedCategories | None = None
+        self._extremes: tuple[float, float] | None = None
 
     def read(self) -> Numbers | Categories:
-        """The column as its natural type."""
+        """Return the column as its natural type, or refuse it with the row that is at fault."""
         natural = self._natural or self._type()
         if isinstance(natural, str):
             raise InvalidValue(natural)
-        return natural
+        return natural if isinstance(natural, Numbers) else _unpacked(natural)
 
     def categories(self, named: Sequence[str] = ()) -> Categories:
-        """The column as categories, whatever it holds. A level in `named` is spelt as it is there."""
+        """Return the column as categories, whatever it holds. A level in `named` is spelt as it is there."""
+        if self._categories and not named:
+            return _unpacked(self._categories)
         if fault := self._cell_fault():
             raise InvalidValue(fault)
         cells = self.cells
@@ -49,24 +64,26 @@ class Column:
             codes, labels = number_labels(cells.values, cells.is_date)
             # Moments less than a microsecond apart share a label.
             found = categories_of(codes, labels) if cells.is_date else Categories(codes, tuple(labels))
-        elif not named and isinstance(self._natural, Categories):
-            return self._natural
         else:
             found = TypedCells(self.name, cells).categories(named)
+            if not named:
+                self._categories = _packed(found)
         return _spelt_as(found, named) if named else found
 
     def numbers_where_possible(self) -> tuple[Numbers, NDArray[np.bool_]]:
-        """NaN for each cell that is not a finite number or a date, and a mask of those not missing."""
+        """Return numbers, with NaN for each cell that is no finite number or date; and mark those not just missing."""
         cells = self.cells
+        if isinstance(self._natural, Numbers):
+            return self._natural, np.zeros(cells.n_rows, np.bool_)
         if cells.codes is not None:
-            return TypedCells(self.name, cells).numbers()
+            return TypedCells(self.name, cells).numbers
         assert cells.values is not None
         infinite = np.isinf(cells.values)
         values = np.where(infinite, np.nan, cells.values) if infinite.any() else cells.values
-        return Numbers(values, bool(np.isnan(values).any()), cells.is_date), infinite
+        return Numbers(values, bool(np.isnan(values).any()), cells.is_date, cells.zone_offsets), infinite
 
     def categories_where_possible(self, named: Sequence[str] = ()) -> tuple[Categories, NDArray[np.bool_]]:
-        """As categories(), but a nested or infinite cell is missing, and is marked in the mask."""
+        """Do as categories(), but take a nested or infinite cell for missing, and mark it in the mask."""
         values, codes = self.cells[:2]
         unusable = np.zeros(self.cells.n_rows, np.bool_)
         if values is not None:
@@ -78,63 +95,99 @@ class Column:
         return Column(self.name, self.cells._replace(values=values, codes=codes)).categories(named), unusable
 
     def describe(self) -> tuple[ColumnKind, int]:
-        """The type and how many values are missing."""
-        natural = self._natural or self._type()
+        """Return the type and how many values are missing. The levels of free text are not worked out for this."""
+        typed = None
+        if not self._natural and self.cells.codes is not None and not self._cell_fault():
+            typed = TypedCells(self.name, self.cells)
+            if typed.nature == "free text":
+                return "text", typed.n_missing()
+        natural = self._natural or self._type(typed)
         if isinstance(natural, Numbers):
             n_missing = int(np.isnan(natural.values).sum()) if natural.has_missing else 0
             return "date" if natural.is_date else "number", n_missing
-        if isinstance(natural, Categories):
-            return "boolean" if natural.is_boolean else "text", int((natural.codes < 0).sum())
+        if not isinstance(natural, str):
+            is_boolean = isinstance(natural, Categories) and natural.is_boolean
+            return "boolean" if is_boolean else "text", int((natural.codes < 0).sum())
         if self.cells.codes is None:
             return "invalid", int((~self.cells.filled()).sum())
-        return "invalid", TypedCells(self.name, self.cells).n_missing()
+        return "invalid", (typed or TypedCells(self.name, self.cells)).n_missing()
+
+    def extremes(self) -> tuple[float, float]:
+        """Return the least and the greatest value of a column of numbers or dates, or NaN if it has none."""
+        numbers = self.read()
+        assert isinstance(numbers, Numbers)
+        if self._extremes is None:
+            low, high = (float(pick.reduce(numbers.values, initial=np.nan)) for pick in (np.fmin, np.fmax))
+            self._extremes = low, high
+        return self._extremes
+
+    def renamed(self, name: str) -> Column:
+        """Return the same column under another name."""
+        return Column(name, self.cells, self._natural if isinstance(self._natural, Numbers) else None)
+
+    def within(self, kept: NDArray[np.bool_]) -> Column:
+        """Return a column that is typed by the `kept` rows alone, so that a bad cell in another does no harm."""
+        cells = self.cells
+        typed = None if cells.codes is None else TypedCells(self.name, cells)
+        if cells.fault or cells.declared_order is not None:
+            return self
+        natural = self._natural or self._type(typed)
+        if isinstance(natural, Numbers) or (typed and not isinstance(natural, str) and not typed.has_values()):
+            return self
+        return Column(self.name, cells.emptied(~kept)._replace(style=typed.settled_style() if typed else cells.style))
 
     @property
     def nbytes(self) -> int:
-        """With room for what typing will keep."""
-        values, codes, texts = self.cells[:3]
-        size = _BYTES_PER_COLUMN + 4 * len(self.name) + (0 if values is None else values.nbytes)
-        if codes is not None:
-            n_strings = texts.count(SEPARATOR.encode()) + 1
-            text_bytes = len(texts) * (2 if texts.isascii() else 5)
-            size += 3 * codes.nbytes + text_bytes + _BYTES_PER_STRING * n_strings
-        return size
+        """The memory that the column holds, with room for the numbers or levels that typing will keep."""
+        cells = self.cells
+        arrays = (cells.values, cells.codes, cells.zone_offsets)
+        size = _BYTES_PER_COLUMN + 4 * len(self.name) + sum(array.nbytes for array in arrays if array is not None)
+        if cells.codes is None:
+            return size
+        n_levels = len(cells.texts) + (0 if cells.values is None else cells.n_rows)
+        levels = len(cells.texts.data) * (1 if n_levels >= MANY_TEXTS or cells.texts.data.isascii() else 4)
+        levels += _BYTES_PER_STRING * (min(n_levels, MANY_TEXTS) + len(cells.declared_order or ()))
+        return size + cells.texts.nbytes + 3 * cells.codes.nbytes + levels
 
     def content(self) -> Iterator[bytes | memoryview]:
-        """A fixed number of parts that together decide everything the column does."""
+        """Yield a fixed number of parts that together decide everything the column does."""
         cells = self._format_neutral_cells()
         values = cells.values
         natural = self._natural or (self._type() if cells.codes is None else None)
         if values is not None and (not isinstance(natural, Numbers) or natural.has_missing):
             values = np.where(np.isnan(values), np.nan, values)  # NaN has many bit patterns.
         style = tuple(cells.style) if cells.texts else ()
-        yield repr((self.name, cells.is_date, cells.fault, style)).encode()
-        for array in (values, cells.codes):
-            yield b"" if array is None or not len(array) else array.data.cast("B")
-        yield cells.texts
+        yield repr((self.name, cells.is_date, cells.fault, style, cells.declared_order)).encode()
+        for array in (values, cells.codes, cells.zone_offsets):
+            yield b"" if array is None or not len(array) else np.ascontiguousarray(array).data.cast("B")
+        yield cells.texts.data
 
     def _format_neutral_cells(self) -> Cells:
         """Dates and booleans alike, whether the format has such a type or writes them as text."""
         cells = self.cells
-        if not _DATE_OR_BOOLEAN.match(cells.texts) or b"NA" in cells.texts:
+        if not _DATE_OR_BOOLEAN.match(cells.texts.data) or len(cells.texts.equal_to("NA")):
             return cells
         natural = self._natural or self._type()
         if isinstance(natural, Numbers) and natural.is_date:
-            return Cells(natural.values, is_date=True)
+            return Cells(natural.values, is_date=True, zone_offsets=natural.zone_offsets)
         if isinstance(natural, Categories) and natural.is_boolean:
-            return Cells(codes=natural.codes, texts=SEPARATOR.join(natural.levels).encode())
+            return Cells(codes=natural.codes, texts=Texts.of(natural.levels))
         return cells
 
-    def _type(self) -> Numbers | Categories | str:
+    def _type(self, typed: TypedCells | None = None) -> Numbers | Categories | _PackedCategories | str:
         cells = self.cells
-        natural: Numbers | Categories | str
+        natural: Numbers | Categories | _PackedCategories | str
         if cells.codes is None:
             assert cells.values is not None
-            is_complete = bool(np.isfinite(cells.values).all())
-            fault = None if is_complete else self._cell_fault()
-            natural = fault or Numbers(cells.values, not is_complete, cells.is_date)
+            low, high = float(cells.values.min(initial=np.inf)), float(cells.values.max(initial=-np.inf))
+            if is_complete := math.isfinite(low) and math.isfinite(high):
+                self._extremes = low, high
+            fault = None if is_complete and not cells.fault else self._cell_fault()
+            natural = fault or Numbers(cells.values, not is_complete, cells.is_date, cells.zone_offsets)
         else:
-            natural = self._cell_fault() or TypedCells(self.name, cells).natural()
+            natural = self._cell_fault() or (typed or TypedCells(self.name, cells)).natural()
+            if isinstance(natural, Categories):
+                natural = self._categories = _packed(natural)
         self._natural = natural
         return natural
 
@@ -154,6 +207,14 @@ class Column:
                 f"{infinite.argmax()}. Correct it or leave it empty."
             )
         return None
+
+
+def _packed(found: Categories) -> Categories | _PackedCategories:
+    return found if len(found.levels) < MANY_TEXTS else _PackedCategories(found.codes, Texts.of(found.levels))
+
+
+def _unpacked(kept: Categories | _PackedCategories) -> Categories:
+    return kept if isinstance(kept, Categories) else Categories(kept.codes, tuple(kept.levels.tolist()))
 
 
 def _spelt_as(found: Categories, named: Sequence[str]) -> Categories:

@@ -2,12 +2,10 @@
 
 import re
 from collections.abc import Callable, Collection, Sequence
-from itertools import compress
 
 import numpy as np
-from numpy.typing import NDArray
 
-from betahat.data.cells import NO_TEXT, SEPARATOR, Cells, Mark, Style
+from betahat.data.cells import Cells, Mark, Style
 from betahat.data.layout.names import named_columns
 from betahat.data.layout.totals import find_totals
 from betahat.data.options import ReadOptions
@@ -33,7 +31,7 @@ def file_style(options: ReadOptions, marks: Collection[Mark]) -> Style:
 
 def styled(cells: Cells, style: Style) -> Cells:
     """The file's decimal mark is kept only where it could matter, so that clean tables hash alike."""
-    if style.file_decimal and not _MAY_READ_TWO_WAYS.search(cells.texts):
+    if style.file_decimal and not _MAY_READ_TWO_WAYS.search(cells.texts.data):
         style = style._replace(file_decimal=None)
     return cells._replace(style=style)
 
@@ -73,7 +71,7 @@ def _without_empty_rows(columns: Sequence[Cells]) -> Sequence[Cells]:
         filled |= cells.filled()
         if filled.all():
             return columns
-    return [_only_rows(cells, filled) for cells in columns]
+    return [cells.take(filled) for cells in columns]
 
 
 def _without_totals(
@@ -86,7 +84,7 @@ def _without_totals(
         kept = np.ones(columns[0].n_rows, np.bool_)
         kept[totals.rows] = False
         message = f"Rows left out as totals: {len(totals.rows)}. The last {what}."
-        return [_only_rows(cells, kept) for cells in columns], [("totals_dropped", message)]
+        return [cells.take(kept) for cells in columns], [("totals_dropped", message)]
     if totals.is_doubtful:
         message = (
             f"Rows labelled {quote(totals.label)} were kept as data. If they sum up other rows, set `total_row=drop`."
@@ -108,21 +106,7 @@ def _judge_row_names(cells: Cells, options: ReadOptions) -> tuple[bool, list[Not
             return True, []
         are_names = (values == values.round()).all() and len(np.unique(values)) == len(values)
     else:
-        is_distinct = cells.texts.count(SEPARATOR.encode()) + 1 == cells.n_rows
+        is_distinct = len(cells.texts.distinct()[0]) == cells.n_rows
         are_names = is_distinct and Column("", cells).describe()[0] not in ("number", "date")
     message = "The unnamed first column was taken for row names and left out. `row_names=keep` keeps it as V1."
     return (True, [("row_names", message)]) if are_names else (False, [])
-
-
-def _only_rows(cells: Cells, kept: NDArray[np.bool_]) -> Cells:
-    values = None if cells.values is None else cells.values[kept]
-    if cells.codes is None:
-        return cells._replace(values=values)
-    codes = cells.codes[kept]
-    texts = cells.texts.split(SEPARATOR.encode())
-    is_used = np.bincount(codes + 1, minlength=len(texts) + 1)[1:] > 0
-    if not is_used.any():
-        return Cells(np.full(len(codes), np.nan) if values is None else values)
-    recoded = np.append(np.cumsum(is_used) - 1, NO_TEXT).astype(np.int32)
-    used = SEPARATOR.encode().join(compress(texts, is_used.tolist()))
-    return cells._replace(values=values, codes=recoded[codes], texts=used)

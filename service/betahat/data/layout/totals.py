@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from betahat.data.cells import SEPARATOR, Cells
+from betahat.data.cells import Cells
 
 _TOTAL = (
     r"(?:(?:grand |sub-? ?)?(?:totals?|totale|totaal|totalt|totaux)(?: geral| g[eé]n[eé]ral)?"
@@ -58,11 +58,8 @@ def _labelled_rows(cells: Cells) -> dict[int, str]:
     if cells.codes is None or not cells.texts:
         return {}
     last_codes = {code for code in cells.codes[-_LAST_ROWS:].tolist() if code >= 0}
-    n_texts = cells.texts.count(SEPARATOR.encode()) + 1
-    # Texts are in order of appearance, so a label seen only in the last rows is among the last texts.
-    ending = cells.texts.rsplit(SEPARATOR.encode(), _LAST_ROWS)[-_LAST_ROWS:]
-    texts = dict(enumerate(cells.distinct_texts(_MOST_LABELS_SEARCHED)))
-    texts |= {n_texts - len(ending) + index: text.decode(errors="replace") for index, text in enumerate(ending)}
+    texts = dict(enumerate(cells.texts.take(np.arange(min(len(cells.texts), _MOST_LABELS_SEARCHED))).tolist()))
+    texts |= {code: cells.texts[code] for code in last_codes}
     found = {code for code, text in texts.items() if _SURE.fullmatch(text)}
     for code in last_codes & texts.keys():
         if _POSSIBLE.fullmatch(texts[code]) and np.count_nonzero(cells.codes == code) == 1:

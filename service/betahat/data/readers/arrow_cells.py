@@ -7,13 +7,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from betahat.data.cells import EXACT_INTEGERS, NO_TEXT, SEPARATOR, Cells, faulty_cells, require_unpacked
-from betahat.data.typing.dates import MICROSECONDS_PER_DAY
+from betahat.data.cells import EXACT_INTEGERS, NO_TEXT, Cells, coded_cells, faulty_cells, require_unpacked
+from betahat.data.texts import Texts
+from betahat.data.values import MICROSECONDS_PER_DAY
 
 # pyarrow's stubs cannot follow arrays whose type is known only when they arrive.
 Chunks = Any
 
 _TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_HEAD_ROWS = 1024
 _FARTHEST_DAY = 100_000_000  # Its microseconds fit in 64 bits.
 _LARGEST_SCALE = {32: 9, 64: 18, 128: 38, 256: 76}
 _VIEW_TYPES = (pa.string_view(), pa.binary_view())
@@ -93,37 +95,25 @@ def flags(booleans: Chunks) -> NDArray[np.bool_]:
 
 
 def text_cells(column: Chunks) -> Cells:
-    encoded = column.cast(pa.large_binary()).dictionary_encode().combine_chunks()
-    return _coded_cells(encoded.indices, encoded.dictionary)
+    """Make cells of strings or bytes, which are trimmed."""
+    return coded_cells(*_indexed_texts(column))
 
 
 def with_texts(values: NDArray[np.float64], column: Chunks, are_texts: NDArray[np.bool_]) -> Cells:
-    """Numbers, except that the marked rows keep their text."""
+    """Make cells of numbers, except that the marked rows keep their text."""
     if not are_texts.any():
         return Cells(values)
-    marked = text_cells(column.filter(pa.array(are_texts)).cast(pa.large_string()))
-    if marked.codes is None:
-        return Cells(values)
     codes = np.full(len(values), NO_TEXT, np.int32)
-    codes[are_texts] = marked.codes
-    values = np.where(are_texts, np.nan, values)
-    return Cells(None if np.isnan(values).all() else values, codes, marked.texts)
+    codes[are_texts], texts = _indexed_texts(column.filter(pa.array(are_texts)).cast(pa.large_string()))
+    return coded_cells(codes, texts, np.where(are_texts, np.nan, values))
 
 
-def _coded_cells(indices: Any, texts: Any) -> Cells:
-    """From distinct binary texts in order of appearance, and each row's index into them."""
-    present = np.nan_to_num(doubles(pa.chunked_array([pc.binary_length(texts)]))) > 0
-    if not present.any():
-        return Cells(np.full(len(indices), np.nan))
-    recoded = np.append(np.where(present, np.cumsum(present) - 1, NO_TEXT), NO_TEXT).astype(np.int32)
-    codes = recoded[indices.fill_null(-1).to_numpy()]
-    texts = texts if present.all() else texts.filter(pa.array(present))
-    if SEPARATOR.encode() in texts.buffers()[2].to_pybytes():
-        texts = pc.replace_substring(texts, SEPARATOR, " ")
-    whole: Any = pa.LargeListArray.from_arrays(pa.array([0, len(texts)]), texts)
-    separator: Any = pa.scalar(SEPARATOR.encode(), pa.large_binary())
-    joined: Any = pc.binary_join(whole, separator)
-    return Cells(codes=codes, texts=joined[0].as_py())
+def _indexed_texts(column: Chunks) -> tuple[NDArray[np.int32], Texts]:
+    head = column.slice(0, _HEAD_ROWS)
+    if 2 * len(head.unique()) >= len(head):
+        return np.arange(len(column), dtype=np.int32), Texts.from_arrow(column)
+    encoded = column.cast(pa.large_binary()).dictionary_encode().combine_chunks()
+    return encoded.indices.fill_null(NO_TEXT).to_numpy(), Texts.from_arrow(pa.chunked_array([encoded.dictionary]))
 
 
 def _dictionary_cells(column: Chunks) -> Cells:
@@ -149,11 +139,7 @@ def _dictionary_cells(column: Chunks) -> Cells:
     values = None if entries.values is None else np.append(entries.values, np.nan)[rows]
     if entries.codes is None:
         return Cells(values, is_date=entries.is_date)
-    codes = np.append(entries.codes, np.int32(NO_TEXT))[rows]
-    used: Any = pa.array(codes, mask=codes < 0).dictionary_encode()
-    texts: Any = pa.array(entries.texts.split(SEPARATOR.encode()), pa.large_binary())
-    cells = _coded_cells(used.indices, texts.take(used.dictionary))
-    return cells if values is None else cells._replace(values=values)
+    return coded_cells(np.append(entries.codes, np.int32(NO_TEXT))[rows], entries.texts, values)
 
 
 def _decimal_cells(column: Chunks) -> Cells:

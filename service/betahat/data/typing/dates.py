@@ -3,15 +3,15 @@
 import re
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
 
 from betahat import limits
 from betahat.data.cells import DateOrder
-from betahat.data.typing.shapes import Shaped
-
-MICROSECONDS_PER_DAY = 86_400_000_000
+from betahat.data.typing.shapes import Places, Shaped
+from betahat.data.values import MICROSECONDS_PER_DAY
 
 # Spelt out, since the calendar module's names follow the locale.
 _MONTHS = "january february march april may june july august september october november december"
@@ -48,124 +48,170 @@ _FIELDS: dict[DateOrder, tuple[str, str, str]] = {
 }
 # Spreadsheets put these short years in the 1900s, and POSIX in the 2000s.
 _DISPUTED_YEARS = range(30, 69)
+_NUMBERED = (
+    "y",
+    "m",
+    "d",
+    "first",
+    "middle",
+    "last",
+    "hour",
+    "minute",
+    "second",
+    "fraction",
+    "zone_hour",
+    "zone_minute",
+)
+_MINUTES_PER_DAY = 1440
+_TEXTS_PER_BLOCK = 1 << 15
 
 
 @dataclass(frozen=True)
 class WrittenDates:
-    """One entry per distinct text."""
+    """What was read, with one entry for each text."""
 
     days: NDArray[np.float64]
     """NaN for what is not a date, or is ambiguous."""
     ambiguous: NDArray[np.bool_]
     """The order of day, month and year is open."""
     lacks_century: NDArray[np.bool_]
+    zone_offsets: NDArray[np.float64] | None
+    """In days. None when no text is ahead of UTC or behind it."""
+    order: DateOrder | None
+    """The order of day, month and year, if only one fits best."""
 
 
 @dataclass(frozen=True)
-class _Group:
-    """The texts of one shape, as a matrix of their characters."""
+class _Spelling:
+    """Shapes that differ only in their digits, and the parts of a date that they have."""
 
     match: re.Match[str]
-    places: NDArray[np.intp]
-    characters: NDArray[np.uint8]
+    shapes: list[int]
 
     def text(self, field: str) -> str:
         return self.match.groupdict().get(field) or ""
 
-    def number(self, field: str) -> NDArray[np.int64]:
-        start, end = self.match.span(field)
-        return (self.characters[:, start:end] - ord("0")) @ 10 ** np.arange(end - start)[::-1]
+
+_Fields = dict[str, NDArray[np.int32]]
 
 
 def parse_dates(shaped: Shaped, order: DateOrder | None) -> WrittenDates | None:
     """Read a column's texts under one order of day, month and year. None when no text is a date."""
-    groups = _groups(shaped)
-    if not groups:
+    spellings = _spellings(shaped)
+    if not spellings:
         return None
     orders: list[DateOrder] = [order or "dmy"]
-    if order is None and any(group.text("first") for group in groups):
+    if order is None and any(spelling.text("first") for spelling in spellings):
         orders.append("mdy")
-        if any(group.text("last") == "99" and group.text("gap") == "-" for group in groups):
+        if any(spelling.text("last") == "99" and spelling.text("gap") == "-" for spelling in spellings):
             orders.append("ymd")
-    days = np.full((len(orders), len(shaped.texts)), np.nan)
+    days = np.full((len(orders), len(shaped)), np.nan)
     disputed = np.zeros(days.shape, np.bool_)
-    for group in groups:
-        limits.checkpoint()
-        for index, candidate in enumerate(orders):
-            days[index, group.places], disputed[index, group.places] = _days(group, candidate)
-    n_valid = (~np.isnan(days)).sum(axis=1)
-    best = n_valid == n_valid.max()
-    days, disputed = days[best], disputed[best]
-    is_date = ~np.isnan(days).all(axis=0)
-    ambiguous = is_date & (days != days[0]).any(axis=0)
-    lacks_century = is_date & ~ambiguous & disputed[0]
-    return WrittenDates(np.where(ambiguous | lacks_century, np.nan, days[0]), ambiguous, lacks_century)
+    offsets = np.zeros(len(shaped)) if any(spelling.text("zone") for spelling in spellings) else None
+    for spelling, places in zip(spellings, shaped.members([each.shapes for each in spellings]), strict=True):
+        names = list(filter(spelling.text, _NUMBERED))
+        for block in _blocks(places, len(shaped)):
+            limits.checkpoint()
+            numbers = shaped.integers(spelling.shapes[0], block, list(map(spelling.match.span, names)))
+            fields = dict(zip(names, numbers.astype(np.int32), strict=True))
+            offset = _zone_minutes(spelling, fields)
+            if offsets is not None:
+                offsets[block] = offset / _MINUTES_PER_DAY
+            time, is_time = _time_of_day(spelling, fields, offset) if "hour" in fields else (0, True)
+            for index, candidate in enumerate(orders):
+                day, is_day, disputed[index, block] = _day(spelling, fields, candidate)
+                moments = (day * MICROSECONDS_PER_DAY + time) / MICROSECONDS_PER_DAY
+                moments[~(is_day & is_time)] = np.nan
+                days[index, block] = moments
+    is_read = ~np.isnan(days)
+    n_valid = np.array(list(map(np.count_nonzero, is_read)))
+    first, *rivals = np.flatnonzero(n_valid == n_valid.max())
+    ambiguous = np.zeros(len(shaped), np.bool_)
+    for rival in rivals:
+        ambiguous |= (is_read[first] | is_read[rival]) & (days[first] != days[rival])
+    lacks_century = is_read[first] & ~ambiguous & disputed[first]
+    chosen = days[first] if len(orders) == 1 else days[first].copy()
+    chosen[ambiguous | lacks_century] = np.nan
+    is_settled = len(orders) > 1 and not rivals
+    offsets = offsets if offsets is not None and offsets.any() else None
+    return WrittenDates(chosen, ambiguous, lacks_century, offsets, orders[first] if is_settled else order)
 
 
 def are_dates(shaped: Shaped) -> NDArray[np.bool_]:
-    """Whether each text is written like a date."""
-    found = np.zeros(len(shaped.texts), np.bool_)
-    for group in _groups(shaped):
-        found[group.places] = True
-    return found
+    """Mark each text that is written like a date."""
+    found = np.zeros(len(shaped.shapes), np.bool_)
+    for spelling in _spellings(shaped):
+        found[spelling.shapes] = True
+    return found[shaped.shape_of]
 
 
 def date_labels(days: NDArray[np.float64]) -> list[str]:
-    """ISO 8601, with a time only where there is one."""
+    """Write dates in ISO 8601, with a time only where there is one."""
     moments = np.round(days * MICROSECONDS_PER_DAY).astype("datetime64[us]")
     labels: list[str] = np.datetime_as_string(moments).tolist()
     return [label.removesuffix(".000000").removesuffix("T00:00:00") for label in labels]
 
 
-def _groups(shaped: Shaped) -> list[_Group]:
-    by_outline: dict[str, list[int]] = defaultdict(list)
+def _spellings(shaped: Shaped) -> list[_Spelling]:
+    by_layout: dict[bytes, list[int]] = defaultdict(list)
     for index, shape in shaped.with_digits():
-        if _ANY_SPELLING.search(outline := shape.replace("0", "9")):
-            by_outline[outline].append(index)
-    matches: list[re.Match[str]] = []
-    group_of_shape = np.full(len(shaped.shapes), -1)
-    for outline, indices in by_outline.items():
-        if match := next(filter(None, (spelling.fullmatch(outline) for spelling in _SPELLINGS)), None):
-            group_of_shape[indices] = len(matches)
-            matches.append(match)
-    if not matches:
-        return []
-    group_of = group_of_shape[shaped.shape_of]
-    members = np.split(np.argsort(group_of, kind="stable"), np.cumsum(np.bincount(group_of + 1))[:-1])[1:]
-    groups = []
-    for match, places in zip(matches, members, strict=True):
-        joined = "".join(map(shaped.texts.__getitem__, places.tolist())).encode("ascii", "replace")
-        groups.append(_Group(match, places, np.frombuffer(joined, np.uint8).reshape(len(places), -1)))
-    return groups
+        if _ANY_SPELLING.search(shape.replace("0", "9")):
+            by_layout[shaped.layout(index)].append(index)
+    spellings = []
+    for shapes in by_layout.values():
+        outline = shaped.shapes[shapes[0]].replace("0", "9")
+        if match := next(filter(None, (pattern.fullmatch(outline) for pattern in _SPELLINGS)), None):
+            spellings.append(_Spelling(match, shapes))
+    return spellings
 
 
-def _days(group: _Group, order: DateOrder) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
-    """NaN for an impossible date; and whether the century is in dispute."""
-    year_field, month_field, day_field = _FIELDS[order] if group.text("first") else ("y", "m", "d")
-    year, day = group.number(year_field), group.number(day_field)
-    name = group.text("name").lower()
-    month = np.full(len(day), _MONTH_NUMBERS[name]) if name else group.number(month_field)
-    disputed = np.zeros(len(day), np.bool_)
-    if len(group.text(year_field)) < 4:
+def _blocks(places: Places, n_texts: int) -> list[Places]:
+    """Runs of texts short enough for the arithmetic on them to stay in the processor's cache."""
+    starts = range(0, n_texts if isinstance(places, slice) else len(places), _TEXTS_PER_BLOCK)
+    runs = [slice(start, start + _TEXTS_PER_BLOCK) for start in starts]
+    return [run if isinstance(places, slice) else places[run] for run in runs]
+
+
+@cache
+def _month_starts() -> NDArray[np.int64]:
+    """The day on which each month begins, from January of the year 0 to past the year 9999."""
+    # The calendar repeats every 400 years, and numpy is slow to convert months to days.
+    cycle = np.arange("0000-01", "0400-02", dtype="datetime64[M]").astype("datetime64[D]").astype(np.int64)
+    return np.ravel(cycle[:-1] + (cycle[-1] - cycle[0]) * np.arange(26)[:, None])
+
+
+def _day(
+    spelling: _Spelling, fields: _Fields, order: DateOrder
+) -> tuple[NDArray[np.int64], NDArray[np.bool_], NDArray[np.bool_] | bool]:
+    """Days since 1970, whether the calendar has that date, and whether its century is in dispute."""
+    year_field, month_field, day_field = _FIELDS[order] if "first" in fields else ("y", "m", "d")
+    year, day = fields[year_field], fields[day_field]
+    name = spelling.text("name").lower()
+    month = _MONTH_NUMBERS[name] if name else fields[month_field]
+    disputed: NDArray[np.bool_] | bool = False
+    if len(spelling.text(year_field)) < 4:
         disputed = (year >= _DISPUTED_YEARS.start) & (year < _DISPUTED_YEARS.stop)
         year = year + np.where(year < _DISPUTED_YEARS.stop, 2000, 1900)
-    months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
-    dates = months.astype("datetime64[D]") + (day - 1)
-    valid = (month >= 1) & (month <= 12) & (dates.astype("datetime64[M]") == months)
-    microseconds = dates.astype(np.int64) * MICROSECONDS_PER_DAY
-    if group.text("hour"):
-        time, is_time = _time_of_day(group)
-        microseconds, valid = microseconds + time, valid & is_time
-    return np.where(valid, microseconds / MICROSECONDS_PER_DAY, np.nan), disputed
+    months = (year * 12 + month).astype(np.intp)
+    days = _month_starts().take(months - 1) + (day - 1)
+    return days, (month >= 1) & (month <= 12) & (day >= 1) & (days < _month_starts().take(months)), disputed
 
 
-def _time_of_day(group: _Group) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+def _zone_minutes(spelling: _Spelling, fields: _Fields) -> NDArray[np.int32] | int:
+    minutes = fields.get("zone_hour", 0) * 60 + fields.get("zone_minute", 0)
+    return -minutes if spelling.text("zone") == "-" else minutes
+
+
+def _time_of_day(
+    spelling: _Spelling, fields: _Fields, zone_minutes: NDArray[np.int32] | int
+) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
     """Microseconds after midnight UTC, and whether the clock can show that time."""
-    hour, minute, second = map(group.number, ("hour", "minute", "second"))
-    half = group.text("half").lower()
+    hour, minute, second = fields["hour"], fields["minute"], fields.get("second", 0)
+    half = spelling.text("half").lower()
     valid = (hour <= (12 if half else 24)) & (minute < 60) & (second <= 60)
     if half:
         hour = hour % 12 + (12 if half == "p" else 0)
-    offset = (group.number("zone_hour") * 60 + group.number("zone_minute")) * (-1 if group.text("zone") == "-" else 1)
-    fraction = group.number("fraction") * 10**6 // 10 ** len(group.text("fraction"))
-    return ((hour * 60 + minute - offset) * 60 + second) * 10**6 + fraction, valid
+    microseconds = ((hour * 60 + minute - zone_minutes) * 60 + second).astype(np.int64) * 10**6
+    if "fraction" in fields:
+        microseconds += fields["fraction"].astype(np.int64) * 10**6 // 10 ** len(spelling.text("fraction"))
+    return microseconds, valid

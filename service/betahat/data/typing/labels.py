@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from betahat.data.cells import SEPARATOR
+from betahat.data.texts import TERMINATOR
 from betahat.data.values import Categories
 
 # Every kind of space, and the invisible marks that come with pasted text.
@@ -21,23 +21,29 @@ _DECIMAL = re.compile(r"-?[0-9]+(?:\.[0-9]+)?(?:[eE][-+]?[0-9]{1,3})?")
 
 
 def tidy(texts: Sequence[str]) -> list[str]:
-    """Without padding, and with each accented letter in its one composed form."""
+    """Remove padding, and put each accented letter in its one composed form."""
     return _normalized("NFC", list(map(str.strip, texts, repeat(_PADDING))))
 
 
 def likenesses(labels: Sequence[str]) -> list[str]:
-    """Equal for labels that are probably one level typed in two ways."""
-    folded = SEPARATOR.join(_normalized("NFKC", labels)).casefold()
-    return _FINAL_STOP.sub("", folded).split(SEPARATOR) if labels else []
+    """Make keys that are equal for labels that are probably one level typed in two ways."""
+    folded = TERMINATOR.join(_normalized("NFKC", labels)).casefold()
+    return _FINAL_STOP.sub("", folded).split(TERMINATOR) if labels else []
 
 
 def is_decimal(label: str) -> bool:
+    """Tell whether a label is a number in its plainest spelling, such as -2.5."""
     return _DECIMAL.fullmatch(label) is not None
 
 
-def categories_of(codes: NDArray[np.int32], labels: Sequence[str | None]) -> Categories:
-    """Equal labels become one level. A label of None, like a code of -1, is missing."""
-    levels = _in_order({label for label in labels if label is not None})
+def categories_of(codes: NDArray[np.int32], labels: Sequence[str | None], order: Sequence[str] = ()) -> Categories:
+    """Equal labels become one level. A label of None, like a code of -1, is missing.
+
+    The levels follow `order` as far as it names them, and are otherwise sorted.
+    """
+    present = {label for label in labels if label is not None}
+    levels = [level for level in dict.fromkeys(order) if level in present]
+    levels += _in_order(present.difference(levels) if levels else present)
     place: dict[str | None, int] = {level: index for index, level in enumerate(levels)}
     recoded = np.array([*map(place.get, labels, repeat(-1)), -1], np.int32)[codes]
     return Categories(recoded, tuple(levels))

@@ -3,14 +3,15 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import compress
 from operator import getitem
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from betahat.data.cells import SEPARATOR, Mark, Style
+from betahat import limits
+from betahat.data.cells import Mark, Style
+from betahat.data.texts import TERMINATOR
 from betahat.data.typing.shapes import Shaped, shape_texts
 
 _CURRENCY = (
@@ -24,8 +25,12 @@ _NUMBER = re.compile(
     r"(?P<core>(?P<digits>[.,]?[09](?:[09.,']| (?=[09]))*)(?:[eE][-+]?[09]+)?)"
     rf"(?P<minus>-?)(?: *(?P<after>%|{_CURRENCY}))?(?(open) *\))(?: *(?P<outside>%|{_CURRENCY}))?"
 )
+_ACCOUNTING_ZERO = re.compile(rf"({_CURRENCY}) *-|- *({_CURRENCY})")
 _WITH_POINT = re.compile(r"(?:[09]*|9{1,3}(?P<gap>[, '])[09]99(?:(?P=gap)[09]99)*|99?(?:,[09]9)+,[09]99)(?:\.[09]*)?")
 _SWAP_MARKS = str.maketrans(".,", ",.")
+# A whole number of this many digits is exact in a double, so one division by a power of ten rounds correctly.
+_EXACT_DIGITS = 15
+_FEWEST_TEXTS_READ_TOGETHER = 100
 
 
 class _Form(NamedTuple):
@@ -39,17 +44,19 @@ class _Form(NamedTuple):
     is_negative: bool = False
     unit: str = ""
     core: slice = slice(0)
+    """The digits, marks and exponent. An accountant's zero, as in $ -, has none."""
 
 
 @dataclass(frozen=True)
 class WrittenNumbers:
-    """One entry per distinct text."""
+    """What was read, with one entry for each text."""
 
     values: NDArray[np.float64]
     """NaN for what is not a number, or is ambiguous."""
     ambiguous: NDArray[np.bool_]
-    units: NDArray[np.str_]
-    """The currency or percent sign, if any."""
+    units: list[str]
+    """The currency or percent sign of each shape, if any."""
+    mark: Mark | None
 
 
 def parse_numbers(shaped: Shaped, style: Style) -> WrittenNumbers | None:
@@ -57,31 +64,52 @@ def parse_numbers(shaped: Shaped, style: Style) -> WrittenNumbers | None:
     forms = _forms(shaped)
     if not any(form.with_point or form.with_comma for form in forms):
         return None
-    mark = style.decimal or _column_mark(forms, np.bincount(shaped.shape_of), style)
+    counts = np.bincount(shaped.shape_of)
+    mark = _column_mark(forms, counts, style)
+    ambiguous = [mark is None and _reads_two_ways(form) for form in forms]
+    values = np.full(len(shaped), np.nan)
+    together, one_by_one = [], np.zeros(len(forms), np.bool_)
+    for index, form in enumerate(forms):
+        if _fits(form, mark) and not ambiguous[index]:
+            if counts[index] >= _FEWEST_TEXTS_READ_TOGETHER and _is_exact(shaped.shapes[index][form.core]):
+                together.append(index)
+            else:
+                one_by_one[index] = True
+    for index, places in zip(together, shaped.members([[i] for i in together]) if together else (), strict=True):
+        limits.checkpoint()
+        form = forms[index]
+        decimals = shaped.shapes[index][form.core].partition(mark or ".")[2]
+        whole = shaped.integers(index, places, [(form.core.start or 0, form.core.stop)])[0]
+        values[places] = whole / ((-1 if form.is_negative else 1) * 10 ** len(decimals))
+    if one_by_one.any():
+        rest = np.flatnonzero(one_by_one.take(shaped.shape_of))
+        values[rest] = _one_by_one(shaped, rest, forms, mark)
+    return WrittenNumbers(values, np.array(ambiguous).take(shaped.shape_of), [form.unit for form in forms], mark)
 
-    def per_text(facts: Sequence[object]) -> NDArray[np.bool_]:
-        return np.array(facts)[shaped.shape_of]
 
-    ambiguous = per_text([mark is None and _reads_two_ways(form) for form in forms])
-    readable = per_text([_fits(form, mark) for form in forms]) & ~ambiguous
-    values = np.full(len(shaped.texts), np.nan)
-    if readable.any():
-        spans = map([form.core for form in forms].__getitem__, shaped.shape_of[readable].tolist())
-        cores = SEPARATOR.join(map(getitem, compress(shaped.texts, readable.tolist()), spans)).encode()
-        plain = cores.translate(bytes.maketrans(b",", b"."), b" '." if mark == "," else b" ',")
-        values[readable] = np.fromiter(map(float, plain.split(SEPARATOR.encode())), np.float64)
-        values[per_text([form.is_negative for form in forms])] *= -1
-        values[np.isinf(values)] = np.nan
-    return WrittenNumbers(values, ambiguous, np.array([form.unit for form in forms])[shaped.shape_of])
+def _is_exact(core: str) -> bool:
+    return "e" not in core.lower() and core.count("9") + core.count("0") <= _EXACT_DIGITS
+
+
+def _one_by_one(shaped: Shaped, places: NDArray[np.intp], forms: list[_Form], mark: Mark | None) -> NDArray[np.float64]:
+    shape_of = shaped.shape_of[places]
+    spans = map([form.core for form in forms].__getitem__, shape_of.tolist())
+    # The leading zero is all there is of an accountant's zero.
+    cores = "0" + (TERMINATOR + "0").join(map(getitem, shaped.plain_texts(places), spans))
+    plain = cores.encode().translate(bytes.maketrans(b",", b"."), b" '." if mark == "," else b" ',")
+    values = np.fromiter(map(float, plain.split(TERMINATOR.encode())), np.float64)
+    values[np.array([form.is_negative for form in forms])[shape_of]] *= -1
+    values[np.isinf(values)] = np.nan
+    return values
 
 
 def are_numbers(shaped: Shaped) -> NDArray[np.bool_]:
-    """Whether each text is a number under either decimal mark."""
+    """Mark each text that is a number under either decimal mark."""
     return np.array([form.with_point or form.with_comma for form in _forms(shaped)], np.bool_)[shaped.shape_of]
 
 
 def decimal_evidence(texts: Sequence[str]) -> tuple[set[Mark], bool]:
-    """The decimal marks that a column of mostly numbers shows, and whether a cell reads two ways."""
+    """Find the decimal marks that a column of mostly numbers shows, and whether a cell reads two ways."""
     shaped = shape_texts(texts)
     if 2 * are_numbers(shaped).sum() < len(texts):
         return set(), False
@@ -95,6 +123,9 @@ def _forms(shaped: Shaped) -> list[_Form]:
     for index, shape in shaped.with_digits():
         if match := _NUMBER.fullmatch(shape):
             forms[index] = _form(match)
+    for index, shape in enumerate(shaped.shapes):
+        if "-" in shape and (zero := _ACCOUNTING_ZERO.fullmatch(shape)):
+            forms[index] = _Form(with_point=True, with_comma=True, unit=zero[1] or zero[2])
     return forms
 
 
@@ -130,6 +161,13 @@ def _column_mark(forms: list[_Form], counts: NDArray[np.intp], style: Style) -> 
     for_point = counts[[form.with_point and not form.with_comma for form in forms]].sum()
     for_comma = counts[[form.with_comma and not form.with_point for form in forms]].sum()
     open_forms = [form for form in forms if _reads_two_ways(form)]
+    if style.decimal:
+        # The option settles what is open. It does not overrule a column that plainly uses the other mark.
+        stated, other = (for_point, for_comma) if style.decimal == "." else (for_comma, for_point)
+        n_open = counts[list(map(_reads_two_ways, forms))].sum()
+        if stated or other < (max(2, n_open / 20) if n_open else 1):
+            return style.decimal
+        return "," if style.decimal == "." else "."
     if for_point and for_point >= for_comma:
         return "."
     if for_comma:

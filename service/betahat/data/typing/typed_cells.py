@@ -3,117 +3,60 @@
 import re
 from collections import Counter
 from collections.abc import Collection
-from typing import Literal
+from typing import Literal, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from propcache.api import cached_property
 
 from betahat import limits
-from betahat.data.cells import EXACT_INTEGERS, NESTED, NO_TEXT, Cells
-from betahat.data.typing.dates import date_labels, parse_dates
+from betahat.data.cells import EXACT_INTEGERS, NESTED, NO_TEXT, Cells, Style, coded_cells
+from betahat.data.texts import MANY_TEXTS, spread_sample
+from betahat.data.typing.dates import WrittenDates, date_labels, parse_dates
 from betahat.data.typing.labels import categories_of, is_decimal, likenesses, tidy
-from betahat.data.typing.numbers import parse_numbers
-from betahat.data.typing.shapes import shape_texts
+from betahat.data.typing.numbers import WrittenNumbers, parse_numbers
+from betahat.data.typing.shapes import Shaped
 from betahat.data.values import Categories, Numbers, label_of
 from betahat.errors import quote
 
 MISSING_MARKERS = frozenset(
     {"", "na", "n/a", "n.a.", "n.a", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", "(null)", "none"}
     | {"missing", "(blank)", "\\n", "?", ".", "..", "...", "…", "-", "--", "---", "—"}
+    | {"*" * length for length in range(1, 13)}
 )
-_MISSING_IN_TEXT = ("", "NA")
+MISSING_IN_TEXT = ("", "NA")
 _QUANTITY = re.compile(r"-?[09][09.,]* ?([^\W\d_]|[°µ])[^09]{0,11}")
 # A few doses, such as 5 mg and 10 mg, make a sensible factor. Many are a measurement.
 _MOST_LEVELS_WITH_A_UNIT = 12
+_SAMPLE_ROWS = 512
 
-Nature = Literal["number", "date", "boolean", "code", "text"]
+Nature = Literal["number", "date", "boolean", "code", "text", "free text", "declared"]
+_Fact = TypeVar("_Fact", bound=np.generic)
 
 
 class TypedCells:
-    """The work is done once per distinct text, and spread to the rows by their codes."""
+    """A column's texts, typed shape by shape and spread to the rows by their codes."""
 
     def __init__(self, name: str, cells: Cells) -> None:
         assert cells.codes is not None
         limits.checkpoint()
-        self._name, self._cells = name, cells
-        self.nested = cells.codes == NESTED
-        self._codes = np.maximum(cells.codes, NO_TEXT)
-        self._texts = tidy(cells.distinct_texts())
-        self._shaped = shape_texts(self._texts)
-        self._lowered = [shape.lower() for shape in self._shaped.shapes]
-        self._numbers = parse_numbers(self._shaped, cells.style)
-        self._dates = parse_dates(self._shaped, cells.style.date_order)
-        self._is_marker = self._per_text([shape in MISSING_MARKERS for shape in self._lowered])
-        self._is_number = self._is_date = np.zeros(len(self._texts), np.bool_)
-        if self._numbers:
-            self._is_number = ~np.isnan(self._numbers.values) | self._numbers.ambiguous
-        if self._dates:
-            self._is_date = ~np.isnan(self._dates.days) | self._dates.ambiguous | self._dates.lacks_century
-        self._is_word = ~(self._is_marker | self._is_number | self._is_date)
-        self._native = np.empty(0) if cells.values is None else cells.values[~np.isnan(cells.values)]
-        self.nature = self._nature()
-
-    def natural(self) -> Numbers | Categories | str:
-        """The column as its own type, or why it has none."""
-        if self.nature in ("number", "date"):
-            return self._value_fault or self.numbers()[0]
-        categories = self.categories(())
-        if self.nature != "text":
-            return categories
-        return self._unit_fault() or self._case_fault(categories) or categories
-
-    def numbers(self) -> tuple[Numbers, NDArray[np.bool_]]:
-        """Whatever reads as a number, or as a date if there are more of those; and the rows that do not."""
-        values = self._per_row(self._values, np.nan)
-        unreadable = self._per_row(np.isnan(self._values) & ~self._is_marker, False) | self.nested
-        if (native := self._cells.values) is not None:
-            unreadable |= ~np.isnan(native) if self._prefers_dates else np.isinf(native)
-            values = np.where((self._codes < 0) & ~unreadable, native, values)
-        return Numbers(values, bool(np.isnan(values).any()), self._prefers_dates), unreadable
-
-    def categories(self, named: Collection[str]) -> Categories:
-        labels = self._labels(named)
-        codes = self._codes
-        if self._cells.values is not None:
-            native_codes, native_labels = number_labels(self._cells.values, is_date=False)
-            codes = np.where(native_codes < 0, codes, native_codes + np.int32(len(labels)))
-            labels += native_labels
-        categories = categories_of(codes, labels)
-        is_boolean = self.nature == "boolean" and set(categories.levels) <= {"false", "true"}
-        return Categories(categories.codes, categories.levels, is_boolean)
-
-    def n_missing(self) -> int:
-        blank = np.array([text in _MISSING_IN_TEXT for text in self._texts], np.bool_)
-        missing = blank if self.nature == "text" else self._is_marker
-        return self._n_rows(missing) + int((~self._cells.filled()).sum())
-
-    def _per_text(self, facts: list[bool]) -> NDArray[np.bool_]:
-        return np.array(facts, np.bool_)[self._shaped.shape_of]
-
-    def _per_row(self, facts: NDArray[np.generic], absent: float) -> NDArray[np.float64]:
-        return np.concatenate((facts, [absent]))[self._codes]
+        self._name, self._cells, self._codes = name, cells, cells.codes
 
     @cached_property
-    def _counts(self) -> NDArray[np.intp]:
-        return np.bincount(self._codes + 1, minlength=len(self._texts) + 1)[1:]
-
-    def _n_rows(self, chosen: NDArray[np.bool_]) -> int:
-        return int(self._counts[chosen].sum()) if chosen.any() else 0
-
-    @cached_property
-    def _prefers_dates(self) -> bool:
-        return self._n_rows(self._is_date) > self._n_rows(self._is_number) + len(self._native)
-
-    def _nature(self) -> Nature:
-        n_values = self._n_rows(self._is_number | self._is_date) + len(self._native)
+    def nature(self) -> Nature:
+        """What most of the cells are. Free text has thousands of distinct words, as ids and emails do."""
+        if self._cells.declared_order is not None:
+            return "declared"
+        if self._is_free_text():
+            return "free text"
+        n_values = self._n_rows(self._is_number) + self._n_rows(self._is_date) + len(self._native)
         if not n_values:
             words = set(self._lowered) - {"", "na"}
             return "number" if not words else "boolean" if words <= {"true", "false"} else "text"
         if n_values < self._n_rows(self._is_word):
             # Measurements are still measurements when most of them are "<0.5".
-            n_distinct = (self._is_number | self._is_date).sum() + len(np.unique(self._native))
-            if n_distinct <= 2 * self._is_word.sum():
+            n_distinct = self._n_distinct(self._is_number | self._is_date) + len(np.unique(self._native))
+            if n_distinct <= 2 * self._n_distinct(self._is_word):
                 return "text"
         if self._prefers_dates:
             return "date"
@@ -124,39 +67,179 @@ class TypedCells:
                 return "code"
         return "number"
 
+    def natural(self) -> Numbers | Categories | str:
+        """Return the column as its own type, or the reason why it has none."""
+        if self.nature in ("number", "date"):
+            return self._value_fault or self.numbers[0]
+        categories = self.categories(())
+        if self.nature == "text":
+            return self._unit_fault() or self._case_fault(categories) or categories
+        return (self.nature == "free text" and self._case_fault(categories)) or categories
+
+    @cached_property
+    def numbers(self) -> tuple[Numbers, NDArray[np.bool_]]:
+        """Whatever reads as a number, or as a date if there are more of those; and the rows that do not."""
+        values = self._per_row(self._values, np.nan)
+        unreadable = self._per_row(np.isnan(self._values) & ~self._is_marker, False) | (self._codes == NESTED)
+        if (native := self._cells.values) is not None:
+            unreadable |= ~np.isnan(native) if self._prefers_dates else np.isinf(native)
+            values = np.where((self._codes < 0) & ~unreadable, native, values)
+        offsets = self._dates.zone_offsets if self._prefers_dates and self._dates else None
+        offsets = None if offsets is None else self._per_row(offsets, 0)
+        return Numbers(values, bool(np.isnan(values).any()), self._prefers_dates, offsets), unreadable
+
+    def categories(self, named: Collection[str]) -> Categories:
+        """Return the column as categories. A text in `named` is a level as it is written, even if it is NA."""
+        codes, kept = self._codes, None
+        if len(self._cells.texts) >= MANY_TEXTS:
+            distinct, places = self._cells.texts.distinct()
+            kept = np.zeros(len(distinct), np.intp)
+            kept[places] = np.arange(len(places))
+            codes = self._per_row(places, NO_TEXT)
+        labels = self._labels(named, codes, kept)
+        if self._cells.values is not None:
+            native_codes, native_labels = number_labels(self._cells.values, is_date=False)
+            codes = np.where(native_codes < 0, codes, native_codes + np.int32(len(labels)))
+            labels += native_labels
+        found = categories_of(codes, labels, tidy(self._cells.declared_order or ()))
+        is_boolean = self.nature in ("boolean", "declared") and set(found.levels) <= {"false", "true"}
+        return Categories(found.codes, found.levels, is_boolean)
+
+    def n_missing(self) -> int:
+        """Count the rows that hold nothing, or a marker for it."""
+        if self.nature in ("text", "free text"):
+            missing = np.zeros(len(self._cells.texts), np.bool_)
+            missing[self._cells.texts.equal_to("NA")] = True
+        else:
+            missing = self._is_marker
+        return self._n_rows(missing) + self._cells.n_rows - int(np.count_nonzero(self._cells.filled()))
+
+    def has_values(self) -> bool:
+        """Tell whether a column of words also holds a number or a date."""
+        return self.nature != "free text" and bool(len(self._native) or self._is_number.any() or self._is_date.any())
+
+    def settled_style(self) -> Style:
+        """Add to the style what these cells show of it, so that some of them alone are read in the same way."""
+        style = self._cells.style
+        if self.nature in ("free text", "declared"):
+            return style
+        if self._numbers and self._numbers.mark:
+            style = style._replace(file_decimal=self._numbers.mark)
+        return style._replace(date_order=self._dates.order) if self._dates else style
+
+    def _is_free_text(self) -> bool:
+        """A sample that is nearly all distinct words settles it, and spares finding the shapes of the rest."""
+        if len(self._cells.texts) < MANY_TEXTS or self._cells.values is not None:
+            return False
+        used = self._codes if self._codes.min() >= 0 else self._codes[self._codes >= 0]
+        rows = used[spread_sample(len(used), _SAMPLE_ROWS)]
+        sample = TypedCells(self._name, coded_cells(np.arange(len(rows), dtype=np.int32), self._cells.texts.take(rows)))
+        return bool(np.count_nonzero(sample._is_word) >= 0.9 * len(rows)) and not sample._unit_fault()
+
+    @cached_property
+    def _shaped(self) -> Shaped:
+        return Shaped(self._cells.texts)
+
+    @cached_property
+    def _lowered(self) -> list[str]:
+        return [shape.lower() for shape in self._shaped.shapes]
+
+    @cached_property
+    def _numbers(self) -> WrittenNumbers | None:
+        return parse_numbers(self._shaped, self._cells.style)
+
+    @cached_property
+    def _dates(self) -> WrittenDates | None:
+        return parse_dates(self._shaped, self._cells.style.date_order)
+
+    @cached_property
+    def _native(self) -> NDArray[np.float64]:
+        values = self._cells.values
+        return np.empty(0) if values is None else values[~np.isnan(values)]
+
+    @cached_property
+    def _is_marker(self) -> NDArray[np.bool_]:
+        return self._per_text([shape in MISSING_MARKERS for shape in self._lowered])
+
+    @cached_property
+    def _is_number(self) -> NDArray[np.bool_]:
+        found = self._numbers
+        return ~np.isnan(found.values) | found.ambiguous if found else np.zeros(len(self._shaped), np.bool_)
+
+    @cached_property
+    def _is_date(self) -> NDArray[np.bool_]:
+        if not (found := self._dates):
+            return np.zeros(len(self._shaped), np.bool_)
+        return ~np.isnan(found.days) | found.ambiguous | found.lacks_century
+
+    @cached_property
+    def _is_word(self) -> NDArray[np.bool_]:
+        return ~(self._is_marker | self._is_number | self._is_date)
+
+    def _per_text(self, facts: list[bool]) -> NDArray[np.bool_]:
+        if not any(facts):
+            return np.zeros(len(self._shaped), np.bool_)
+        return np.array(facts, np.bool_).take(self._shaped.shape_of)
+
+    @cached_property
+    def _has_text_per_row(self) -> bool:
+        n_rows = len(self._codes)
+        return len(self._cells.texts) == n_rows and bool((self._codes == np.arange(n_rows, dtype=np.int32)).all())
+
+    def _per_row(self, facts: NDArray[_Fact], absent: float) -> NDArray[_Fact]:
+        if self._has_text_per_row:
+            return facts
+        return np.concatenate((facts, np.full(2, absent, facts.dtype))).take(self._codes)
+
+    def _n_rows(self, chosen: NDArray[np.bool_]) -> int:
+        return int(np.count_nonzero(self._per_row(chosen, False))) if chosen.any() else 0
+
+    def _n_distinct(self, chosen: NDArray[np.bool_]) -> int:
+        return len(self._cells.texts.take(np.flatnonzero(chosen)).distinct()[0])
+
+    def _text(self, code: int) -> str:
+        return tidy([self._cells.texts[code]])[0]
+
+    @cached_property
+    def _prefers_dates(self) -> bool:
+        return self._n_rows(self._is_date) > self._n_rows(self._is_number) + len(self._native)
+
     @cached_property
     def _values(self) -> NDArray[np.float64]:
         if self._prefers_dates and self._dates:
             return self._dates.days
         if not self._numbers:
-            return np.full(len(self._texts), np.nan)
-        return np.where(self._has_odd_unit, np.nan, self._numbers.values)
+            return np.full(len(self._shaped), np.nan)
+        odd = self._has_odd_unit
+        return np.where(odd, np.nan, self._numbers.values) if odd.any() else self._numbers.values
 
     @cached_property
     def _has_odd_unit(self) -> NDArray[np.bool_]:
         """Euros among dollars; and 5% beside a bare 0.05, which may or may not be the same."""
-        if not self._numbers or not (self._numbers.units != "").any():
-            return np.zeros(len(self._texts), np.bool_)
-        units = self._numbers.units
+        units = self._numbers.units if self._numbers else []
+        if not self._numbers or not any(units) or (len(set(units)) == 1 and not len(self._native)):
+            return np.zeros(len(self._shaped), np.bool_)
         counted = self._is_number & (self._numbers.values != 0)
-        is_percent = units == "%"
+        is_percent = self._per_text([unit == "%" for unit in units])
         n_others = self._n_rows(counted & ~is_percent) + np.count_nonzero(self._native)
         if self._n_rows(counted & is_percent) > n_others and not self._native.any():
             return np.asarray(counted & ~is_percent)
-        currencies = Counter(units[counted & ~is_percent & (units != "")].tolist())
-        usual = max(currencies, key=currencies.__getitem__, default="")
-        odd: NDArray[np.bool_] = counted & (units != "") & (units != usual)
+        currencies: Counter[str] = Counter()
+        for unit, n_texts in zip(units, np.bincount(self._shaped.shape_of, counted).tolist(), strict=True):
+            currencies[unit] += int(n_texts) if unit not in ("", "%") else 0
+        usual = next((unit for unit, n_texts in currencies.most_common(1) if n_texts), "")
+        odd: NDArray[np.bool_] = counted & self._per_text([unit not in ("", usual) for unit in units])
         return odd
 
     @cached_property
     def _value_fault(self) -> str | None:
-        unreadable = self.numbers()[1] & ~self.nested
+        unreadable = self.numbers[1] & (self._codes != NESTED)
         if not unreadable.any():
             return None
         row = int(unreadable.argmax())
         code = self._codes[row]
         if code >= 0:
-            value = self._texts[code]
+            value = self._text(code)
         else:
             assert self._cells.values is not None
             value = label_of(float(self._cells.values[row]))
@@ -180,12 +263,12 @@ class TypedCells:
             if self._has_odd_unit[code]:
                 return "which is not in the unit of its other numbers. Write them all in one unit."
         return (
-            f"among {self.nature}s. Correct it or leave it empty; or, to treat the column as categories, "
-            "use C() or `levels`."
+            f"among {self.nature}s. Correct it, leave its row out with `where`, or send a file with the option "
+            "`missing_values` naming it; or, to treat the column as categories, use C() or `levels`."
         )
 
     def _unit_fault(self) -> str | None:
-        if self._is_word.sum() <= _MOST_LEVELS_WITH_A_UNIT:
+        if len(self._cells.texts) <= _MOST_LEVELS_WITH_A_UNIT or self._is_word.sum() <= _MOST_LEVELS_WITH_A_UNIT:
             return None
         units = set()
         for shape in self._lowered:
@@ -198,7 +281,7 @@ class TypedCells:
         row = int(self._per_row(self._is_word, False).argmax())
         return (
             f"Column {quote(self._name)} has a unit beside each number, as in "
-            f"{quote(self._texts[self._codes[row]])} in row {row}. Remove the unit; or, to treat the column "
+            f"{quote(self._text(self._codes[row]))} in row {row}. Remove the unit; or, to treat the column "
             "as categories, use C() or `levels`."
         )
 
@@ -218,24 +301,31 @@ class TypedCells:
                 )
         return None
 
-    def _labels(self, named: Collection[str]) -> list[str | None]:
-        texts = self._texts
-        labels = list(texts)
+    def _labels(
+        self, named: Collection[str], codes: NDArray[np.int32], chosen: NDArray[np.intp] | None
+    ) -> list[str | None]:
+        """The level of each text, or of the `chosen` ones, to which the rows' `codes` then refer."""
+        among = slice(None) if chosen is None else chosen
+        texts = tidy((self._cells.texts if chosen is None else self._cells.texts.take(chosen)).tolist())
+        if self.nature == "declared":
+            return [text or None for text in texts]
+        labels = texts
         if self.nature == "boolean":
             labels = [text.lower() for text in texts]
         elif self.nature == "date" and not self._value_fault:
-            labels = date_labels(np.nan_to_num(self._values))
+            labels = date_labels(np.nan_to_num(self._values[among]))
         elif self.nature == "number" and not self._value_fault:
-            labels = [_number_label(*pair) for pair in zip(texts, self._values.tolist(), strict=True)]
+            labels = [_number_label(*pair) for pair in zip(texts, self._values[among].tolist(), strict=True)]
         elif self._cells.style.label_case == "merge":
             keys = likenesses(texts)
-            by_count = np.argsort(-self._counts, kind="stable")[::-1].tolist()
+            counts = np.bincount(codes[codes >= 0], minlength=len(texts))
+            by_count = np.argsort(-counts, kind="stable")[::-1].tolist()
             usual = {keys[code]: texts[code] for code in by_count if texts[code] != "NA"}
             labels = [usual.get(key, "NA") for key in keys]
-        if self.nature in ("text", "boolean"):
-            missing = [text in _MISSING_IN_TEXT for text in texts]
+        if self.nature in ("text", "free text", "boolean"):
+            missing = [text in MISSING_IN_TEXT for text in texts]
         else:
-            missing = self._is_marker.tolist()
+            missing = self._is_marker[among].tolist()
         kept = set(tidy(list(named))) - {""}
         if self.nature in ("date", "boolean"):
             kept &= {"NA"}
@@ -246,7 +336,7 @@ class TypedCells:
 
 
 def number_labels(values: NDArray[np.float64], is_date: bool) -> tuple[NDArray[np.int32], list[str]]:
-    """Each row's place among the distinct values, or -1; and their labels, in order."""
+    """Find each row's place among the distinct values, or -1; and their labels, in order."""
     limits.checkpoint()
     distinct = np.unique(values)
     distinct = distinct[~np.isnan(distinct)]
