@@ -4,10 +4,13 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+import statsmodels.api as sm
 
+import betahat
 from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.engine.linalg.least_squares import least_squares
 from betahat.engine.linalg.rows import Indicators, Rows
+from betahat.engine.linalg.solution import solve
 from tests.made_up import columns, field
 from tests.rational import exact_fit, exactly, root
 
@@ -107,6 +110,33 @@ def test_a_many_level_factor_from_its_codes_equals_its_dummies():
     expected = np.linalg.lstsq(design.T, y * np.sqrt(weights))[0]
     assert not fit.factor.exact
     assert fit.solution.coefficients(range(len(design))).values == pytest.approx(expected, abs=1e-12)
+
+
+@pytest.mark.parametrize("weights", [(1, -2), (0.1, 0.3), (1, 1e-9), (0, 0)])
+def test_a_long_table_with_an_aliased_column_keeps_ten_digits_in_every_sub_model(weights):
+    rng = np.random.default_rng(13)
+    x = rng.normal(5, 1, (8, 12_000))
+    x[2] = np.dot(weights, x[:2])
+    y = x.sum(axis=0) + rng.normal(size=12_000)
+    fit = fitted(x, y)
+    assert fit.solution.aliased.tolist() == [3]
+    for kept in ([0, 1, 3, 4, 5, 6, 7], [0, 2, 5])[: 1 + any(weights)]:
+        exact, chosen = exact_fit(map(exactly, x[kept]), exactly(y)), [0, *(column + 1 for column in kept)]
+        solution = solve(fit.factor, chosen) if 2 in kept else fit.solution
+        assert solution.coefficients(chosen).values == pytest.approx(exact.estimates.astype(float), rel=1e-10)
+        assert solution.residual_norm == pytest.approx(root(exact.sse), rel=1e-11)
+
+
+@pytest.mark.parametrize("noise", [1, 1e-6])
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_a_sandwich_from_the_codes_of_many_levels_equals_that_from_dummies(weights, noise):
+    rng = np.random.default_rng(14)
+    g, x, w = np.append(rng.integers(0, 30, 2999), 30), rng.normal(size=3000), rng.uniform(0.5, 2, 3000)
+    y = x + g % 3 + noise * x * rng.normal(size=3000)
+    fit = betahat.fit({"g": g, "x": x, "y": y, "w": w}, "y ~ x + C(g)", covariance="HC3", weights=weights)
+    design = np.column_stack([np.ones(3000), x, g[:, None] == np.arange(1, 30)])[:-1]
+    theirs = sm.WLS(y[:-1], design, w[:-1] if weights else 1.0).fit(cov_type="HC3").bse
+    assert [each.std_error for each in fit.coefficients] == pytest.approx([*theirs, np.nan], rel=1e-8, nan_ok=True)
 
 
 class TestEveryAnalysisOnABadPolynomial:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from propcache.api import cached_property
+from scipy.linalg import eigh
 
 from betahat.engine.covariance.inference import ORTHOGONAL, Covariance
 from betahat.engine.covariance.satterthwaite import ClusterLeverage
@@ -35,7 +36,8 @@ class Clusters:
 
     @cached_property
     def _sums(self) -> Array:
-        def figures(coordinates: Array, residuals: Array) -> list[Array]:
+        def figures(span: slice) -> list[Array]:
+            coordinates, residuals = self.scores.block(span)
             leverage = np.einsum("ij,ij->j", coordinates, coordinates)
             coordinates *= residuals
             return [*coordinates, leverage]
@@ -61,8 +63,11 @@ class Clusters:
         # No share exceeds its cluster's leverage, which mostly spares this pass.
         if self.leverage.max() * enough <= 1 or not coordinates.size:
             return np.full(coordinates.shape[1], float(enough))
-        directions = (coordinates / lengths(coordinates)).T
-        shares = self._summed(len(directions), lambda block, _: list(np.square(directions @ block)))
+        rows, basis = (
+            self.scores.rows,
+            self.scores.basis.outputs(slice(-1)).along((coordinates / lengths(coordinates)).T),
+        )
+        shares = self._summed(coordinates.shape[1], lambda span: list(basis.of_whitened(rows, span) ** 2))
         return np.asarray(np.minimum(1 / np.einsum("ij,ij->i", shares, shares), enough))
 
     def lone_directions(self) -> Array:
@@ -120,12 +125,12 @@ class Clusters:
             leverage.multipliers.append(multipliers)
         return np.hstack(totals), leverage
 
-    def _summed(self, width: int, figures: Callable[[Array, Array], list[Array]]) -> Array:
+    def _summed(self, width: int, figures: Callable[[slice], list[Array]]) -> Array:
         require("max_unpacked_mb", width * self.count * 8 / 2**20, "The size of the clusters' sums in MB")
         sums = np.zeros((width, self.count))
         for span in self.scores.rows.spans():
             members = self.codes[span].astype(np.intp)
-            for total, values in zip(sums, figures(*self.scores.block(span)), strict=True):
+            for total, values in zip(sums, figures(span), strict=True):
                 np.add.at(total, members, values)
         return sums
 
@@ -142,10 +147,8 @@ class Clusters:
         pieces = list(self._pieces(members))
         first = block(pieces[0])
         if len(pieces) == 1 and len(members) < len(first):
-            values, vectors = np.linalg.eigh(first.T @ first)
-            return np.asarray((first @ vectors[:, values > least]).T)
-        values, vectors = np.linalg.eigh(gram_of(block(piece) if at else first for at, piece in enumerate(pieces)))
-        return np.asarray(vectors[:, values > least].T)
+            return np.asarray((first @ _eigenvectors_above(first.T @ first, least)).T)
+        return _eigenvectors_above(gram_of(block(piece) if at else first for at, piece in enumerate(pieces)), least).T
 
     @cached_property
     def _sorted(self) -> tuple[Indices, Indices, Indices]:
@@ -208,6 +211,10 @@ def _covariance(
     scores: Scores, sigma: float, count: int, root: Array, lone: Array, leverage: ClusterLeverage | None = None
 ) -> Covariance:
     return Covariance(sigma, count - 1, root * (scores.unit / sigma), lone if len(lone) else None, leverage)
+
+
+def _eigenvectors_above(gram: Array, least: float) -> Array:
+    return np.asarray(eigh(gram, subset_by_value=(least, np.inf), check_finite=False)[1])
 
 
 def _root(totals: Array) -> Array:

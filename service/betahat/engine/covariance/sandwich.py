@@ -29,7 +29,7 @@ def heteroscedastic(scores: Scores, sigma: float, kind: str) -> Covariance:
     rows, alone = scores.rows, dict[int, Array]()
     absorbed = scores.absorbed.leverage() if scores.absorbed and kind in ("HC2", "HC3") else None
 
-    def inflated() -> Iterator[Array]:
+    def inflated() -> Iterator[tuple[Array, Array]]:
         for span in rows.spans():
             coordinates, residuals = scores.block(span)
             copies = rows.weights[span] if scores.counted and rows.weights is not None else 1
@@ -39,11 +39,14 @@ def heteroscedastic(scores: Scores, sigma: float, kind: str) -> Covariance:
             # A row that absorbed effects fit by themselves bears on no estimate.
             if full.any() and (bearing := full & (on_design > 1 - FULL_LEVERAGE)).any():
                 alone[span.start] = coordinates[:, bearing].T
-            inflation = np.where(full, 0, INFLATION[kind](leverage, scores.n / scores.df) / copies)
-            coordinates *= residuals * np.sqrt(inflation)
-            yield coordinates
+            inflation = INFLATION[kind](leverage, scores.n / scores.df) / copies
+            # No estimate with a standard error rests on such a row, so any residual serves that keeps the meat regular.
+            yield coordinates, np.where(full, sigma / scores.unit, residuals * np.sqrt(inflation))
 
-    root = gram_root(inflated) * (scores.unit / sigma)
+    root = scores.weighted_root(np.concatenate([each for _, each in inflated()])) if rows.many_level else None
+    if root is None:
+        root = gram_root(lambda: (np.multiply(block, each, out=block) for block, each in inflated()))
+    root *= scores.unit / sigma
     return Covariance(sigma, scores.df, root, np.vstack(list(alone.values())) if alone else None)
 
 

@@ -1,14 +1,15 @@
 """What every sandwich is made from: a fit's rows in its orthonormal basis, with their residuals."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from betahat.engine.linalg.basis import Basis
-from betahat.engine.linalg.dense import Array, Indices
+from betahat.engine.linalg.dense import Array, Indices, triangle, trusted_cholesky
+from betahat.engine.linalg.factor import shifted_gram
 from betahat.engine.linalg.rows import RowIndex, Rows
 
 Codes = NDArray[np.int32]
@@ -79,3 +80,17 @@ class Scores:
         if first < last:
             np.multiply(*self.block(slice(first, last)), out=scores[:, first - start : last - start])
         return scores
+
+    def weighted_root(self, multipliers: Array) -> Array | None:
+        """Give a root of the Gram matrix of the coordinates times `multipliers`, or None if it would lose digits.
+
+        It is summed in the design's own columns, where a factor of many levels costs no more than one column.
+        """
+        rows, matrix = self.rows, self.basis.matrix.hi[:-1] / self.basis.scale
+        is_shifted = any(self.basis.shift[columns].any() for columns, _ in rows.many_level)
+        if is_shifted or (self.basis.exact and rows.rounded_parts):
+            return None
+        weights = multipliers**2 if rows.weights is None else multipliers**2 * rows.weights
+        used = matrix.any(axis=0)
+        root = trusted_cholesky(shifted_gram(replace(rows, weights=weights), self.basis.shift)[np.ix_(used, used)])
+        return None if root is None else triangle([matrix[:, used] @ root.T])

@@ -1,7 +1,8 @@
 """Changes of basis: finding one that makes columns orthonormal, and applying it to rows."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from propcache.api import cached_property
@@ -53,7 +54,22 @@ class Basis:
 
     def of_rows(self, rows: Rows, which: RowIndex) -> Array:
         """Map rows as they are, before weighting."""
-        return self.of_shifted(rows.block(which, self.shift, self.exact)).hi
+        if not rows.many_level or any(self.shift[columns].any() for columns, _ in rows.many_level):
+            return self.of_shifted(rows.block(which, self.shift, self.exact)).hi
+        # A row's dummies pick one column of the matrix, so there is nothing to multiply.
+        others, rest = rows.rest
+        narrow = Basis(self.shift[others], self.scale[others], self.matrix[:, others], self.exact)
+        mapped = narrow.of_shifted(rest.block(which, narrow.shift, self.exact))
+        for columns, factor in rows.many_level:
+            codes = factor.codes[which]
+            # The reference level, -1, picks the column before the factor, which is then multiplied by 0.
+            picked = self.matrix.map(partial(np.take, indices=columns.start + codes, axis=1))
+            factors = (codes >= 0) / self.scale[columns.start + codes]
+            if self.exact:
+                mapped += picked.scaled(factors)
+            else:
+                mapped.hi += np.multiply(picked.hi, factors, out=picked.hi)
+        return mapped.hi
 
     def of_whitened(self, rows: Rows, which: RowIndex) -> Array:
         # Whitening comes last: its rounding is harmless once the columns are well-conditioned.
@@ -63,7 +79,12 @@ class Basis:
         return (self.of_whitened(rows, span) for span in rows.spans())
 
     def outputs(self, which: RowIndex) -> "Basis":
+        """Give the basis that maps to only some of this one's coordinates."""
         return Basis(self.shift, self.scale, self.matrix[which], self.exact)
+
+    def along(self, directions: Array) -> "Basis":
+        """Give the basis that maps to these combinations (one a row) of this one's coordinates."""
+        return replace(self, matrix=product(DoubleDouble(directions), self.matrix, self.exact))
 
 
 def rounding_of(norms: Array, offsets: Array | None = None) -> Tolerance:
@@ -91,7 +112,10 @@ class Triangulation:
 
 
 def triangulate(matrix: Array, tolerance: Tolerance, *, is_triangular: bool = False) -> Triangulation:
+    """Factor the columns in their order, finding those that are aliased under `tolerance`."""
     height, width = matrix.shape
+    if is_triangular and not matrix.diagonal().all() and (found := _with_empty_rows(matrix, tolerance)):
+        return found
     q, r = (np.eye(height, width), matrix[:width]) if is_triangular else qr(matrix)
     sound = _leading(np.abs(r.diagonal()) > 1e-30 * np.abs(r).max(axis=0, initial=0)[: len(r)])
     inverse = invert(r[:sound, :sound])
@@ -127,6 +151,21 @@ def triangulate(matrix: Array, tolerance: Tolerance, *, is_triangular: bool = Fa
         # Both kinds of column come in runs, so try ever more at once.
         start, count = start + done, 2 * done
     return Triangulation(np.array(kept, dtype=np.intp), directions[: len(kept)].T, square, invert(square))
+
+
+def _with_empty_rows(matrix: Array, tolerance: Tolerance) -> Triangulation | None:
+    """A triangle needs no further QR if the rows of its aliased columns, and of no others, are 0."""
+    height, width = matrix.shape
+    is_empty = matrix.diagonal() == 0
+    if height < width or matrix[:width][is_empty].any():
+        return None
+    square = matrix[:width] + np.diag(is_empty)
+    inverse = invert(square)
+    allowed = tolerance(inverse)
+    if not (allowed[~is_empty] < 1).all():
+        return None
+    pivots, kept = np.where(is_empty & (allowed > 0), allowed, 1), np.flatnonzero(~is_empty)
+    return Triangulation(kept, np.eye(height)[:, kept], square * pivots[:, None], inverse / pivots)
 
 
 def _independent_run(residuals: Array, weights: Array, tolerance: Tolerance) -> tuple[Array, Array]:

@@ -12,6 +12,12 @@ from betahat.limits import checkpoint
 Array = NDArray[np.float64]
 Indices = NDArray[np.intp]
 
+GRAM_ROUNDING = 2.2e-16
+"""The error of an entry of a Gram matrix, relative to the lengths of its two columns."""
+
+ALLOWED_ERROR = 1e-11
+"""A Cholesky factor is trusted if that rounding moves no sum of squares or variance by more than this share."""
+
 # Up to here a slow loop that cannot overflow beats a fast one and its checks.
 _FEW_ENTRIES = 256
 
@@ -42,6 +48,29 @@ def cholesky(gram: Array) -> Array | None:
     checkpoint()
     root, failed = lapack.dpotrf(gram)
     return None if failed else root
+
+
+def scaled_cholesky(gram: Array) -> tuple[Array, Array] | None:
+    """Give the root for columns scaled to about unit length, with the powers of two that they were divided by."""
+    squares = gram.diagonal()
+    if not 1e-250 < squares.min() <= squares.max() < 1e250:
+        return None
+    scale = power_of_two(np.sqrt(squares))
+    root = cholesky(gram / scale / scale[:, None])
+    return None if root is None else (root, scale)
+
+
+def sensitivity(root: Array) -> float:
+    """Estimate how far a Gram matrix's rounding grows in what its root gives: the norm of its scaled inverse."""
+    inverse = invert(root / lengths(root))
+    largest = inverse[:, lengths(inverse).argmax()]
+    return float(length(largest @ inverse) / length(largest)) ** 2
+
+
+def trusted_cholesky(gram: Array) -> Array | None:
+    """Give the upper triangular root, or None where it would not keep the digits that ALLOWED_ERROR asks for."""
+    found = scaled_cholesky(gram)
+    return found[0] * found[1] if found and GRAM_ROUNDING * sensitivity(found[0]) < ALLOWED_ERROR else None
 
 
 def semidefinite_root(gram: Array) -> Array:
@@ -99,10 +128,8 @@ def gram_of(blocks: Iterable[Array]) -> Array:
 
 def gram_root(blocks: Callable[[], Iterable[Array]]) -> Array:
     """Give a triangular root of the blocks' Gram matrix, by a second pass with QR if it is nearly singular."""
-    root = cholesky(gram_of(blocks()))
-    if root is not None and np.abs(root).max() * np.abs(invert(root)).max() < 100:
-        return root
-    return triangle(blocks())
+    root = trusted_cholesky(gram_of(blocks()))
+    return triangle(blocks()) if root is None else root
 
 
 def divide(upper: Array, right: Array, *, transposed: bool = False) -> Array:

@@ -15,6 +15,7 @@ from betahat.engine.linalg.dense import (
     gram_of,
     lengths,
     power_of_two,
+    scaled_cholesky,
     semidefinite_root,
     triangle,
 )
@@ -24,8 +25,6 @@ from betahat.errors import InvalidValue
 from betahat.limits import checkpoint
 
 _SAMPLED_ROWS = 256
-# From this width on, counting a factor's codes is quicker than multiplying its dummies.
-_MANY_LEVELS = 24
 _MOST_PASSES = 4
 _FEWEST_CELLS_TO_SPLIT = 100_000
 
@@ -112,20 +111,15 @@ def choose_shift(rows: Rows) -> Array:
     grid = power_of_two(spread) / 64
     shift: Array = np.where(spread > 0, np.rint(sample.sum(axis=1) / sample.shape[1] / grid) * grid, sample[:, 0])
     shift[0] = 0
-    for part, _ in _many_level_parts(rows):
-        shift[rows.starts[part] : rows.starts[part + 1]] = 0
+    for columns, _ in rows.many_level:
+        shift[columns] = 0
     return np.where(np.isfinite(shift), shift, 0)
 
 
-def fast_factor(rows: Rows, shift: Array) -> Factor | None:
-    """The Cholesky factor of the Gram matrix, if doubles give one. How far to trust it is not judged here."""
-    gram = shifted_gram(rows, shift)
-    squares = gram.diagonal()
-    if not 1e-250 < squares.min() <= squares.max() < 1e250:
-        return None
-    scale = power_of_two(np.sqrt(squares))
-    root = cholesky(gram / scale / scale[:, None])
-    return None if root is None else Factor(DoubleDouble(root), shift, scale)
+def fast_factor(rows: Rows, shift: Array, gram: Array | None = None) -> Factor | None:
+    """Give the Cholesky factor of the Gram matrix, if doubles have one. `gram_error` says how far to trust it."""
+    found = scaled_cholesky(shifted_gram(rows, shift) if gram is None else gram)
+    return None if found is None else Factor(DoubleDouble(found[0]), shift, found[1])
 
 
 def exact_factor(rows: Rows, shift: Array, rough: Factor | None = None) -> Factor:
@@ -174,35 +168,21 @@ def qr_factor(rows: Rows, shift: Array) -> Factor:
     return Factor(DoubleDouble(root / scale), shift, scale)
 
 
-def _many_level_parts(rows: Rows) -> list[tuple[int, Indicators]]:
-    if rows.rho or rows.width < _MANY_LEVELS:
-        return []
-    return [
-        (index, part[0])
-        for index, part in enumerate(rows.parts)
-        if len(part) == 1 and isinstance(part[0], Indicators) and part[0].width >= _MANY_LEVELS
-    ]
-
-
 def shifted_gram(rows: Rows, shift: Array) -> Array:
-    """The sums of products of the whitened columns less `shift`."""
-    coded = dict(_many_level_parts(rows))
-    if not coded:
+    """Sum the products of the whitened columns less `shift`, which is 0 for a factor of many levels."""
+    if not rows.many_level:
         return gram_of(rows.whitened(span, shift) for span in rows.spans())
 
-    columns = {part: np.arange(rows.starts[part], rows.starts[part + 1]) for part in coded}
-    others = np.setdiff1d(np.arange(rows.width), np.concatenate(list(columns.values())))
-    rest = replace(rows, parts=tuple(part for index, part in enumerate(rows.parts) if index not in coded))
+    others, rest = rows.rest
     gram = np.zeros((rows.width, rows.width))
     gram[np.ix_(others, others)] = shifted_gram(rest, shift[others])
-    for part, factor in coded.items():
+    for columns, factor in rows.many_level:
         sums = _level_sums(factor, rest, shift[others])
-        gram[np.ix_(others, columns[part])], gram[np.ix_(columns[part], others)] = sums, sums.T
-        gram[columns[part], columns[part]] = sums[0]
-    for first, second in combinations(coded, 2):
-        table = _cross_table(coded[first], coded[second], rows.weights)
-        gram[np.ix_(columns[first], columns[second])] = table
-        gram[np.ix_(columns[second], columns[first])] = table.T
+        gram[others, columns], gram[columns, others] = sums, sums.T
+        np.fill_diagonal(gram[columns, columns], sums[0])
+    for (above, first), (beside, second) in combinations(rows.many_level, 2):
+        gram[above, beside] = _cross_table(first, second, rows.weights)
+        gram[beside, above] = gram[above, beside].T
     return gram
 
 

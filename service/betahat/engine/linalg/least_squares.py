@@ -5,22 +5,25 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from betahat.engine.linalg.dense import invert, length, lengths
+from betahat.engine.linalg.aliasing import aliased_factor
+from betahat.engine.linalg.dense import ALLOWED_ERROR, GRAM_ROUNDING, length, lengths, sensitivity
 from betahat.engine.linalg.double_double import DoubleDouble
-from betahat.engine.linalg.factor import Factor, choose_shift, exact_factor, fast_factor, qr_factor
+from betahat.engine.linalg.factor import Factor, choose_shift, exact_factor, fast_factor, qr_factor, shifted_gram
 from betahat.engine.linalg.rows import Rows
 from betahat.engine.linalg.solution import Solution, solve
 
-_GRAM_ROUNDING = 2.2e-16
-_ALLOWED_ERROR = 1e-11
 # For a small problem the exact route costs well under a millisecond, so the bar is higher.
 _SMALL_CELLS = 2048
 _ALLOWED_SMALL_ERROR = 3e-14
 _MOST_REFINED_CELLS = 100_000
+# A Cholesky factor with a larger error is no use even as the exact route's first guess.
+_USEFUL_ERROR = 1e-3
 
 
 @dataclass(frozen=True)
 class FactorAndSolution:
+    """A fit, with the factor from which any sub-model can be solved."""
+
     factor: Factor
     solution: Solution
 
@@ -33,16 +36,18 @@ def least_squares(rows: Rows, intercept: bool) -> FactorAndSolution:
         # The exact route would cost the cube of the width, for a fit that is penalized or mostly aliased.
         wide = qr_factor(rows, shift)
         return FactorAndSolution(wide, solve(wide, columns))
-    factor = fast_factor(rows, shift)
-    if factor is not None:
-        allowed = _ALLOWED_SMALL_ERROR if cells <= _SMALL_CELLS else _ALLOWED_ERROR
-        noise = _gram_noise(rows, factor)
-        error = noise * _sensitivity(factor)
-        if error < allowed:
-            solution = solve(factor, columns)
-            if noise * _estimate_sensitivity(factor, solution, columns, rows.n) < allowed:
-                return FactorAndSolution(factor, solution)
-        factor = factor if error < 1e-3 else None
+    gram = shifted_gram(rows, shift)
+    factor, allowed = fast_factor(rows, shift, gram), _ALLOWED_SMALL_ERROR if cells <= _SMALL_CELLS else ALLOWED_ERROR
+    error = np.inf if factor is None else gram_error(rows, factor)
+    fast = factor if error < allowed else None
+    if not error < _USEFUL_ERROR:
+        factor = None
+        if intercept and cells > _MOST_REFINED_CELLS and (fast := aliased_factor(rows, shift, gram)):
+            error = gram_error(rows, fast)
+    if fast is not None and error < allowed:
+        solution = solve(fast, columns)
+        if _gram_noise(rows, fast) * _estimate_sensitivity(fast, solution, columns, rows.n) < allowed:
+            return FactorAndSolution(fast, solution)
     factor = exact_factor(rows, shift, factor)
     solution = solve(factor, columns)
     if cells <= _MOST_REFINED_CELLS and not rows.rho and _has_faint_estimate(solution, columns):
@@ -50,28 +55,32 @@ def least_squares(rows: Rows, intercept: bool) -> FactorAndSolution:
     return FactorAndSolution(factor, solution)
 
 
+def gram_error(rows: Rows, factor: Factor) -> float:
+    """Estimate the relative error of any sum of squares or variance from a factor made by the fast route."""
+    root = factor.root.hi
+    if not (independent := root.diagonal() > 0).all():
+        root = root[np.ix_(independent, independent)]
+    return _gram_noise(rows, factor) * sensitivity(root)
+
+
 def _gram_noise(rows: Rows, factor: Factor) -> float:
     """The error of a Gram entry, relative to its columns' shifted lengths."""
     rounded = [column for part in rows.rounded_parts for column in range(*rows.starts[part : part + 2])]
     if not rounded:
-        return _GRAM_ROUNDING
+        return GRAM_ROUNDING
     # A product or power is rounded before the shift, so relative to its unshifted length.
-    loss = (factor.norms[rounded] / lengths(factor.root.hi[:, rounded])).max()
-    return _GRAM_ROUNDING * max(1.0, float(loss) / 4)
-
-
-def _sensitivity(factor: Factor) -> float:
-    """By how much that error grows in any sum of squares or variance: about the norm of the inverse Gram."""
-    inverse = invert(factor.root.hi / lengths(factor.root.hi))
-    largest = inverse[:, lengths(inverse).argmax()]
-    return float(length(largest @ inverse) / length(largest)) ** 2
+    shifted = lengths(factor.root.hi[:, rounded])
+    loss = (factor.norms[rounded] / np.where(shifted > 0, shifted, np.inf)).max()
+    return GRAM_ROUNDING * max(1.0, float(loss) / 4)
 
 
 def _estimate_sensitivity(factor: Factor, solution: Solution, columns: Sequence[int], n: int) -> float:
-    """The same for the worst estimate, relative to the larger of its size and its standard error."""
-    if solution.rank < len(columns) or solution.is_exact_fit:
+    """How far that error grows in the worst estimate, relative to the larger of its size and its standard error."""
+    pivots = factor.root.hi.diagonal().tolist()
+    independent = [column for column in columns if pivots[column]]
+    if solution.rank != len(independent) or solution.is_exact_fit:
         return np.inf
-    estimates = solution.coefficients(columns)
+    estimates = solution.coefficients(independent)
     matrix = solution.estimator.basis.matrix.hi * lengths(factor.root.hi)
     errors = lengths(matrix[:-1].T @ estimates.coordinates) * length(matrix[-1]) * solution.estimator.unit
     standard_errors = lengths(estimates.coordinates) * solution.residual_norm / np.sqrt(max(n - solution.rank, 1))

@@ -19,6 +19,8 @@ RowIndex = slice | Indices
 _BLOCK_CELLS = 65_536
 _FEWEST_BLOCK_ROWS = 1024
 _MOST_HELD_CELLS = 4096
+# From this width on, working from a factor's codes is quicker than multiplying its dummies.
+_MANY_LEVELS = 24
 
 
 @dataclass(frozen=True)
@@ -131,6 +133,24 @@ class Rows:
         """The parts whose values doubles cannot hold."""
         return [index for index, part in enumerate(self.parts) if _is_rounded(part)]
 
+    @cached_property
+    def many_level(self) -> list[tuple[slice, Indicators]]:
+        """The parts that are a lone factor of many levels, each with its columns."""
+        if self.rho or self.width < _MANY_LEVELS:
+            return []
+        spans = zip(self.parts, self.starts, self.starts[1:], strict=False)
+        return [(slice(start, stop), factor) for part, start, stop in spans if (factor := _many_level(part))]
+
+    @cached_property
+    def rest(self) -> tuple[Indices, Rows]:
+        """The columns that are not in `many_level`, and the rows with only those."""
+        is_other = np.ones(self.width, dtype=bool)
+        for columns, _ in self.many_level:
+            is_other[columns] = False
+        return np.flatnonzero(is_other), replace(
+            self, parts=tuple(each for each in self.parts if not _many_level(each))
+        )
+
     def arrays(self) -> Iterator[np.ndarray | None]:
         yield self._held
         for part in self.parts:
@@ -150,6 +170,10 @@ class Rows:
 
     def with_response(self, values: Array) -> Rows:
         return replace(self, parts=(*self.parts[:-1], (DoubleDouble(values[None]),)))
+
+
+def _many_level(part: Part) -> Indicators | None:
+    return part[0] if len(part) == 1 and isinstance(part[0], Indicators) and part[0].width >= _MANY_LEVELS else None
 
 
 def _is_rounded(part: Part) -> bool:

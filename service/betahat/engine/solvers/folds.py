@@ -5,13 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from betahat.engine.linalg.dense import Array, Indices, qr, triangle
+from betahat.engine.linalg.dense import Array, Indices, qr, triangle, trusted_cholesky
 from betahat.engine.linalg.double_double import DoubleDouble
-from betahat.engine.linalg.factor import Factor, fast_factor
+from betahat.engine.linalg.factor import Factor, shifted_gram
 from betahat.engine.linalg.rows import Rows
 from betahat.limits import checkpoint, require
-
-_SMALLEST_PIVOT = 1e-2
 
 
 @dataclass(frozen=True)
@@ -81,10 +79,10 @@ def _mixed(bits: np.typing.NDArray[np.uint64]) -> np.typing.NDArray[np.uint64]:
 def _root(fold: Rows, factor: Factor) -> Array:
     if fold.n <= fold.width:
         return np.asarray(fold.whitened(slice(0, fold.n), factor.shift).T / factor.scale)
-    fast = fast_factor(fold, factor.shift) if fold.n > fold.block_rows else None
-    if fast is not None and fast.root.hi.diagonal().min() > _SMALLEST_PIVOT:
-        return np.asarray(fast.root.hi * (fast.scale / factor.scale))
-    return np.asarray(triangle(fold.whitened(span, factor.shift) for span in fold.spans()) / factor.scale)
+    root = trusted_cholesky(shifted_gram(fold, factor.shift)) if fold.n > fold.block_rows else None
+    if root is None:
+        root = triangle(fold.whitened(span, factor.shift) for span in fold.spans())
+    return np.asarray(root / factor.scale)
 
 
 def _complements(roots: Sequence[Array], outside: Array) -> Iterator[Array]:

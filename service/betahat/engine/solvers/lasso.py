@@ -21,6 +21,7 @@ _OVERWHELMING_RIDGE = 1e3
 _LOOK_AHEAD_CELLS = 600
 # Changing every wrong sign at once usually settles within these many tries, but it can cycle.
 _BOLD_TRIES = 4
+# A path takes hundreds of solves, and only picks the signs for `polished`, so pivots stand in for `trusted_cholesky`.
 _SMALLEST_PIVOT = 3e-3
 _FEW_COLUMNS = 32
 _LOPSIDED = 1e3

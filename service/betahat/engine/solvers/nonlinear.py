@@ -8,7 +8,7 @@ import numpy as np
 from propcache.api import cached_property
 
 from betahat.engine.linalg.basis import ROUNDING, Triangulation, rounding_of, triangulate
-from betahat.engine.linalg.dense import Array, cholesky, divide, gram_of, length, lengths, triangle
+from betahat.engine.linalg.dense import Array, divide, gram_of, length, lengths, triangle, trusted_cholesky
 from betahat.engine.solvers.optimizers import optimize
 
 Blocks = Callable[[Array], Iterable[Array]]
@@ -23,7 +23,6 @@ _FLAT = 1e-6
 _MOST_POLISHING_STEPS = 100
 # The first step's bound, in units of the first residuals. A long one is quick but can leap onto a plateau.
 _FIRST_STEPS = (100, 0.01)
-_SMALLEST_PIVOT = 1e-2
 _MOST_CANCELLATION = 1e5
 
 
@@ -115,11 +114,8 @@ class Descent:
     def _at(self, parameters: Array) -> Linearization:
         self.evaluations += 1
         if self._prefers_gram:
-            gram = gram_of(self._blocks(parameters))
-            sizes = np.sqrt(gram.diagonal())
-            root = cholesky(gram / sizes / sizes[:, None]) if 1e-120 < sizes.min() <= sizes.max() < 1e120 else None
-            if root is not None and root.diagonal().min() > _SMALLEST_PIVOT:
-                return Linearization(parameters, root * sizes, self._response_size)
+            if (root := trusted_cholesky(gram_of(self._blocks(parameters)))) is not None:
+                return Linearization(parameters, root, self._response_size)
             self._prefers_gram = False
         return Linearization(parameters, triangle(self._blocks(parameters)), self._response_size)
 

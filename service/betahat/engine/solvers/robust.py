@@ -148,6 +148,7 @@ def _steady_inverse(gram: Array) -> Array:
     """Leaves alone any direction whose rows have lost all weight, where it would only magnify rounding."""
     if not np.isfinite(gram).all():
         raise NotConverged(_SWAMPED)
+    # This only aims a step, and the iteration's fixed point does not depend on it, so any root will do.
     root = cholesky(gram)
     if root is not None and np.abs(half := invert(root)).max() < _NO_WEIGHT**-0.5:
         return half @ half.T

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from betahat.engine.linalg.basis import ROUNDING
 from betahat.engine.linalg.dense import Array, Indices, lengths
 from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.engine.linalg.factor import Factor
@@ -100,7 +101,7 @@ class Spectrum:
     right: Array
 
     @staticmethod
-    def of(design: Array, rounding: float = 1e-14) -> Spectrum:
+    def of(design: Array, rounding: float = ROUNDING) -> Spectrum:
         checkpoint()
         left, values, right = np.linalg.svd(design, full_matrices=False)
         rank = np.count_nonzero(values > rounding * values[:1])
