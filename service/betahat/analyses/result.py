@@ -1,16 +1,18 @@
 """What the result of every analysis has in common."""
 
-from dataclasses import dataclass
-from typing import Any, ClassVar, get_args
+from dataclasses import dataclass, fields, is_dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any, ClassVar
 
 from betahat.data.writers import arrow_table
 from betahat.errors import InvalidRequest, listing, quote
 from betahat.model.report import Convention, Notice, Report, RowCounts
 from betahat.render.document import Block, Document
 from betahat.render.footnotes import footnotes, sample_line
-from betahat.render.formats import WRITERS, Format, as_csv, as_html_fragment
-from betahat.render.json_text import as_plain
-from betahat.render.tables import ResultTable
+from betahat.render.formats import SUFFIXES, WRITERS, as_csv, as_html_fragment
+from betahat.render.json_text import as_json, as_plain
+from betahat.render.tables import ResultTable, table
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,6 +20,8 @@ class BaseResult:
     """The answer to a request. Its fields are the wire's, with NaN for a figure that is undefined."""
 
     title: ClassVar[str] = "Result"
+    formats: ClassVar[tuple[str, ...]] = ("text", "markdown", "html", "latex", "csv", "json")
+    """What `render` writes; the first by default."""
 
     dataset_id: str | None = None
     rows: RowCounts
@@ -29,8 +33,15 @@ class BaseResult:
         return as_plain(self)
 
     def tables(self) -> list[ResultTable]:
-        """Give the result's tables, the main one first. See `betahat.render.tables`."""
-        raise NotImplementedError
+        """Give the tables, the main one first. By default: each field that holds records, then the lone figures."""
+        common = {each.name for each in fields(Result)}
+        own = {name: value for name, value in vars(self).items() if name not in common}
+        records = {name: value for name, value in own.items() if isinstance(value, list) or is_dataclass(value)}
+        figures = {name: value for name, value in own.items() if isinstance(value, str | int | float)}
+        return [
+            *(table(name, name.replace("_", " ").capitalize(), value) for name, value in records.items()),
+            *([table("figures", "", figures)] if figures else []),
+        ]
 
     def table(self, name: str | None = None) -> ResultTable:
         """Give the table of that name, or the main one."""
@@ -39,13 +50,20 @@ class BaseResult:
             raise InvalidRequest(f"The result has no table {quote(name)}. Its tables are {listing(tables, 20)}.")
         return tables[name or next(iter(tables))]
 
-    def render(self, format: Format = "text", table: str | None = None) -> str:
-        """Write the result, or only the table named, as text, markdown, html or latex. As csv it is one table."""
-        if format == "csv":
-            return as_csv(self.table(table))
-        if format not in WRITERS:
-            raise InvalidRequest(f"There is no format {quote(format)}. The formats are {listing(get_args(Format))}.")
-        return WRITERS[format](self.document(table))
+    def render(self, format: str | None = None, table: str | None = None) -> str:
+        """Write the result, or only the table named, in one of `formats`. CSV is always one table."""
+        if (format := format or self.formats[0]) not in self.formats:
+            raise InvalidRequest(f"There is no format {quote(format)}. The formats are {listing(self.formats)}.")
+        if format == "json":
+            if table is not None:
+                raise InvalidRequest("JSON is the whole result. Leave out `table`, or ask for another format.")
+            return as_json(self).decode()
+        return as_csv(self.table(table)) if format == "csv" else WRITERS[format](self.document(table))
+
+    def save(self, path: str | PathLike[str], table: str | None = None) -> None:
+        """Write the result to a file whose name ends in .txt, .md, .html, .tex, .csv or .json."""
+        suffix = Path(path).suffix[1:].lower()
+        Path(path).write_bytes(self.render(SUFFIXES.get(suffix, suffix), table).encode())
 
     def to_frame(self, table: str | None = None) -> Any:
         """Give the table of that name, or the main one, as a pandas data frame."""
@@ -66,14 +84,18 @@ class BaseResult:
             footnotes(self.conventions, self.notices),
         )
 
+    def figures(self, *names: str) -> dict[str, Any]:
+        """Give some of the result's own fields as a record, for a table of one row."""
+        return {name: getattr(self, name) for name in names}
+
     def _blocks(self) -> list[Block]:
-        return list(self.tables())
+        return [each for each in self.tables() if not each.on_request]
 
     def _formulas(self) -> list[str]:
         return []
 
     def __str__(self) -> str:
-        return self.render().rstrip("\n")
+        return self.render("text").rstrip("\n")
 
     def _repr_html_(self) -> str:
         return as_html_fragment(self.document())

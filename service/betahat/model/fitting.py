@@ -42,7 +42,7 @@ def fit_sample(sample: Sample, formula: Formula, fields: ModelSpec, *, allow_wid
     except OutOfRange as fault:
         name = (fields.weights, *design.names[1:], show(formula.response))[fault.column]
         raise OutOfRange(fault.column, quote(name)) from None
-    conventions: dict[str, Convention] = {} if fields.weights is None else {"weights": fields.weight_kind}
+    conventions = fields.scope()
     if fields.errors == "ar1":
         conventions |= {"errors": "ar1", "ar1_method": "iterated Prais-Winsten"}
         if not fit.solution.is_exact_fit:

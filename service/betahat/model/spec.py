@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from betahat.errors import InvalidRequest
+from betahat.model.report import Convention
 
 CovarianceKind = Literal["classical", "HC0", "HC1", "HC2", "HC3", "HAC", "CR1", "CR2"]
 
@@ -116,6 +117,17 @@ class ModelSpec(ErrorFields, RowFields, FormulaFields):
             if unsound:
                 raise InvalidRequest(message)
         return self
+
+    def scope(self) -> dict[str, Convention]:
+        """Give the conventions that name the filter, weights, clusters and order in time, where there are any."""
+        named = {
+            "where": self.where,
+            "weights": self.weights and self.weight_kind,
+            "weights_column": self.weights,
+            "cluster_column": self.cluster,
+            "time_column": self.time,
+        }
+        return {name: value for name, value in named.items() if value is not None}
 
     def cache_key(self) -> str:
         """Text that is equal only for equal specs."""

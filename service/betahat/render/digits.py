@@ -1,6 +1,7 @@
 """How many digits a figure is shown with."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, Literal
 
 Style = Literal["text", "verbatim", "count", "df", "value", "number", "estimate", "statistic", "share", "p_value"]
@@ -52,6 +53,12 @@ def show_estimate(value: float, std_error: float | None, digits: int = 3) -> str
 def show_level(confidence_level: float) -> str:
     """Write a confidence level in percent."""
     return f"{100 * confidence_level:.10g}%"
+
+
+def show_f_test(f: float, dfs: Sequence[float], p_value: float) -> str:
+    """Write an F test as a phrase."""
+    on, p = " and ".join(show_cell(df, "df") for df in dfs), show_cell(p_value, "p_value")
+    return f"F = {show_cell(f, 'statistic')} on {on} df, p {p.replace('<', '< ') if '<' in p else f'= {p}'}"
 
 
 def _to_place(value: float, place: int) -> str:

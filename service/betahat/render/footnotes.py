@@ -45,7 +45,8 @@ def scope_phrases(conventions: Conventions) -> list[str]:
 
 def sample_line(rows: RowCounts, conventions: Conventions) -> str:
     """Say in one line which rows a result rests on and how they were treated."""
-    covariance = [f"{conventions['covariance']} standard errors"] if conventions.get("covariance") else []
+    kind = str(conventions.get("covariance") or "")
+    covariance = [f"standard errors: {kind}" if " " in kind else f"{kind} standard errors"] if kind else []
     return "; ".join([rows_line(rows), *scope_phrases(conventions), *covariance])
 
 

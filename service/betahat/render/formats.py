@@ -6,7 +6,6 @@ import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from importlib.resources import files
-from typing import Literal
 
 from betahat.data.writers import write_csv
 from betahat.render.document import Block, Bullets, Code, Document, Heading, Paragraph, Picture
@@ -14,8 +13,9 @@ from betahat.render.escaping import LATEX_FALLBACK, escape_html, escape_latex, e
 from betahat.render.grid import Grid
 from betahat.render.tables import ResultTable
 
-Format = Literal["text", "markdown", "html", "latex", "csv"]
-MEDIA_TYPES: dict[Format, str] = {
+SUFFIXES = {"txt": "text", "md": "markdown", "htm": "html", "tex": "latex"}
+"""The endings of file names that are not themselves the name of their format."""
+MEDIA_TYPES: dict[str, str] = {
     "text": "text/plain",
     "markdown": "text/markdown",
     "html": "text/html",
@@ -231,7 +231,7 @@ def _latex_notes(notes: Sequence[str]) -> str:
     return "\n".join([r"\nopagebreak{\footnotesize", *lines, "}"]) if notes else ""
 
 
-WRITERS: dict[Format, Callable[[Document], str]] = {
+WRITERS: dict[str, Callable[[Document], str]] = {
     "text": as_text,
     "markdown": as_markdown,
     "html": as_html,

@@ -31,9 +31,13 @@ class Shown(NamedTuple):
     style: Style | None = None
 
 
-_USUAL: dict[str, tuple[str, Style]] = {
+USUAL: dict[str, tuple[str, Style]] = {
     "name": ("", "text"),
     "row": ("Row", "value"),
+    "label": ("", "text"),
+    "statistic": ("Statistic", "number"),
+    "cooks_distance": ("Cook's D", "share"),
+    "dffits": ("DFFITS", "number"),
     "n": ("n", "count"),
     "estimate": ("Estimate", "estimate"),
     "std_error": ("Std. error", "estimate"),
@@ -102,6 +106,8 @@ class ResultTable:
     notes: Sequence[str] = ()
     rules: Sequence[int] = field(default=(), kw_only=True)
     """The rows that have a line above them."""
+    on_request: bool = field(default=False, kw_only=True)
+    """Whether it is detail that is shown only to those who name it."""
 
     def __len__(self) -> int:
         return len(self.columns[0].values) if self.columns else 0
@@ -113,7 +119,9 @@ class ResultTable:
         return replace(self, columns=columns)
 
 
-def table(name: str, title: str, source: Any, *shown: str | Shown, notes: Sequence[str] = ()) -> ResultTable:
+def table(
+    name: str, title: str, source: Any, *shown: str | Shown, notes: Sequence[str] = (), on_request: bool = False
+) -> ResultTable:
     """Make a table from a list of records, one record, or a record of equally long columns.
 
     A record is a dataclass or a mapping. One inside another is flattened, as `percent.estimate`. Without `shown`, every
@@ -125,19 +133,26 @@ def table(name: str, title: str, source: Any, *shown: str | Shown, notes: Sequen
     if {"t", "df"} <= {each.key for each in wanted} and len(dfs := {df for df in data["df"] if df and df == df}) == 1:
         wanted = [each for each in wanted if each.key != "df"]
         notes.insert(0, f"t has {show_cell(dfs.pop(), 'df')} degrees of freedom.")
-    return ResultTable(name, title, data, [_column(data, each) for each in wanted], notes)
+    return ResultTable(name, title, data, [_column(data, each) for each in wanted], notes, on_request=on_request)
 
 
 def matrix_table(
-    name: str, title: str, rows: Sequence[str], columns: Sequence[str], matrix: NDArray[Any], style: Style = "number"
+    name: str,
+    title: str,
+    rows: Values,
+    columns: Sequence[str],
+    matrix: NDArray[Any],
+    style: Style = "number",
+    label: str = "name",
 ) -> ResultTable:
     """Make a table of a matrix whose rows and columns have names."""
-    label = "name"
     while label in columns:
         label += "_"
     data: dict[str, Values] = {label: rows, **dict(zip(columns, matrix.T, strict=True))}
     shown = [ShownColumn(heading, values, style) for heading, values in zip(columns, matrix.T, strict=True)]
-    return ResultTable(name, title, data, [ShownColumn("", rows), *shown])
+    return ResultTable(
+        name, title, data, [ShownColumn("", rows, "number" if isinstance(rows, np.ndarray) else "text"), *shown]
+    )
 
 
 def columns_of(source: Any) -> dict[str, Values]:
@@ -167,10 +182,12 @@ def _flattened(record: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
 def _column(data: Mapping[str, Values], shown: Shown) -> ShownColumn:
     values = data[shown.key]
     parent, dot, last = shown.key.rpartition(".")
-    heading, style = _USUAL.get(last) or (last.replace("_", " ").capitalize(), _style_of(values))
+    heading, style = USUAL.get(last) or (last.replace("_", " ").capitalize(), _style_of(values))
     style = shown.style or style
+    if parent:
+        heading = f"{parent.replace('_', ' ').capitalize()}: {last}"
     errors = _std_errors(data, parent + dot) if style == "estimate" else None
-    is_bound = last in _BOUNDS and shown.heading is None
+    is_bound = shown.key in _BOUNDS and shown.heading is None
     return ShownColumn(heading if shown.heading is None else shown.heading, values, style, errors, is_bound)
 
 
@@ -181,7 +198,10 @@ def _std_errors(data: Mapping[str, Values], prefix: str) -> Values | None:
     for interval in ("ci", "pi"):
         if (low := data.get(f"{prefix}{interval}_low")) is not None:
             with np.errstate(all="ignore"):
-                return np.asarray(np.asarray(data[f"{prefix}{interval}_high"], float) - np.asarray(low, float)) / 4
+                width: NDArray[np.float64] = np.asarray(data[f"{prefix}{interval}_high"], float) - np.asarray(
+                    low, float
+                )
+            return width / 4
     return None
 
 

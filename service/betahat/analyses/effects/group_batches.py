@@ -104,7 +104,9 @@ def _fit_alike(segments: Segments, groups: Indices, confidence_level: float) -> 
     for fits in fit_runs(rows, sizes, design.intercept, fields.covariance, counted):
         if not len(fits.runs):
             continue
-        model, conventions, general = example = example or _example(segments, int(groups[fits.runs[0]]))
+        model, conventions, general = example = example or _example(
+            segments, int(groups[fits.runs[0]]), confidence_level
+        )
         checkpoint()
         inflation = np.array([fits.inflation(term.columns) for term in design.terms]).reshape(-1, len(fits.runs)).T
         tables = zip(
@@ -126,10 +128,12 @@ def require_figures(columns: int) -> None:
     require("max_result_cells", FIGURES_PER_COLUMN * columns, f"Groups × coefficients × {FIGURES_PER_COLUMN}")
 
 
-def _example(segments: Segments, group: int) -> tuple[LeastSquares, dict[str, Convention], list[Notice]]:
+def _example(
+    segments: Segments, group: int, confidence_level: float
+) -> tuple[LeastSquares, dict[str, Convention], list[Notice]]:
     """One group by the general path, for the conventions and notices that come from the design alone."""
     model = fit_sample(segments.sample(group), segments.formula, segments.fields)
-    result = describe_fit(model, 0.95)
+    result = describe_fit(model, confidence_level)
     return model, result.conventions, [notice for notice in result.notices if notice.code == "origin_dependent"]
 
 

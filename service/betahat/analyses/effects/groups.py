@@ -22,6 +22,7 @@ from betahat.model.sample import formula_of
 from betahat.model.segments import Segments
 from betahat.model.source import Source
 from betahat.model.spec import OneOrMore
+from betahat.render.tables import INFERENCE, ResultTable, table
 
 Status = Literal["missing_key", "aliased", "exact_fit", "ok"]
 Key = dict[str, str | None]
@@ -72,7 +73,28 @@ class FailedGroup:
 
 @dataclass(frozen=True, kw_only=True)
 class GroupFits(Result):
+    title = "Regression by group"
+
     groups: list[FittedGroup | FailedGroup]
+
+    def tables(self) -> list[ResultTable]:
+        """Give every group's coefficients, the figures of each fit, and the tests of the terms."""
+        fitted = [group for group in self.groups if isinstance(group, FittedGroup)]
+        coefficients = [{"group": group.name, **vars(each)} for group in fitted for each in group.coefficients]
+        terms = [{"group": group.name, **vars(each)} for group in fitted for each in group.terms]
+        fits = [
+            {
+                "group": each.name,
+                "status": each.status,
+                **vars(each.fit if isinstance(each, FittedGroup) else each.error),
+            }
+            for each in self.groups
+        ]
+        return [
+            table("coefficients", "Coefficients", coefficients, "group", "name", *INFERENCE),
+            table("fits", "Fits", fits, "group", "status", "n", "r_squared", "sigma", "f", "p_value", "detail"),
+            table("terms", "Terms (Type II tests)", terms, on_request=True),
+        ]
 
 
 def fit_groups(source: Source, request: FitGroupsRequest) -> GroupFits:
@@ -111,7 +133,8 @@ def fit_groups(source: Source, request: FitGroupsRequest) -> GroupFits:
             require_figures(columns := columns + width + export * 4 * width**2 // FIGURES_PER_COLUMN)
     ordered = [groups[index] for index in range(len(groups))]
     _refuse_if_all_fail_alike(ordered)
-    report = Report(text, segments.all_counts, {"covariance": fields.covariance}, segments.notices(segments.all_counts))
+    conventions = {"covariance": fields.covariance, **fields.scope(), "confidence_level": confidence_level}
+    report = Report(text, segments.all_counts, conventions, segments.notices(segments.all_counts))
     return GroupFits(**report.adding(*_notices(ordered), ss_type=2), groups=ordered)
 
 
@@ -136,7 +159,7 @@ def _fit_alone(
         "exact_fit": model.solution.is_exact_fit,
         "ok": True,
     }
-    del result["dataset_id"]
+    del result["dataset_id"], result["vcov"]
     return FittedGroup(name, key, next(status for status, holds in statuses.items() if holds), **result)
 
 

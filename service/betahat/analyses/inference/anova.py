@@ -1,6 +1,6 @@
 """Analysis of variance, by any of the three types of sums of squares."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from betahat.analyses.inference.term_tests import (
@@ -15,6 +15,7 @@ from betahat.analyses.result import Result
 from betahat.engine.covariance.inference import share
 from betahat.model.report import Figure
 from betahat.model.source import Source
+from betahat.render.tables import ResultTable, table
 
 
 class AnovaRequest(ModelRequest):
@@ -51,9 +52,17 @@ class AnovaTotal:
 
 @dataclass(frozen=True, kw_only=True)
 class Anova(Result):
+    title = "Analysis of variance"
+
     terms: list[AnovaTerm]
     residual: AnovaResidual
     total: AnovaTotal
+
+    def tables(self) -> list[ResultTable]:
+        """Give the one table of terms, residual and total."""
+        rows = [*self.terms, {"term": "Residual", **vars(self.residual)}, {"term": "Total", **vars(self.total)}]
+        title = f"Type {'I' * int(str(self.conventions['ss_type']))} sums of squares"
+        return [replace(table("terms", title, rows), rules=[len(self.terms)])]
 
 
 def anova(source: Source, request: AnovaRequest) -> Anova:

@@ -1,6 +1,6 @@
 """Variance inflation, correlations and Belsley's condition indices."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from betahat.model.degeneracy import dependencies
 from betahat.model.estimators.least_squares import LeastSquares
 from betahat.model.report import Figure, FigureMatrix, Figures, Notice
 from betahat.model.source import Source
+from betahat.render.digits import show_cell
+from betahat.render.tables import ResultTable, matrix_table, table
 
 HIGH_VIF = 10
 _MILD_CONDITION = 100
@@ -37,6 +39,8 @@ class TermInflation:
 
 @dataclass(frozen=True, kw_only=True)
 class Collinearity(Result):
+    title = "Collinearity"
+
     terms: list[TermInflation]
     names: list[str]
     """The columns of `correlation`."""
@@ -47,6 +51,18 @@ class Collinearity(Result):
     """One row for each condition index, and one column for each of `variance_names`."""
     variance_names: list[str]
     dependencies: list[str]
+
+    def tables(self) -> list[ResultTable]:
+        """Give the variance inflation, the correlations, and the variance proportions at each condition index."""
+        notes = [f"The determinant is {show_cell(self.determinant, 'number')}."]
+        correlation = matrix_table("correlation", "Correlations", self.names, self.names, self.correlation, "share")
+        title = "Variance proportions, by condition index"
+        proportions = (self.condition_indices, self.variance_names, self.variance_proportions)
+        return [
+            table("terms", "Variance inflation", self.terms, notes=self.dependencies),
+            replace(correlation, notes=notes),
+            matrix_table("variance_proportions", title, *proportions, "share", label="condition_index"),
+        ]
 
 
 def collinearity(source: Source, request: CollinearityRequest) -> Collinearity:

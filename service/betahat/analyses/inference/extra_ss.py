@@ -19,6 +19,7 @@ from betahat.formula.submodels import require_margins
 from betahat.model.report import Figure
 from betahat.model.source import Source
 from betahat.model.spec import OneOrMore
+from betahat.render.tables import ResultTable, table
 
 
 class ExtraSsRequest(ModelRequest):
@@ -39,6 +40,8 @@ class SubModel:
 
 @dataclass(frozen=True, kw_only=True)
 class ExtraSs(Result):
+    title = "Extra sum of squares"
+
     label: str
     ss: Figure
     df: int
@@ -48,6 +51,12 @@ class ExtraSs(Result):
     partial_r_squared: Figure
     reduced: SubModel
     full: SubModel
+
+    def tables(self) -> list[ResultTable]:
+        """Give the test, and the two models that it compares."""
+        models = [{"model": "Reduced", **vars(self.reduced)}, {"model": "Full", **vars(self.full)}]
+        test = self.figures("label", "df", "ss", "ms", "f", "p_value", "partial_r_squared")
+        return [table("test", "Test", test), table("models", "Models", models)]
 
 
 def extra_ss(source: Source, request: ExtraSsRequest) -> ExtraSs:

@@ -13,14 +13,18 @@ from betahat.analyses.result import Result
 from betahat.engine.covariance.inference import FTest, share
 from betahat.engine.linalg.dense import lengths
 from betahat.engine.linalg.likelihood import Likelihood
+from betahat.limits import require
 from betahat.model.estimators.least_squares import LeastSquares
 from betahat.model.export import ExportedModel
-from betahat.model.report import Figure
+from betahat.model.report import Figure, FigureMatrix
 from betahat.model.source import Source
+from betahat.render.digits import show_f_test
+from betahat.render.tables import INFERENCE, ResultTable, matrix_table, table
 
 
 class FitRequest(Exporting, Confidence, ModelRequest):
-    pass
+    vcov: bool = False
+    """Also return the covariance matrix of the estimates."""
 
 
 @dataclass
@@ -86,21 +90,50 @@ class FitFigures:
         )
 
 
+@dataclass
+class CovarianceMatrix:
+    """The covariance of the estimates, with null for a coefficient that has no standard error."""
+
+    names: list[str]
+    matrix: FigureMatrix
+
+
 @dataclass(frozen=True, kw_only=True)
 class Fit(Result):
+    title = "Linear regression"
+
     coefficients: list[Coefficient]
     terms: list[TermTest]
     fit: FitFigures
     model: ExportedModel | None
     """With `export`: what `predict` takes in place of the data and the model fields."""
+    vcov: CovarianceMatrix | None = None
+    """Only if it was asked for."""
+
+    def tables(self) -> list[ResultTable]:
+        """Give the coefficients, the test of each term, the figures of the whole fit, and any `vcov`."""
+        fit, vcov = self.fit, self.vcov
+        tests = ("term", "df", "ss", "f", "p_value", "partial_r_squared", "vif")
+        figures = ("n", "r_squared", "adj_r_squared", "within_r_squared", "sigma", "df_residual", "rho", "aic", "bic")
+        # Under clusters the denominator is not the residual df.
+        dfs = [fit.df_model] if "clusters" in self.conventions else [fit.df_model, fit.df_residual]
+        overall = [] if np.isnan(fit.f) else [f"All terms together: {show_f_test(fit.f, dfs, fit.p_value)}."]
+        tables = [
+            table("coefficients", "Coefficients", self.coefficients, "name", *INFERENCE),
+            table("terms", "Terms (Type II tests)", self.terms, *tests),
+            table("fit", "Fit", fit, *figures, notes=overall),
+        ]
+        if vcov is not None:
+            tables.append(matrix_table("vcov", "Covariance of the estimates", vcov.names, vcov.names, vcov.matrix))
+        return tables
 
 
 def fit(source: Source, request: FitRequest) -> Fit:
     """Fit a linear model."""
-    return describe_fit(source.model(request.spec()), request.confidence_level, request.export)
+    return describe_fit(source.model(request.spec()), request.confidence_level, request.export, request.vcov)
 
 
-def describe_fit(model: LeastSquares, confidence_level: float, export: bool = False) -> Fit:
+def describe_fit(model: LeastSquares, confidence_level: float, export: bool = False, vcov: bool = False) -> Fit:
     """The coefficients of a fit, a test of each term, and the figures of the whole model."""
     coefficients, figures = coefficient_table(model, confidence_level), fit_figures(model)
     inflation = variance_inflation(model)
@@ -112,12 +145,25 @@ def describe_fit(model: LeastSquares, confidence_level: float, export: bool = Fa
         *undefined_test_notices(model, [*tests, (figures.df_model, figures.f)] if figures.df_model else tests),
     ]
     return Fit(
-        **model.report.adding(*notices, ss_type=2),
+        **model.report.adding(*notices, ss_type=2, confidence_level=confidence_level),
         coefficients=coefficients,
         terms=terms,
         fit=figures,
         model=ExportedModel.of(model.predictor) if export else None,
+        vcov=_covariance_matrix(model) if vcov else None,
     )
+
+
+def _covariance_matrix(model: LeastSquares) -> CovarianceMatrix:
+    names, coordinates, root = model.design.coefficient_names, model.coefficients.coordinates, model.covariance.root
+    require("max_result_cells", len(names) ** 2, "The number of entries in `vcov`")
+    errors = model.covariance.std_errors(coordinates)
+    # Through the correlations, since a product of raw coordinates could overflow where the covariance does not.
+    directions = coordinates if root is None else root @ coordinates
+    directions = directions / lengths(directions)
+    correlations = directions.T @ directions
+    np.fill_diagonal(correlations, 1)
+    return CovarianceMatrix(list(names), correlations * np.outer(errors, errors))
 
 
 def fit_figures(model: LeastSquares) -> FitFigures:

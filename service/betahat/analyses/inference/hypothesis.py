@@ -23,6 +23,7 @@ from betahat.model.estimators.least_squares import LeastSquares
 from betahat.model.report import Figure, Notice
 from betahat.model.source import Source
 from betahat.model.spec import OneOrMore
+from betahat.render.tables import INFERENCE, ResultTable, table
 
 # Typed weights such as 1/3 repeat one another only to about this share.
 _SAME = 1e-12
@@ -67,6 +68,8 @@ class RestrictedEstimate:
 
 @dataclass(frozen=True, kw_only=True)
 class Hypothesis(Result):
+    title = "Hypothesis test"
+
     f: Figure
     df: int
     df_residual: Figure
@@ -76,6 +79,14 @@ class Hypothesis(Result):
     constraints: list[ConstraintTest]
     restricted: list[RestrictedEstimate]
     """The least-squares estimates under the hypothesis."""
+
+    def tables(self) -> list[ResultTable]:
+        """Give each constraint's test, the joint test, and the estimates under the hypothesis."""
+        return [
+            table("constraints", "Left side less right side", self.constraints, "constraint", *INFERENCE),
+            table("test", "Joint test", self.figures("f", "df", "df_residual", "p_value", "ss")),
+            table("restricted", "Estimates under the hypothesis", self.restricted),
+        ]
 
 
 def hypothesis(source: Source, request: HypothesisRequest) -> Hypothesis:
@@ -135,7 +146,7 @@ def _test(model: LeastSquares, labels: Sequence[str], vectors: Array, confidence
         notices.append(Notice("redundant_constraints", message))
     figures = covariance.infer(estimates, confidence_level).rows()
     return Hypothesis(
-        **model.report.adding(*notices),
+        **model.report.adding(*notices, confidence_level=confidence_level),
         f=test.f,
         df=extra.df,
         df_residual=covariance.dfs(extra.directions)[0] if extra.df == 1 else covariance.df,

@@ -23,6 +23,7 @@ from betahat.model.estimators.least_squares import LeastSquares
 from betahat.model.report import Figure, Notice
 from betahat.model.source import Source
 from betahat.model.spec import OneOrMore
+from betahat.render.tables import ResultTable, Shown, table
 
 
 class PartialR2Request(ModelRequest):
@@ -45,7 +46,15 @@ class PartialTerm:
 
 @dataclass(frozen=True, kw_only=True)
 class PartialR2(Result):
+    title = "Partial R²"
+
     terms: list[PartialTerm]
+
+    def tables(self) -> list[ResultTable]:
+        """Give the one table of terms."""
+        semi_partial = Shown("semi_partial_r_squared", "Semi-partial R²", "share")
+        shown = ("term", "partial_r_squared", semi_partial, Shown("partial_correlation", style="share"), "given")
+        return [table("terms", "", self.terms, *shown)]
 
 
 def partial_r2(source: Source, request: PartialR2Request) -> PartialR2:

@@ -16,6 +16,7 @@ from betahat.model.estimators.least_squares import LeastSquares
 from betahat.model.fitting import fit_sample
 from betahat.model.report import Figure, FigureMatrix, Figures, Notice
 from betahat.model.source import Source
+from betahat.render.tables import ResultTable, Shown, matrix_table, table
 
 
 class StandardizedRequest(Confidence, ModelRequest):
@@ -45,12 +46,26 @@ class Moments:
 
 @dataclass(frozen=True, kw_only=True)
 class Standardized(Result):
+    title = "Standardized regression"
+
     coefficients: list[StandardizedCoefficient]
     intercept: Figure
     """In the original units."""
     response: Moments
     r_xx: FigureMatrix
     r_yx: Figures
+
+    def tables(self) -> list[ResultTable]:
+        """Give the coefficients, the response's moments, and the correlations."""
+        names = [each.name for each in self.coefficients]
+        scaled = ("name", Shown("standardized", style="estimate"), "std_error", "ci_low", "ci_high")
+        original = (Shown("estimate", "In original units", "number"), "mean", "std_dev")
+        correlations = np.column_stack([self.r_xx, self.r_yx])
+        return [
+            table("coefficients", "Standardized coefficients", self.coefficients, *scaled, *original),
+            table("response", "Response", vars(self.response) | self.figures("intercept")),
+            matrix_table("correlation", "Correlations", names, [*names, "(Response)"], correlations, "share"),
+        ]
 
 
 def standardized(source: Source, request: StandardizedRequest) -> Standardized:
@@ -139,7 +154,7 @@ def _result(
     ]
     matrix = correlations(scaled.moments.standardized)
     return Standardized(
-        **model.report.adding(*notices, method=method, std_dev_divisor="n - 1"),
+        **model.report.adding(*notices, method=method, std_dev_divisor="n - 1", confidence_level=confidence_level),
         coefficients=list(map(StandardizedCoefficient, design.names[1:], *(each.tolist() for each in columns))),
         intercept=model.coefficients.values[0] if design.intercept else np.nan,
         response=Moments(means[-1], std_devs[-1]),

@@ -17,6 +17,7 @@ from betahat.formula.terms import Formula
 from betahat.model.estimators.least_squares import LeastSquares
 from betahat.model.report import Figure, Figures, Notice
 from betahat.model.source import Source
+from betahat.render.tables import ResultTable, Shown, table
 
 # Each round power's function, and its expression of the bare or bracketed response.
 _LADDER = {
@@ -61,6 +62,8 @@ class Profile:
 
 @dataclass(frozen=True, kw_only=True)
 class BoxCox(Result):
+    title = "Box–Cox transformation"
+
     power: Figure
     ci_low: Figure
     ci_high: Figure
@@ -71,6 +74,17 @@ class BoxCox(Result):
     tests: list[PowerTest]
     """Of the logarithm and of no transform."""
     profile: Profile
+
+    def tables(self) -> list[ResultTable]:
+        """Give the best power, the suggested one, the tests, and the profile."""
+        best = self.figures("power", "ci_low", "ci_high", "log_likelihood")
+        power = Shown("power", style="value")
+        return [
+            table("power", "Best power", best, Shown("power", style="estimate"), "ci_low", "ci_high", "log_likelihood"),
+            table("suggested", "Suggestion", self.suggested, power, "in_interval", "formula"),
+            table("tests", "Likelihood-ratio tests", self.tests, power, Shown("statistic", "χ²"), "df", "p_value"),
+            table("profile", "Profile", self.profile, on_request=True),
+        ]
 
 
 def box_cox(source: Source, request: BoxCoxRequest) -> BoxCox:
@@ -94,7 +108,7 @@ def box_cox(source: Source, request: BoxCoxRequest) -> BoxCox:
     suggested = _suggestion(model.design.formula, found)
     report = replace(
         model.report,
-        conventions={key: value for key, value in model.report.conventions.items() if key == "weights"},
+        conventions=model.spec.scope() | {"confidence_level": confidence_level},
         notices=[each for each in model.report.notices if each.code not in ("exact_fit", "extreme_units")],
     )
     return BoxCox(

@@ -27,6 +27,7 @@ from betahat.model.estimators.penalized import least_squares_start, penalized_es
 from betahat.model.export import ExportedModel
 from betahat.model.report import Convention, Figure, Figures, Notice
 from betahat.model.source import Source
+from betahat.render.tables import ResultTable, table
 
 DEFAULT_FOLDS = 10
 
@@ -71,9 +72,23 @@ class CrossValidation:
 
 @dataclass(frozen=True, kw_only=True)
 class LassoFit(PenalizedFit):
+    title = "Lasso"
+
     l1_ratio: float
     path: LassoPath
     cross_validation: CrossValidation | None
+
+    def tables(self) -> list[ResultTable]:
+        """Give the coefficients, the figures of the fit, and the path with any cross-validation."""
+        fit, path = self.figures("penalty", "l1_ratio", "effective_df", "r_squared"), vars(self.path)
+        if held_out := self.cross_validation:
+            fit |= {"penalty_min": held_out.penalty_min, "penalty_1se": held_out.penalty_1se}
+            path = path | {"mse": held_out.mse, "std_error": held_out.std_error}
+        return [
+            table("coefficients", "Coefficients", self.coefficients, "name", "estimate", "standardized"),
+            table("fit", "Fit", fit),
+            table("path", "Path", path, on_request=True),
+        ]
 
 
 def lasso(source: Source, request: LassoRequest) -> LassoFit:

@@ -24,10 +24,11 @@ from betahat.formula.evaluation import Evaluator
 from betahat.formula.syntax import Name, Number
 from betahat.limits import checkpoint, current_limits, require
 from betahat.model.covariance import Estimated, estimate_covariance
-from betahat.model.report import Convention, Figure, Notice, Report
+from betahat.model.report import Figure, Notice, Report
 from betahat.model.sample import Sample, account_for, sample_of
 from betahat.model.source import Source
 from betahat.model.spec import CovarianceFields, ModelSpec
+from betahat.render.tables import INFERENCE, ResultTable, table
 
 _BLOCK_CELLS = 131_072
 
@@ -60,8 +61,17 @@ class NonlinearFigures:
 
 @dataclass(frozen=True, kw_only=True)
 class NonlinearFit(Result):
+    title = "Nonlinear regression"
+
     coefficients: list[Coefficient]
     fit: NonlinearFigures
+
+    def tables(self) -> list[ResultTable]:
+        """Give the parameters and the figures of the fit."""
+        return [
+            table("coefficients", "Parameters", self.coefficients, "name", *INFERENCE),
+            table("fit", "Fit", self.fit, "n", "sigma", "ss_error", "log_likelihood", "aic", "bic", "iterations"),
+        ]
 
 
 class _CurveRows:
@@ -135,7 +145,7 @@ def nonlinear(source: Source, request: NonlinearRequest) -> NonlinearFit:
 
     estimates, estimated, residual_norm = _linear_inference(point, rows, sample, fields)
     inference = estimated.covariance.infer(estimates, request.confidence_level)
-    conventions: dict[str, Convention] = {} if fields.weights is None else {"weights": fields.weight_kind}
+    conventions = fields.scope() | {"confidence_level": request.confidence_level}
     report = Report(curve.text, sample.counts, conventions | estimated.conventions, sample.notices)
     return NonlinearFit(
         **report.adding(

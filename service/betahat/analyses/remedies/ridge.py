@@ -21,6 +21,7 @@ from betahat.model.estimators.penalized import least_squares_start, penalized_es
 from betahat.model.export import ExportedModel
 from betahat.model.report import Convention, Figure, Figures
 from betahat.model.source import Source
+from betahat.render.tables import ResultTable, table
 
 
 class RidgeTraceRequest(IndependentErrorsRequest):
@@ -48,9 +49,20 @@ class RidgePath:
 
 @dataclass(frozen=True, kw_only=True)
 class RidgeFit(PenalizedFit):
+    title = "Ridge regression"
+
     gcv: Figure
     vif: dict[str, Figure]
     path: RidgePath
+
+    def tables(self) -> list[ResultTable]:
+        """Give the coefficients, the figures of the fit, and the path."""
+        coefficients = [vars(each) | {"vif": self.vif.get(each.name)} for each in self.coefficients]
+        return [
+            table("coefficients", "Coefficients", coefficients, "name", "estimate", "standardized", "vif"),
+            table("fit", "Fit", self.figures("penalty", "effective_df", "r_squared", "gcv")),
+            table("path", "Path", self.path, on_request=True),
+        ]
 
 
 def ridge(source: Source, request: RidgeRequest) -> RidgeFit:

@@ -13,6 +13,7 @@ from betahat.model.estimators.robust import LossName, robust_estimate
 from betahat.model.export import ExportedModel
 from betahat.model.report import Figure
 from betahat.model.source import Source
+from betahat.render.tables import INFERENCE, ResultTable, table
 
 _MOST_LISTED = 1000
 # Bisquare takes a little from every row, so Huber's constant says for both losses which rows are worth listing.
@@ -37,6 +38,8 @@ class DownweightedRow:
 
 @dataclass(frozen=True, kw_only=True)
 class RobustFit(Result):
+    title = "Robust regression"
+
     coefficients: list[Coefficient]
     scale: Figure
     """The median absolute residual over 0.6745."""
@@ -46,6 +49,14 @@ class RobustFit(Result):
     iterations: int
     model: ExportedModel | None
     """With `export`: what `predict` takes in place of the data and the model fields."""
+
+    def tables(self) -> list[ResultTable]:
+        """Give the coefficients, the figures of the fit, and the rows that lost weight."""
+        return [
+            table("coefficients", "Coefficients", self.coefficients, "name", *INFERENCE),
+            table("fit", "Fit", self.figures("scale", "downweighted_count", "iterations")),
+            table("downweighted", "Downweighted rows", self.downweighted),
+        ]
 
 
 def robust_fit(source: Source, request: RobustFitRequest) -> RobustFit:
@@ -57,7 +68,7 @@ def robust_fit(source: Source, request: RobustFitRequest) -> RobustFit:
     worst = far[np.argsort(-badness, kind="stable")[:_MOST_LISTED]]
     listed = (data.sample.frame.row_numbers, estimate.weights, estimate.residuals)
     return RobustFit(
-        **fitted.report.adding(),
+        **fitted.report.adding(confidence_level=request.confidence_level),
         coefficients=coefficient_table(fitted, request.confidence_level),
         scale=estimate.scale if fitted.df_residual else np.nan,
         downweighted=list(map(DownweightedRow, *(column[worst].tolist() for column in listed))),

@@ -9,12 +9,14 @@ from pydantic import Field
 
 from betahat.analyses.diagnostics.observations import influence_in
 from betahat.analyses.examples import SAMPLE
+from betahat.analyses.inference.coefficients import Coefficient, coefficient_table
 from betahat.analyses.inference.fit import fit_figures
 from betahat.analyses.inference.term_tests import undefined_test_notices
-from betahat.analyses.request import Request
+from betahat.analyses.request import Confidence, Request
 from betahat.analyses.result import BaseResult
 from betahat.analyses.selection.jacobian import log_jacobian
 from betahat.analyses.selection.nesting import restriction
+from betahat.analyses.selection.side_by_side import side_by_side
 from betahat.data.table import Table
 from betahat.errors import InvalidFormula, UnknownColumn, quote
 from betahat.formula.functions import unwrapped
@@ -28,9 +30,12 @@ from betahat.model.sample import formula_of, sample_of
 from betahat.model.source import Source
 from betahat.model.spec import ErrorFields, ModelSpec, OneOrMore
 from betahat.model.summary import Summary, pool
+from betahat.render.tables import INFERENCE, ResultTable, table
+
+_FIGURES_PER_COEFFICIENT = 11
 
 
-class CompareRequest(ErrorFields, Request):
+class CompareRequest(Confidence, ErrorFields, Request):
     example = {"data": SAMPLE, "formulas": ["price ~ area", "price ~ area + age"]}
 
     formulas: OneOrMore[str] = Field(min_length=2)
@@ -40,6 +45,8 @@ class CompareRequest(ErrorFields, Request):
 @dataclass
 class ComparedModel:
     formula: str
+    coefficients: list[Coefficient]
+    n: int
     rank: int
     df_residual: int
     ss_error: Figure
@@ -69,9 +76,30 @@ class NestedTest:
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison(BaseResult):
+    title = "Comparison of models"
+
     models: list[ComparedModel]
     tests: list[NestedTest | None]
     """One for each neighbouring pair; null unless one's columns span the other's."""
+
+    def tables(self) -> list[ResultTable]:
+        """Give the models side by side, then their coefficients, their figures and the tests as plain lists."""
+        numbered = list(enumerate(self.models, 1))
+        coefficients = [{"model": number, **vars(each)} for number, model in numbered for each in model.coefficients]
+        models = [
+            {key: value for key, value in vars(model).items() if key not in ("coefficients", "conventions")}
+            for model in self.models
+        ]
+        tests = [{"model": number, **vars(test)} for number, test in enumerate(self.tests, 2) if test]
+        return [
+            side_by_side(self.models, self.tests),
+            table("coefficients", "Coefficients", coefficients, "model", "name", *INFERENCE, on_request=True),
+            table("models", "Models", models, on_request=True),
+            table("tests", "Tests against the model before", tests, on_request=True),
+        ]
+
+    def _formulas(self) -> list[str]:
+        return [f"({number}) {model.formula}" for number, model in enumerate(self.models, 1)]
 
 
 def compare(source: Source, request: CompareRequest) -> Comparison:
@@ -89,10 +117,13 @@ def compare(source: Source, request: CompareRequest) -> Comparison:
     compared: list[ComparedModel] = []
     tests: list[NestedTest | None] = []
     notices: list[Notice] = []
+    names: set[str] = set()
     jacobians, previous = [], None
     for index, model in enumerate(_fits(data, each_fields, formulas)):
         own = [*model.report.notices, *_press_notices(model, press := _press(model))]
-        compared.append(_compared(model, press))
+        compared.append(_compared(model, press, request.confidence_level))
+        names.update(model.design.coefficient_names)
+        require("max_result_cells", _FIGURES_PER_COEFFICIENT * len(names) * len(texts), "Coefficients × `formulas`")
         jacobians.append(log_jacobian(model, column) if len(set(responses)) > 1 else 0)
         if previous is not None:
             same = responses[index - 1] == responses[index]
@@ -114,7 +145,8 @@ def compare(source: Source, request: CompareRequest) -> Comparison:
         notices.append(Notice("mixed_r_squared", message))
     return Comparison(
         rows=previous.report.rows,
-        conventions=conventions | {"error_term": "the larger model of each pair"},
+        conventions=conventions
+        | {"error_term": "the larger model of each pair", "confidence_level": request.confidence_level},
         notices=list(dict.fromkeys([*notices, *rescaled])),
         models=compared,
         tests=tests,
@@ -141,10 +173,11 @@ def _fits(
     return (fit_sample(sample, formula, fields) for formula, fields in zip(formulas, each_fields, strict=True))
 
 
-def _compared(model: LeastSquares, press: float) -> ComparedModel:
+def _compared(model: LeastSquares, press: float, confidence_level: float) -> ComparedModel:
     figures = vars(fit_figures(model))
     return ComparedModel(
         formula=model.report.formula,
+        coefficients=coefficient_table(model, confidence_level),
         press=press,
         conventions=dict(model.report.conventions),
         **{name: figures[name] for name in figures.keys() & ComparedModel.__annotations__},

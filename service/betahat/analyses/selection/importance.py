@@ -22,6 +22,8 @@ from betahat.model.estimators.least_squares import LeastSquares
 from betahat.model.report import Convention, Figure, Notice
 from betahat.model.source import Source
 from betahat.model.spec import ClusterFields
+from betahat.render.digits import show_cell
+from betahat.render.tables import ResultTable, Shown, table
 
 # Costs are in rough nanoseconds. They are fixed, so that a seed gives one answer on any machine.
 _DEAREST_EXACT = 3e9
@@ -72,8 +74,20 @@ class TermImportance:
 
 @dataclass(frozen=True, kw_only=True)
 class Importance(Result):
+    title = "Relative importance"
+
     terms: list[TermImportance]
     r_squared: Figure
+
+    def tables(self) -> list[ResultTable]:
+        """Give the one table of each term's part of R²."""
+        part = (
+            Shown("shapley_r_squared", "Part of R²", "share"),
+            Shown("ci_low", style="share"),
+            Shown("ci_high", style="share"),
+        )
+        shown = ("term", *part, Shown("share", style="share"), "rank", Shown("ranks_first", style="share"))
+        return [table("terms", "", self.terms, *shown, notes=[f"R² is {show_cell(self.r_squared, 'share')}."])]
 
 
 def importance(source: Source, request: ImportanceRequest) -> Importance:
@@ -112,6 +126,7 @@ def share_out(model: LeastSquares, resamples: int, seed: int, confidence_level: 
             notices += _bootstrap_notices(len(draws), resamples, confidence_level)
             resampled_unit = "rows" if model.spec.cluster is None else "clusters"
             conventions |= {"bootstrap": f"percentile, of {resampled_unit}", "resamples": len(draws), "seed": seed}
+            conventions["confidence_level"] = confidence_level
         if r_squared < 1e-28:
             r_squared, values = 0, np.zeros(count)
             notices.append(Notice("nothing_explained", "R² is 0, so no term has a `share` of it."))

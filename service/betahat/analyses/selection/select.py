@@ -25,6 +25,7 @@ from betahat.model.estimators.least_squares import LeastSquares
 from betahat.model.report import Figure, Notice
 from betahat.model.source import Source
 from betahat.model.spec import OneOrMore
+from betahat.render.tables import ResultTable, Shown, table
 
 Search = Literal["exhaustive", "forward", "backward", "stepwise"]
 Criterion = Literal["bic", "aic", "adj_r_squared", "cp"]
@@ -73,11 +74,22 @@ class Step(Criteria):
 
 @dataclass(frozen=True, kw_only=True)
 class Selection(Result):
+    title = "Model selection"
+
     selected: Subset
     best_by_size: list[Subset] | None
     """Of an exhaustive search."""
     steps: list[Step] | None
     """Of the other searches."""
+
+    def tables(self) -> list[ResultTable]:
+        """Give the steps or the best model of each size, and the model selected."""
+        criteria = ("size", "r_squared", "adj_r_squared", Shown("cp", style="statistic"), "aic", "bic")
+        if self.steps is None:
+            search = table("best_by_size", "Best of each size", self.best_by_size, *criteria, "terms")
+        else:
+            search = table("steps", "Steps", self.steps, "action", "term", *criteria)
+        return [search, table("selected", "Selected", [self.selected], *criteria, notes=[self.selected.formula])]
 
 
 def select(source: Source, request: SelectRequest) -> Selection:

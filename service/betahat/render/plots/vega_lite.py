@@ -6,15 +6,21 @@ keys, `sort` lists, an encoding's own `title`, filters and conditions: Vega-Lite
 
 import math
 import re
+import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from importlib.util import find_spec
+from os import PathLike
+from pathlib import Path
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from betahat.errors import InvalidRequest, listing, quote
 from betahat.model.report import Notice, ResultFields
-from betahat.render.json_text import as_plain
+from betahat.render.footnotes import scope_phrases
+from betahat.render.json_text import as_json, as_plain
 
 Spec = dict[str, Any]
 Records = list[dict[str, Any]]
@@ -53,12 +59,42 @@ _THEME: Spec = {
 class Plot:
     """A picture, held as a whole Vega-Lite spec with its data."""
 
+    formats: ClassVar[tuple[str, ...]] = ("svg", "png", "json")
+
     spec: Spec
     notices: list[Notice]
 
     def to_dict(self) -> Spec:
         """The spec, as the service's JSON has it."""
         return as_plain(self.spec)
+
+    def render(self, format: str | None = None, table: str | None = None) -> bytes:
+        """Draw the plot as svg or png, which needs the `plots` extra, or give its spec as json."""
+        from betahat.render.plots import images
+
+        if table is not None:
+            raise InvalidRequest("A plot has no tables. Leave out `table`.")
+        if (format := format or self.formats[0]) not in self.formats:
+            raise InvalidRequest(f"A plot has no format {quote(format)}. Its formats are {listing(self.formats)}.")
+        spec = as_json(self.spec)
+        return spec if format == "json" else images.render(spec, format == "png")
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the plot to a file whose name ends in .svg, .png or .json."""
+        Path(path).write_bytes(self.render(Path(path).suffix[1:].lower() or None))
+
+    def __repr__(self) -> str:
+        return f"<betahat plot: {self.spec['title']['text']}. save('plot.png') draws it.>"
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, object]:
+        if can_draw():
+            return {"image/svg+xml": self.render().decode()}
+        return {f"application/vnd.vegalite.v{VEGA_LITE_VERSION.partition('.')[0]}+json": self.to_dict()}
+
+
+def can_draw() -> bool:
+    """Say whether the `plots` extra is installed."""
+    return find_spec("vl_convert") is not None
 
 
 def chart(
@@ -70,10 +106,11 @@ def chart(
     width: int = 560,
     height: int = 360,
 ) -> Plot:
-    """A whole spec. The formula and then the `notes` are the subtitle's lines: an image shows no notices."""
+    """Make a whole spec. The subtitle has the formula, its filter and the like, and `notes`: images show no notices."""
+    scope = textwrap.wrap("; ".join(scope_phrases(report["conventions"])), _LONGEST_TITLE, max_lines=3)
     spec = {
         "$schema": f"https://vega.github.io/schema/vega-lite/v{VEGA_LITE_VERSION.partition('.')[0]}.json",
-        "title": {"text": _caption(title), "subtitle": [_caption(report["formula"]), *map(_caption, notes)]},
+        "title": {"text": _caption(title), "subtitle": list(map(_caption, [report["formula"], *scope, *notes]))},
         "width": width,
         "height": height,
         "data": {"values": values},
