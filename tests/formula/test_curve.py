@@ -1,16 +1,17 @@
 import numpy as np
 import pytest
 
-from betahat.formula.curve import DERIVATIVES, curve_of
-from betahat.formula.functions import ELEMENTWISE
+from betahat.formula.curve import curve_of
 from betahat.formula.syntax import Number
+from betahat.formula.transforms.elementwise import ELEMENTWISE
 
 X, POINT = np.linspace(0.5, 3, 7), np.array([1.3, 0.4])
+COLUMNS = {"x": X, "pi": np.array([np.pi])}
 
 
 def linearized(text):
     curve = curve_of(f"y ~ {text}", ["a", "b"], ["x", "y"])
-    inputs = [np.array([node.value]) if isinstance(node, Number) else X for node in curve.inputs]
+    inputs = [np.array([node.value]) if isinstance(node, Number) else COLUMNS[node.value] for node in curve.inputs]
     return curve.linearized(POINT, inputs, len(X))
 
 
@@ -19,13 +20,9 @@ def by_complex_step(function):
     return [*(function(*(POINT + 1e-30j * axis)).imag * 1e30 for axis in np.eye(2)), function(*POINT)]
 
 
-def test_every_function_has_a_derivative():
-    assert DERIVATIVES.keys() == ELEMENTWISE.keys()
-
-
 @pytest.mark.parametrize("name", sorted(ELEMENTWISE.keys() - {"abs"}))
 def test_each_function_is_differentiated_to_full_precision(name):
-    expected = by_complex_step(lambda a, b: ELEMENTWISE[name](a * X + b))
+    expected = by_complex_step(lambda a, b: ELEMENTWISE[name].function(a * X + b))
     assert linearized(f"{name}(a * x + b)") == pytest.approx(np.array(expected), rel=1e-14)
 
 

@@ -15,12 +15,13 @@ from betahat.data.values import Categories
 from betahat.engine.linalg.dense import Array
 from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.engine.linalg.rows import Component, Indicators, Part, Rows
-from betahat.errors import InvalidFormula, InvalidValue, quote
-from betahat.formula.evaluation import Evaluator, Learned
-from betahat.formula.frame import Frame, without_unused_levels
-from betahat.formula.functions import polynomial_of
-from betahat.formula.syntax import Call, Name, Node, plain, show
+from betahat.errors import InvalidFormula, InvalidValue, quote, suggest
+from betahat.formula.evaluation import Evaluator
+from betahat.formula.frame import Frame, missing_in, without_unused_levels
+from betahat.formula.functions import reference_of, transform_of
+from betahat.formula.syntax import Name, Node, plain, show
 from betahat.formula.terms import Formula
+from betahat.formula.transforms.protocol import Learned
 from betahat.limits import checkpoint, current_limits, require
 
 INTERCEPT = "(Intercept)"
@@ -45,9 +46,7 @@ class Variable:
         """What follows the variable's name in each of its columns."""
         if self.levels is not None:
             return [f"[{level}]" for level in self.levels[self.has_contrasts and not all_levels :]]
-        if isinstance(self.node, Call) and self.node.function == "poly":
-            return [f"[{power + 1}]" for power in range(polynomial_of(self.node).degree)]
-        return ("",)
+        return transform.names if (transform := transform_of(self.node)) else ("",)
 
 
 @dataclass(frozen=True)
@@ -181,11 +180,26 @@ def build(
     for offset in formula.offsets:
         response -= evaluator.numbers(offset)
     values = [evaluator.variable(node) for node in formula.variables]
-    values = [without_unused_levels(value) if isinstance(value, Categories) else value for value in values]
+    values = [
+        _levels_in_use(node, value) if isinstance(value, Categories) else value
+        for node, value in zip(formula.variables, values, strict=True)
+    ]
     levels = [value.levels if isinstance(value, Categories) else None for value in values]
     design = lay_out(formula, levels, evaluator.learned)
     require("max_design_cells", frame.n * len(design.columns), "Rows × design columns")
     return design, design.rows(values, response, weights)
+
+
+def _levels_in_use(node: Node, found: Categories) -> Categories:
+    if not isinstance(node, Name) and missing_in(found) is not None:
+        raise InvalidValue(f"{quote(show(node))} has no value in some rows. Leave them out with `where`.")
+    found = without_unused_levels(found)
+    if (reference := reference_of(node)) is not None and reference not in found.levels:
+        raise InvalidValue(
+            f"No row in use has the reference level {quote(reference)} of {quote(show(node))}. "
+            f"{suggest(reference, found.levels)}"
+        )
+    return found
 
 
 def require_room(formula: Formula, n: int) -> None:

@@ -40,10 +40,19 @@ class Frame:
         return replace(self, chosen=which if self.chosen is None else self.chosen[which])
 
     def read(self, name: str, as_categories: bool = False) -> Numbers | Categories:
-        column = self.table.column(name)
-        if as_categories or name in self.levels:
-            return self._chosen(column.categories(self.levels.get(name, ())))
-        return self._chosen(column.read())
+        """Reads a column in these rows, as the type that it has unless it is wanted `as_categories`."""
+        return self._chosen(self._whole(name, as_categories))
+
+    def categories(self, name: str) -> Categories:
+        """Reads a column in these rows as categories, whatever it holds."""
+        found = self.read(name, as_categories=True)
+        assert isinstance(found, Categories)
+        return found
+
+    def gaps(self, name: str, as_categories: bool = False) -> np.typing.NDArray[np.bool_] | None:
+        """Says which rows have no value in a column, or gives None if every row of the table has one."""
+        gaps = missing_in(self._whole(name, as_categories))
+        return gaps if gaps is None or self.chosen is None else gaps[self.chosen]
 
     def ordered(self, name: str, found: Categories) -> Categories:
         """A column's categories in the order of its `levels`, which must name every value in use."""
@@ -58,12 +67,12 @@ class Frame:
             )
         return Categories(codes, tuple(order))
 
+    def _whole(self, name: str, as_categories: bool) -> Numbers | Categories:
+        column = self.table.column(name)
+        return column.categories(self.levels.get(name, ())) if as_categories or name in self.levels else column.read()
+
     def _chosen(self, values: Numbers | Categories) -> Numbers | Categories:
-        if self.chosen is None:
-            return values
-        if isinstance(values, Numbers):
-            return replace(values, values=values.values.take(self.chosen))
-        return replace(values, codes=values.codes.take(self.chosen))
+        return values if self.chosen is None else values.take(self.chosen)
 
 
 def relabel(found: Categories, levels: Sequence[str]) -> np.typing.NDArray[np.int32]:

@@ -1,145 +1,116 @@
-"""The functions that an expression may call."""
+"""The functions that an expression may call: their names, their arguments and the transform behind each."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from types import SimpleNamespace
 
-import numpy as np
-
-from betahat.engine.linalg.dense import Array, length
-from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.errors import InvalidFormula, quote, suggest
+from betahat.formula.slips import DECIMAL_POINT, FOREIGN_FUNCTIONS
 from betahat.formula.syntax import Call, Chain, Group, Name, Node, Number, show
-
-ELEMENTWISE: dict[str, Callable[[Array], Array]] = {
-    "log": np.log,
-    "log2": np.log2,
-    "log10": np.log10,
-    "log1p": np.log1p,
-    "exp": np.exp,
-    "sqrt": np.sqrt,
-    "abs": np.abs,
-    "sin": np.sin,
-    "cos": np.cos,
-}
-FACTOR_FUNCTIONS = ("C", "factor")
-SEASONS = {
-    "quarter": ("Q1", "Q2", "Q3", "Q4"),
-    "month": ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"),
-    "weekday": ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"),
-}
-_KNOWN = (
-    *ELEMENTWISE,
-    *FACTOR_FUNCTIONS,
-    *SEASONS,
-    "I",
-    "center",
-    "scale",
-    "poly",
-    "year",
-    "offset",
-    "is.na",
-)
-_HIGHEST_DEGREE = 100
+from betahat.formula.transforms.elementwise import ELEMENTWISE
+from betahat.formula.transforms.options import Options
+from betahat.formula.transforms.pieces import Choice, Cut, Extreme
+from betahat.formula.transforms.polynomials import Centring, polynomials
+from betahat.formula.transforms.protocol import Transform
+from betahat.formula.transforms.seasons import SEASONS
+from betahat.formula.transforms.splines import Spline
 
 
 @dataclass(frozen=True)
-class Polynomial:
-    argument: Node
-    degree: int
-    raw: bool
+class _Function:
+    transform: Transform | Callable[[Options], Transform] | None = None
+    """None for a function that the evaluator itself knows, since it takes more than numbers."""
+    usage: str = ""
+    operands: int | None = 1
+    """How many expressions come first. None stands for two or more."""
+    positional: tuple[str, ...] = ()
+    """The options that may follow them without their names, in this order."""
+    named: tuple[str, ...] = ()
+
+
+_FUNCTIONS = {
+    **{name: _Function(transform) for name, transform in ELEMENTWISE.items()},
+    "center": _Function(Centring(scales=False)),
+    "scale": _Function(Centring(scales=True)),
+    "poly": _Function(polynomials, "poly(x, 3) or poly(x, 3, raw = TRUE)", 1, ("degree",), ("raw",)),
+    "ns": _Function(
+        partial(Spline, natural=True), "ns(x, 4) or ns(x, knots = c(10, 20))", 1, ("df",), ("knots", "Boundary.knots")
+    ),
+    "bs": _Function(
+        partial(Spline, natural=False),
+        "bs(x, 5) or bs(x, knots = c(10, 20), degree = 2)",
+        1,
+        ("df",),
+        ("knots", "Boundary.knots", "degree"),
+    ),
+    "cut": _Function(Cut, "cut(x, c(-Inf, 10, 20, Inf))", 1, ("breaks", "labels"), ("right", "include.lowest")),
+    "pmax": _Function(Extreme(largest=True), "pmax(x - 10, 0)", None),
+    "pmin": _Function(Extreme(largest=False), "pmin(x, 10)", None),
+    "ifelse": _Function(Choice(), "ifelse(x > 10, z, 0)", 3),
+    "C": _Function(None, 'C(g) or C(g, ref = "b")', 1, ("ref",)),
+    "row": _Function(None, "row()", 0),
+    **dict.fromkeys((*SEASONS, "year", "I", "offset", "is.na"), _Function()),
+}
+_NUMPY = {name: name for name in ELEMENTWISE} | {
+    "absolute": "abs",
+    "arctan": "atan",
+    "arcsinh": "asinh",
+    "maximum": "pmax",
+    "minimum": "pmin",
+    "where": "ifelse",
+    "isnan": "is.na",
+}
+_SPELLINGS = {
+    **dict.fromkeys(("factor", "as.factor", "relevel"), "C"),
+    **{f"{module}.{name}": ours for module in ("np", "numpy", "math") for name, ours in _NUMPY.items()},
+}
+
+
+def function_of(node: Node) -> str | None:
+    """Gives the usual name of the function that a node calls, however it is spelt, or None if it is no call."""
+    return _SPELLINGS.get(node.function, node.function) if isinstance(node, Call) else None
 
 
 def operands_of(call: Call) -> tuple[Node, ...]:
-    """The arguments that are expressions, once the call is known to be well-formed."""
-    if call.function == "c":
-        return call.arguments
-    if call.function not in _KNOWN:
-        hint = suggest(call.function, _KNOWN)
-        hint = hint if hint.endswith("?") else f"The functions are {', '.join(_KNOWN)}."
-        raise InvalidFormula(f"There is no function {quote(call.function)}. {hint}")
-    if call.function == "poly":
-        return (polynomial_of(call).argument,)
-    if len(call.arguments) != 1:
-        raise InvalidFormula(
-            f"{call.function}() takes one argument, but {quote(show(call))} has {len(call.arguments)}."
-        )
-    return call.arguments
+    """Gives the arguments that are expressions, and refuses a call that is not well-formed."""
+    return call.arguments if call.function == "c" else _bind(call)[1]
 
 
-def polynomial_of(call: Call) -> Polynomial:
-    degree, raw = 1.0, False
-    for position, option in enumerate(call.arguments[1:] if call.arguments else [call]):
-        match option:
-            case Number(value) if position == 0:
-                degree = value
-            case Chain((Name("degree"), Number(value)), ("=",)):
-                degree = value
-            case Chain((Name("raw"), Name("TRUE" | "true" | "T" | "FALSE" | "false" | "F" as flag)), ("=",)):
-                raw = flag[0] in "Tt"
-            case _:
-                raise InvalidFormula(f"Write {quote(show(call))} as poly(x, 3) or poly(x, 3, raw = TRUE).")
-    if not (degree.is_integer() and 1 <= degree <= _HIGHEST_DEGREE):
-        raise InvalidFormula(f"The degree in {quote(show(call))} must be a whole number from 1 to {_HIGHEST_DEGREE}.")
-    return Polynomial(call.arguments[0], int(degree), raw)
+def transform_of(node: Node) -> Transform | None:
+    """Gives the transform that a node calls, with its options, or None if it calls none."""
+    if not isinstance(node, Call) or node.function == "c":
+        return None
+    function, _, options = _bind(node)
+    return function.transform(options) if callable(function.transform) else function.transform
 
 
-def calendar(function: str, days: Array) -> Array:
-    """The year, or the position of the season among its levels."""
-    known = np.abs(days) < 1e9
-    whole = np.floor(np.where(known, days, 0)).astype(np.int64)
-    if function == "weekday":
-        # 1970-01-01 was a Thursday.
-        part = (whole + 3) % 7
-    else:
-        months = whole.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64)
-        part = months // 12 + 1970 if function == "year" else months % 12 // (3 if function == "quarter" else 1)
-    return np.where(known, part, np.nan)
+def basis_operand(node: Node) -> Node | None:
+    """Gives the x of a variable that expands it into several columns, as poly(x, 3) and ns(x, 4) do."""
+    transform = transform_of(node)
+    return node.arguments[0] if isinstance(node, Call) and transform and transform.is_basis else None
 
 
-def location_and_spread(values: Array, counts: Array | None) -> tuple[float, float]:
-    """The mean and standard deviation, as of rows repeated `counts` times. A spread of 0 is given as 1."""
-    mean = values[0] + np.average(values - values[0], weights=counts)
-    centred, n = values - mean, len(values) if counts is None else counts.sum()
-    size = np.abs(centred).max() or 1
-    spread = size * np.sqrt(np.average((centred / size) ** 2, weights=counts) * n / max(n - 1, 1))
-    return float(mean), float(spread) or 1.0
-
-
-def learn_recurrence(values: Array, degree: int, counts: Array | None) -> tuple[float, ...]:
-    """What defines the orthonormal polynomials: a centre and the constant, then a shift and length per degree."""
-    centre = location_and_spread(values, counts)[0]
-    centred, root_counts = values - centre, np.ones_like(values) if counts is None else np.sqrt(counts)
-    learned = [centre, 1 / float(length(root_counts))]
-    earlier, current, size = np.zeros_like(values), root_counts * learned[1], 0.0
-    for _ in range(degree):
-        shift = float((centred * current) @ current)
-        following = (centred - shift) * current - size * earlier
-        largest = np.abs(following).max()
-        size = float(largest * np.linalg.norm(following / largest))
-        earlier, current = current, following / size
-        learned += [shift, size]
-    return tuple(learned)
-
-
-def orthogonal_powers(values: DoubleDouble, recurrence: tuple[float, ...]) -> DoubleDouble:
-    centred = values - DoubleDouble.of(recurrence[0])
-    columns, size = [DoubleDouble.of(0), DoubleDouble.of(recurrence[1])], 0.0
-    for shift, next_size in zip(recurrence[2::2], recurrence[3::2], strict=True):
-        following = (centred - DoubleDouble.of(shift)) * columns[-1] - DoubleDouble.of(size) * columns[-2]
-        size = next_size
-        columns.append(following * DoubleDouble(1 / np.array([size])))
-    return DoubleDouble.stack([column[None] for column in columns[2:]])
-
-
-def raw_powers(values: DoubleDouble, degree: int) -> DoubleDouble:
-    columns = [values]
-    while len(columns) < degree:
-        columns.append(columns[-1] * values)
-    return DoubleDouble.stack([column[None] for column in columns])
+def reference_of(node: Node) -> str | None:
+    """Gives the level that a call of C() puts first, if it names one."""
+    if not isinstance(node, Call) or function_of(node) != "C":
+        return None
+    options = _bind(node)[2]
+    match options.given.get("ref"):
+        case Name("Treatment") | Call("Treatment", ()):
+            return None
+        case Call("Treatment", (Chain((Name("reference"), level), ("=",)) | level,)):
+            options = Options(node, options.usage, {"ref": level})
+        case Name("Sum" | "Helmert" | "Poly" | "Diff" | "sum" | "contr.sum"):
+            raise options.misuse("Only treatment coding is offered. ")
+    if len(labels := options.labels("ref")) > 1:
+        raise options.misuse()
+    return labels[0] if labels else None
 
 
 def unwrapped(node: Node) -> Node:
-    """Without the parentheses or I() around it."""
+    """Takes off the parentheses or I() around an expression."""
     match node:
         case Group(inner) | Call("I", (inner,)):
             return unwrapped(inner)
@@ -147,10 +118,48 @@ def unwrapped(node: Node) -> Node:
 
 
 def column_of(node: Node) -> str | None:
-    """The column that a variable is, bare or within C()."""
-    match node:
-        case Name(name):
-            return name
-        case Call(function, (Name(name),)) if function in FACTOR_FUNCTIONS:
-            return name
-    return None
+    """Gives the column that a variable is, bare or within C()."""
+    if isinstance(node, Call) and function_of(node) == "C":
+        return column_of(operands_of(node)[0])
+    return node.value if isinstance(node, Name) else None
+
+
+def _bind(call: Call) -> tuple[_Function, tuple[Node, ...], Options]:
+    if (function := _FUNCTIONS.get(function_of(call) or "")) is None:
+        hint = FOREIGN_FUNCTIONS.get(call.function.lower())
+        if hint is None and not (hint := suggest(call.function, _FUNCTIONS)).endswith("?"):
+            hint = f"The functions are {', '.join(_FUNCTIONS)}."
+        raise InvalidFormula(f"There is no function {quote(call.function)}. {hint}")
+    count = max(len(call.arguments), 2) if function.operands is None else function.operands
+    operands, given = call.arguments[:count], dict[str, Node]()
+    for position, argument in enumerate(call.arguments[count:]):
+        match argument:
+            case Chain((Name(name), value), ("=",)):
+                pass
+            case value:
+                name = function.positional[position] if position < len(function.positional) else ""
+        if name in given or name not in (*function.positional, *function.named):
+            raise _misuse(call, function)
+        given[name] = value
+    if len(operands) < count or (function.operands is None and not _are_rivals(operands)):
+        raise _misuse(call, function)
+    return function, operands, Options(call, function.usage, given)
+
+
+def _are_rivals(operands: tuple[Node, ...]) -> bool:
+    """Neither na.rm = TRUE nor the second number that pmax(x - 7,5, 0) has is meant to be compared."""
+    is_named = any(isinstance(each, Chain) and each.operators == ("=",) for each in operands)
+    return not is_named and (len(operands) == 2 or sum(isinstance(each, Number) for each in operands) < 2)
+
+
+def _misuse(call: Call, function: _Function) -> InvalidFormula:
+    comma = f"{DECIMAL_POINT} " if re.search(r"(?<![\w.])\d+, \d", show(call)) else ""
+    if function.usage:
+        return Options(call, function.usage, {}).misuse(comma if function.operands != 1 else "")
+    count = f"{call.function}() takes one argument, but {quote(show(call))} has {len(call.arguments)}."
+    return InvalidFormula(f"{count} {comma}".strip())
+
+
+def polynomial_of(call: Call) -> SimpleNamespace:
+    """Says whether a call of poly() is `raw`."""
+    return SimpleNamespace(raw=_bind(call)[2].flag("raw", False))

@@ -8,6 +8,7 @@ from typing import Any, cast
 from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedInput, UnexpectedToken
 
 from betahat.errors import InvalidFormula, quote
+from betahat.formula.slips import syntax_advice
 from betahat.formula.syntax import (
     PLAIN_NAME,
     Call,
@@ -115,7 +116,7 @@ def _parse(text: str, field: str) -> Node:
     try:
         tree = cast(Node, _parser().parse(text))
     except UnexpectedInput as error:
-        raise InvalidFormula(f"`{field}` {_explain(error, text)}") from None
+        raise InvalidFormula(f"`{field}` {_explain(error, text, field)}") from None
     level = [tree]
     for _ in range(_DEEPEST):
         level = [child for node in level for child in children(node)]
@@ -127,13 +128,13 @@ def _parse(text: str, field: str) -> Node:
 _remembered = lru_cache(maxsize=512)(_parse)
 
 
-def _explain(error: UnexpectedInput, text: str) -> str:
+def _explain(error: UnexpectedInput, text: str, field: str) -> str:
     if isinstance(error, UnexpectedToken) and error.token.type == "$END":
         lacking = "a closing parenthesis" if text.count("(") > text.count(")") else "a name or number"
         return f"ends too soon: {lacking} is missing."
     position = error.pos_in_stream or 0
     found = error.token if isinstance(error, UnexpectedToken) else text[position]
-    advice = "Put a column name with spaces or symbols in backticks, as in `net sales`."
+    advice = syntax_advice(text, position, field)
     if isinstance(error, UnexpectedCharacters) and found in "`\"'[":
         advice = "It is never closed."
     return f"has an unexpected {quote(found)} at position {position + 1}. {advice}"

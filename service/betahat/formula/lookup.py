@@ -7,6 +7,7 @@ from propcache.api import cached_property
 
 from betahat.errors import InvalidFormula, InvalidRequest, UnknownTerm, quote
 from betahat.formula.design import INTERCEPT, Design, Term
+from betahat.formula.functions import function_of
 from betahat.formula.grammar import parse
 from betahat.formula.syntax import Call, Chain, Group, Level, Name, Node, plain, show
 
@@ -59,7 +60,7 @@ class Coefficients:
 
 
 def _spelling(node: Node) -> str:
-    return show(Call("C", node.arguments) if isinstance(node, Call) and node.function == "factor" else node)
+    return show(Call(function_of(node) or "", node.arguments) if isinstance(node, Call) else node)
 
 
 def _key(node: Node) -> _Key:

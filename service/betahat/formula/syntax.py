@@ -82,6 +82,13 @@ def children(node: Node) -> tuple[Node, ...]:
     return ()
 
 
+def walk(node: Node) -> Iterator[Node]:
+    """Yields a node and every node below it."""
+    yield node
+    for child in children(node):
+        yield from walk(child)
+
+
 def show(node: Node) -> str:
     """Text that parses back to the node."""
     match node:

@@ -1,5 +1,8 @@
 """Expands a formula into its terms, by R's rules."""
 
+import math
+import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -7,14 +10,21 @@ from functools import lru_cache
 from propcache.api import cached_property
 
 from betahat.errors import InvalidFormula, InvalidRequest, UnknownColumn, quote
-from betahat.formula.functions import FACTOR_FUNCTIONS, operands_of
+from betahat.formula.functions import function_of, operands_of
 from betahat.formula.grammar import parse
-from betahat.formula.syntax import Call, Chain, Dot, Group, Name, Node, Number, Unary, children, show
+from betahat.formula.slips import FORMULA_ALONE, misplaced_text, unknown_column
+from betahat.formula.syntax import Call, Chain, Dot, Group, Name, Node, Number, Text, Unary, children, show, walk
 from betahat.limits import checkpoint, current_limits, require
 
-CONSTANTS = {"TRUE": True, "FALSE": False, "true": True, "false": False}
+CONSTANTS: dict[str, bool | float] = {
+    **dict.fromkeys(("TRUE", "true", "True"), True),
+    **dict.fromkeys(("FALSE", "false", "False"), False),
+    **dict.fromkeys(("pi", "np.pi", "math.pi"), math.pi),
+}
+"""What these names mean where no column has them."""
 
 _LONGEST_REMEMBERED = 500
+_IS_ASSIGNMENT = re.compile(r"\s*[\w.]+\s*(<-|=)\s*[^\W\d]").match
 
 # An ordered set of terms, each a bit mask of its variables.
 _Terms = dict[int, None]
@@ -63,18 +73,32 @@ def column_uses(node: Node, columns: Collection[str]) -> Iterator[tuple[str, boo
     match node:
         case Name(name) if name in columns or name not in CONSTANTS:
             yield name, False
-        case Call(function, (Name(name),)) if function in FACTOR_FUNCTIONS:
+        case Call(_, (Name(name), *_)) if function_of(node) == "C" and operands_of(node):
             yield name, True
         case _:
             for child in operands_of(node) if isinstance(node, Call) else children(node):
                 yield from column_uses(child, columns)
 
 
+def require_columns(node: Node, columns: Collection[str]) -> None:
+    """Refuses an expression that reads a column which the data lacks."""
+    for name, _ in column_uses(node, columns):
+        if name not in columns:
+            raise unknown_column(name, node, columns)
+
+
 def sides(text: str, field: str = "formula") -> tuple[Node, Node]:
-    match parse(text, field):
-        case Chain((left, right), ("~",)):
+    """Parses a formula into what stands before its ~ and what stands after."""
+    tree = parse(text, field)
+    if any(function_of(node) == "row" for node in walk(tree)):
+        raise InvalidFormula("row() can only stand in `where`, since new rows would have no such number.")
+    match tree:
+        case Chain((Text(name), _), ("~",)):
+            raise misplaced_text(name)
+        case Chain((left, right), ("~",)) if not _IS_ASSIGNMENT(text):
             return left, right
-    raise InvalidFormula(f"`{field}` needs a response, then ~, then the terms, as in y ~ a + b.")
+    ending = f". {FORMULA_ALONE}" if "~" in text else ", as in y ~ a + b."
+    raise InvalidFormula(f"`{field}` needs a response, then ~, then the terms{ending}")
 
 
 def expand(text: str, columns: Collection[str], reserved: Collection[str] = (), *, absorbing: bool = False) -> Formula:
@@ -101,7 +125,8 @@ def _expand(text: str, columns: Collection[str], reserved: Collection[str]) -> F
     if isinstance(right, Chain) and right.operators[0] == "|":
         if len(right.operands) > 2:
             raise InvalidFormula("A formula has one | at most. Join the absorbed effects with +: y ~ x | unit + year.")
-        right, absorbed = right.operands[0], _absorbed(right.operands[1], columns)
+        absorbed = _absorbed(right.operands[1], columns)
+        right = right.operands[0]
     taken = (response, *(node for effects in absorbed for node in effects))
     excluded = {*reserved, *(name for node in taken for name, _ in column_uses(node, columns))}
     expansion = _Expansion(columns, excluded)
@@ -124,15 +149,16 @@ def _absorbed(node: Node, columns: Collection[str]) -> tuple[tuple[Node, ...], .
                     f"{quote(show(term))} cannot be absorbed. After |, write factors or their cells, "
                     "as in y ~ x | unit + region:year. For a condition, wrap it in I()."
                 )
-            _require_columns(variable, columns)
+            _require_variable(variable, columns)
         sets.append(tuple(dict.fromkeys(crossed)))
     return tuple({frozenset(effects): effects for effects in sets}.values())
 
 
-def _require_columns(node: Node, columns: Collection[str]) -> None:
-    for name, _ in column_uses(node, columns):
-        if name not in columns:
-            raise UnknownColumn(name, columns)
+def _require_variable(node: Node, columns: Collection[str]) -> None:
+    require_columns(node, columns)
+    if Name("pi") in walk(node) and not any(column_uses(node, columns)):
+        # A constant is no variable, so this is a column's name gone wrong.
+        raise UnknownColumn("pi", columns)
 
 
 def from_names(
@@ -185,6 +211,8 @@ class _Expansion:
                 return dict.fromkeys(self._variable(Name(name)) for name in names)
             case Name() | Call():
                 return {self._variable(node): None}
+            case Text(name):
+                raise misplaced_text(name)
             case Chain(_, ("+" | "-", *_)):
                 return self._sum(node, adding)
             case Chain((base, Number(power)), ("^",)) if power >= 1 and power.is_integer():
@@ -199,7 +227,7 @@ class _Expansion:
 
     def _variable(self, node: Node) -> int:
         if node not in self.variables:
-            _require_columns(node, self.columns)
+            _require_variable(node, self.columns)
             self.variables[node] = 1 << len(self.variables)
         return self.variables[node]
 
@@ -214,6 +242,12 @@ class _Expansion:
         return _capped(terms)
 
     def _product(self, operands: Sequence[Node], keep_margins: bool) -> _Terms:
+        alone = Counter(node.inner if isinstance(node, Group) else node for node in operands)
+        if twice := [show(node) for node, count in alone.items() if count > 1 and isinstance(node, Name | Call)]:
+            raise InvalidFormula(
+                f"In a formula * and : cross terms, so {quote(twice[0])} crossed with itself would fit no square. "
+                f"Write {quote(f'I({twice[0]}^2)')}."
+            )
         terms = self.terms(operands[0], None)
         for operand in operands[1:]:
             right = self.terms(operand, None)

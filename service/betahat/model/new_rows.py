@@ -1,6 +1,6 @@
 """Replays a design on new rows. A row that cannot be used gets a status, and harms no other."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
@@ -14,8 +14,9 @@ from betahat.engine.linalg.rows import Rows
 from betahat.errors import InvalidRequest, InvalidValue, UnknownColumn, quote
 from betahat.formula.design import require_room
 from betahat.formula.evaluation import Evaluator
-from betahat.formula.frame import Frame, relabel
+from betahat.formula.frame import Frame, missing_in, relabel
 from betahat.formula.functions import column_of
+from betahat.formula.gaps import gaps_by_column
 from betahat.formula.syntax import show
 from betahat.formula.terms import column_uses
 from betahat.limits import require
@@ -42,12 +43,22 @@ class _NewFrame(Frame):
     read_columns: dict[str, Numbers | Categories] = field(default_factory=dict)
     spellings: Mapping[str | None, tuple[str, ...]] = field(default_factory=dict)
 
+    fitted_names: Collection[str] = ()
+
+    @property
+    def names(self) -> Collection[str]:
+        # Otherwise a stray column called pi would stand in for the constant.
+        return self.fitted_names
+
+    def gaps(self, name: str, as_categories: bool = False) -> Mask | None:
+        return missing_in(self.read(name, as_categories))
+
     def read(self, name: str, as_categories: bool = False) -> Numbers | Categories:
         if not as_categories and name in self.read_columns:
             return self.read_columns[name]
-        return self.categories(name)[0]
+        return self.spelt(name)[0]
 
-    def categories(self, name: str) -> tuple[Categories, Mask]:
+    def spelt(self, name: str) -> tuple[Categories, Mask]:
         return self.table.column(name).categories_where_possible(self.spellings.get(name, ()))
 
 
@@ -65,8 +76,9 @@ def replay(predictor: Predictor, table: Table) -> NewRows:
     require("max_design_cells", n * len(design.columns), "Rows of `new_data` × design columns")
     require_room(formula, n)
     spellings = {column_of(each.node): each.levels for each in design.variables if each.levels}
-    frame = _NewFrame(table, spellings=spellings)
+    frame = _NewFrame(table, spellings=spellings, fitted_names=fitted)
     missing, unknown, undefined, outside = np.zeros((4, n), dtype=bool)
+    empty: dict[str, Mask] = {}
 
     expressions = (*formula.variables, *formula.offsets)
     for name, as_categories in dict.fromkeys(use for node in expressions for use in column_uses(node, fitted)):
@@ -74,23 +86,25 @@ def replay(predictor: Predictor, table: Table) -> NewRows:
             raise UnknownColumn(name, table.columns, "`new_data`")
         column = None if as_categories else fitted.get(name)
         if column is None or column.type in ("category", "boolean"):
-            read, unreadable = frame.categories(name)
-            missing |= (read.codes < 0) & ~unreadable
+            read, unreadable = frame.spelt(name)
+            empty[name] = (read.codes < 0) & ~unreadable
             undefined |= unreadable
             if column is not None and column.type == "boolean":
                 lowered = replace(read, levels=tuple(level.lower() for level in read.levels))
                 read = Categories(relabel(lowered, ("false", "true")), ("false", "true"), is_boolean=True)
-                unknown |= (read.codes < 0) & ~unreadable
+                unknown |= (read.codes < 0) & ~unreadable & ~empty[name]
                 frame.read_columns[name] = read
             continue
         numbers, unreadable = read_numbers(table, column)
         frame.read_columns[name] = numbers
-        missing |= np.isnan(numbers.values) & ~unreadable
+        empty[name] = np.isnan(numbers.values) & ~unreadable
         undefined |= unreadable
         if column.low is not None and column.high is not None:
             outside |= (numbers.values < column.low) | (numbers.values > column.high)
 
     evaluator = Evaluator(frame, strict=False, learned=design.learned)
+    for name, rows in gaps_by_column(evaluator, expressions).items():
+        missing |= rows & empty[name]
     values: list[DoubleDouble | Categories] = []
     for variable in design.variables:
         value = evaluator.variable(variable.node)

@@ -10,13 +10,11 @@ from betahat.engine.linalg.dense import length
 from betahat.engine.linalg.solution import Extra, Solution, solve
 from betahat.errors import NotEstimable, quote
 from betahat.formula.design import Design, Term
+from betahat.formula.functions import transform_of
 from betahat.formula.submodels import recode, span
-from betahat.formula.syntax import Call
 from betahat.limits import checkpoint, paced
 from betahat.model.estimators.least_squares import LeastSquares
 from betahat.model.report import Notice
-
-_CENTRED = ("center", "scale")
 
 
 @dataclass(frozen=True)
@@ -116,7 +114,7 @@ def origin_notices(design: Design, terms: Sequence[Term], subject: str) -> list[
     for term in terms:
         for index in term.variables if len(term.variables) > 1 else ():
             variable = design.variables[index]
-            is_centred = isinstance(variable.node, Call) and variable.node.function in _CENTRED
+            is_centred = (transform := transform_of(variable.node)) and transform.is_centred
             if variable.levels is None and not is_centred:
                 message = (
                     f"Because of the interaction {quote(term.name)}, {subject} where its numeric variables are 0, "

@@ -9,9 +9,11 @@ from betahat.data.values import Categories
 from betahat.engine.checks.scatter import MOST_POINTS
 from betahat.engine.linalg.dense import Array, Indices
 from betahat.errors import InvalidRequest, quote
-from betahat.formula.evaluation import Evaluator, Quantity
+from betahat.formula.evaluation import Evaluator
+from betahat.formula.functions import basis_operand
 from betahat.formula.lookup import find_terms
-from betahat.formula.syntax import Call, plain
+from betahat.formula.operands import Quantity
+from betahat.formula.syntax import plain
 from betahat.model.estimators.least_squares import LeastSquares
 from betahat.model.source import Source
 from betahat.render.plots.vega_lite import GREY, Plot, Spec, category, layer, quantity, records, rule
@@ -152,7 +154,7 @@ def _variable(model: LeastSquares, name: str) -> tuple[str, Array, tuple[str, ..
             "Name a term of one variable, or use the plot added-variable."
         )
     node = model.design.variables[term.variables[0]].node
-    node = node.arguments[0] if isinstance(node, Call) and node.function == "poly" else node
+    node = basis_operand(node) or node
     evaluator = Evaluator(model.rows_for("This plot").sample.frame, learned=model.design.learned)
     found = evaluator.variable(node)
     if isinstance(found, Categories):

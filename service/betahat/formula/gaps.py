@@ -1,0 +1,51 @@
+"""Finds the rows in which an expression has no value, and the columns whose gaps are the cause."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from betahat.formula.evaluation import Evaluator
+from betahat.formula.functions import function_of, operands_of
+from betahat.formula.syntax import Call, Chain, Name, Node, children
+from betahat.formula.terms import column_uses
+from betahat.limits import checkpoint
+
+Mask = NDArray[np.bool_]
+
+
+def gaps_by_column(evaluator: Evaluator, expressions: Iterable[Node]) -> dict[str, Mask]:
+    """Gives, for each column whose gaps leave some expression without a value, the rows in which they do.
+
+    A gap does no harm inside is.na() or %in%, in the branch that ifelse() does not take, or in a condition that
+    the other side of & or | settles. The evaluator, which computes those conditions, must not be strict.
+    """
+    found: dict[str, Mask] = {}
+    for node in dict.fromkeys(expressions):
+        for name, rows in _gaps(evaluator, node):
+            found[name] = found[name] | rows if name in found else rows
+    return {name: rows for name, rows in found.items() if rows.any()}
+
+
+def _gaps(evaluator: Evaluator, node: Node) -> Iterator[tuple[str, Mask]]:
+    checkpoint()
+    frame, function = evaluator.frame, function_of(node)
+    parts = operands_of(node) if isinstance(node, Call) else children(node)
+    if isinstance(node, Name) or (function == "C" and isinstance(parts[0], Name)):
+        for name, as_categories in column_uses(node, frame.names):
+            if (rows := frame.gaps(name, as_categories)) is not None:
+                yield name, rows
+    elif function == "ifelse":
+        yield from _gaps(evaluator, parts[0])
+        yes, no = (gaps_by_column(evaluator, [branch]) for branch in parts[1:])
+        if yes or no:
+            test = evaluator.numbers(parts[0]).hi
+            for inner, taken in ((yes, np.abs(test) > 0), (no, test == 0)):
+                yield from ((name, rows & taken) for name, rows in inner.items())
+    elif isinstance(node, Chain) and node.operators[0] in ("&", "|"):
+        if inner := gaps_by_column(evaluator, parts):
+            unknown = np.isnan(evaluator.truth(node))
+            yield from ((name, rows & unknown) for name, rows in inner.items())
+    elif function != "is.na" and not (isinstance(node, Chain) and node.operators[0] == "%in%"):
+        for part in parts:
+            yield from _gaps(evaluator, part)
