@@ -161,3 +161,29 @@ def test_refusals(refusal, fields, code, mention):
     problem = refusal("nonlinear", **{name: value for name, value in (CURVE | fields).items() if value is not None})
     assert problem["code"] == code
     assert mention in problem["detail"]
+
+
+@pytest.mark.parametrize("slope", [1.0, -1.0])
+def test_a_dose_of_0_under_log_takes_the_limit(post, refusal, slope):
+    dose = np.repeat([0, 0.1, 0.3, 1, 3, 10, 30], 3)
+    data = {"x": dose.tolist(), "y": (5 + 90 / (1 + (dose / 2) ** 1.3) + np.cos(np.arange(21))).tolist()}
+    start = {"lo": 50 - 45 * slope, "hi": 50 + 45 * slope, "b": slope, "e": 1}
+    by_log = post("nonlinear", data=data, formula="y ~ lo + (hi - lo)/(1 + exp(b*(log(x) - log(e))))", start=start)
+    by_power = post("nonlinear", data=data, formula="y ~ lo + (hi - lo)/(1 + (x/e)^b)", start=start)
+    assert figures(by_log["coefficients"]) == pytest.approx(figures(by_power["coefficients"]), rel=1e-6)
+    assert "row 0" in refusal("nonlinear", data=data, formula="y ~ a + b*log(x)", start={"a": 1, "b": 1})["detail"]
+
+
+@pytest.mark.parametrize("start", [{"a": 1, "b": 3e5, "c": 2e4}, {"a": 5, "b": 5e5, "c": 3e4}])
+def test_a_multiplier_of_a_steep_exponential_is_found_from_afar(post, start):
+    x = np.linspace(40, 130, 19)
+    data = {"x": x.tolist(), "y": (0.004 * np.exp(6000 / (x + 330))).tolist()}
+    found = post("nonlinear", data=data, formula="y ~ a * exp(b/(x + c))", start=start)
+    assert estimates(found) == pytest.approx([0.004, 6000, 330], rel=1e-6)
+
+
+def test_the_corner_of_a_hinge_can_be_a_parameter(post):
+    x = np.arange(20.0)
+    data = {"x": x.tolist(), "y": (1 + 2 * np.maximum(x - 7.4, 0)).tolist()}
+    found = post("nonlinear", data=data, formula="y ~ a + b * pmax(x - k, 0)", start={"a": 0, "b": 1, "k": 10})
+    assert estimates(found) == pytest.approx([1, 2, 7.4])

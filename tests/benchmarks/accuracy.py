@@ -1,4 +1,4 @@
-"""Prints the correct digits that betahat, statsmodels and R get on NIST's linear regression sets (.dat files)."""
+"""Prints the correct digits that betahat, statsmodels and R get on NIST's regression sets (.dat files)."""
 
 import re
 import shutil
@@ -13,6 +13,7 @@ from starlette.testclient import TestClient
 
 from betahat.api.app import create_app
 from betahat.settings import Settings
+from tests.benchmarks import accuracy_of_curves
 
 CERTIFIED = re.compile(r"^\s*B(\d+)\s+(\S+)\s+(\S+)\s*$", re.MULTILINE)
 CERTIFIED_DIGITS = 15
@@ -63,6 +64,14 @@ def by_r(columns, formula):
 def main(folder):
     if not (paths := sorted(Path(folder).glob("*.dat"))):
         sys.exit(f"{folder} holds no .dat file.")
+    curves = [path for path in paths if "Nonlinear Least Squares" in path.read_text()]
+    if linear := [path for path in paths if path not in curves]:
+        print_table(linear)
+    if curves:
+        accuracy_of_curves.print_table(curves)
+
+
+def print_table(paths):
     names = ["betahat", "statsmodels", *["R"] * bool(shutil.which("Rscript"))]
     print("| Set | " + " | ".join(f"{name}, {figure}" for figure in ("estimates", "errors") for name in names) + " |")
     print("|---|" + "--:|" * 2 * len(names))

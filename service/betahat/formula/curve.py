@@ -12,9 +12,9 @@ from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.errors import InvalidFormula, InvalidRequest, UnknownColumn, listing, quote
 from betahat.formula.derivatives import FAST, ONE, WITH_LIMITS, Differentiator, Dual, Program
 from betahat.formula.functions import basis_operand
-from betahat.formula.syntax import Call, Chain, Group, Name, Node, Number, Unary, show, walk
+from betahat.formula.syntax import Call, Chain, Group, Name, Node, Number, Unary, children, show, walk
 from betahat.formula.terms import column_uses, sides
-from betahat.limits import require
+from betahat.limits import checkpoint, require
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,8 @@ class Curve:
     right: Node
     inputs: tuple[Node, ...]
     """The largest parts of the right side that hold no parameter."""
+    linear: tuple[int, ...]
+    """The positions of parameters in which, taken together, the curve is linear."""
     _program: Program
     """Its leaves are the parameters and then the inputs."""
 
@@ -75,7 +77,26 @@ def curve_of(text: str, parameters: Collection[str], columns: Collection[str]) -
     for name, _ in (use for node in (response, *inputs) for use in column_uses(node, columns)):
         if name not in columns:
             raise UnknownColumn(name, [*columns, *parameters], "`start` has no such parameter, and the data")
-    return Curve(response, right, inputs, program)
+    linear: dict[str, int] = {}
+    for index, name in enumerate(parameters):
+        checkpoint()
+        if _degree(right, {*linear, name}) <= 1:
+            linear[name] = index
+    return Curve(response, right, inputs, tuple(linear.values()), program)
+
+
+def _degree(node: Node, names: Collection[str]) -> float:
+    """Of an expression as a polynomial in some names. It is infinite where that is not plain to see."""
+    if isinstance(node, Name):
+        return node.value in names
+    degrees = [_degree(child, names) for child in children(node)]
+    match node:
+        case Group() | Unary() | Call("I", _) | Chain(_, ("+" | "-", *_)):
+            return max(degrees)
+        case Chain(_, operators) if operators[0] in ("*", "/"):
+            divides = any(degree for symbol, degree in zip(operators, degrees[1:], strict=True) if symbol == "/")
+            return math.inf if divides else sum(degrees)
+    return math.inf if any(degrees) else 0
 
 
 def _filled(node: Node, values: Mapping[str, float]) -> Node:

@@ -11,8 +11,8 @@ from betahat.data.values import Numbers
 from betahat.engine.covariance.inference import Covariance
 from betahat.engine.linalg.solution import Estimator
 from betahat.formula.design import Design
-from betahat.formula.functions import unwrapped
-from betahat.formula.syntax import Call, Node
+from betahat.formula.inverse import logarithm_of
+from betahat.formula.syntax import plain
 from betahat.formula.terms import column_uses
 from betahat.model.report import Report
 from betahat.model.series import SeriesEnd, series_end
@@ -23,9 +23,6 @@ if TYPE_CHECKING:
 
 MethodName = Literal["least_squares", "ridge", "lasso", "huber", "bisquare"]
 ColumnType = Literal["number", "date", "boolean", "category"]
-
-# For each logarithm, what turns it into a natural one and what was added before taking it.
-_LOGARITHMS = {"log": (1.0, 0.0), "log2": (np.log(2), 0.0), "log10": (np.log(10), 0.0), "log1p": (1.0, 1.0)}
 
 
 @dataclass(frozen=True)
@@ -92,12 +89,6 @@ class Predictor:
     parts: Parts = field(default_factory=Parts)
 
 
-def logarithm_of(response: Node) -> tuple[float, float] | None:
-    """For a log response, return the factor that makes it a natural logarithm and what was added before it."""
-    response = unwrapped(response)
-    return _LOGARITHMS.get(response.function) if isinstance(response, Call) else None
-
-
 def predictor_of(model: Estimate) -> Predictor:
     """Read from the rows what predicting needs to know of them."""
     method, design, estimator = model.method, model.design, model.estimator
@@ -107,19 +98,19 @@ def predictor_of(model: Estimate) -> Predictor:
         report = replace(report, conventions={**report.conventions, "df": "G - 1"})
     expressions = (*design.formula.variables, *design.formula.offsets)
     if model.data is None:
-        columns = tuple(InputColumn(name, "number") for node in expressions for name, _ in column_uses(node, ()))
+        columns = tuple(InputColumn(name, "number") for name in map(plain, expressions))
         return Predictor(method, design, estimator, covariance, report, columns)
 
     sample, rows = model.data.sample, model.data.rows
     uses = (use for node in expressions for use in column_uses(node, sample.frame.names))
     names = dict.fromkeys(name for name, as_categories in uses if not as_categories)
-    logarithm, leverage, smeared = logarithm_of(design.formula.response), 0.0, 0.0
+    logarithm, leverage, smeared = logarithm_of(design.formula.response, design.learned), 0.0, 0.0
     for span in rows.spans():
         mapped = estimator.basis.of_rows(rows, span)
         leverage = max(leverage, np.einsum("ij,ij->j", mapped[:-1], mapped[:-1]).max())
-        if logarithm:
+        if logarithm and logarithm.log_rate:
             copies = sample.weights[span] if sample.counted and sample.weights is not None else 1
-            smeared += (np.exp(mapped[-1] * estimator.unit * logarithm[0]) * copies).sum()
+            smeared += (np.exp(mapped[-1] * estimator.unit * logarithm.log_rate) * copies).sum()
     return Predictor(
         method,
         design,
@@ -137,7 +128,9 @@ def predictor_of(model: Estimate) -> Predictor:
 def _input_column(data: Data, name: str) -> InputColumn:
     read = data.sample.frame.read(name)
     if isinstance(read, Numbers):
-        low, high = float(read.values.min()), float(read.values.max())
+        low, high = float(np.fmin.reduce(read.values)), float(np.fmax.reduce(read.values))
+        if np.isnan(low):
+            return InputColumn(name, "date" if read.is_date else "number")
         return InputColumn(name, "date" if read.is_date else "number", low, high)
     return InputColumn(name, "boolean" if read.is_boolean else "category")
 

@@ -14,11 +14,11 @@ from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.errors import InvalidFormula, InvalidRequest, UnknownColumn, UnknownTerm, listing, quote
 from betahat.formula.functions import column_of
 from betahat.formula.grammar import parse
+from betahat.formula.inverse import Inverse, logarithm_of
 from betahat.formula.syntax import Name, plain, show
 from betahat.formula.terms import column_uses
 from betahat.limits import checkpoint, require
 from betahat.model.estimators.least_squares import LeastSquares
-from betahat.model.predictor import logarithm_of
 from betahat.model.report import Convention, Figure, Notice
 from betahat.model.source import Source
 
@@ -44,6 +44,12 @@ class Interval:
 
 
 @dataclass
+class GeometricMean(Interval):
+    of: str
+    """What it measures: the column, or the expression, inside the logarithm."""
+
+
+@dataclass
 class Mean:
     name: str
     within: str | None
@@ -54,7 +60,7 @@ class Mean:
     df: Figure
     ci_low: Figure
     ci_high: Figure
-    original_scale: Interval | None
+    original_scale: GeometricMean | None
     """For a log response: the geometric mean."""
 
 
@@ -107,8 +113,8 @@ def adjusted_means(
     settings = {inner: level} if outer is None else {outer: stratum, inner: level}
     vectors, counts = mean_rows(model, settings), cell_counts(model, list(settings))
     figures, estimable = _infer(model, vectors, np.arange(len(level)), None, confidence_level)
-    logarithm = logarithm_of(model.design.formula.response)
-    original = _intervals(figures, logarithm, percent=False)
+    logarithm = logarithm_of(model.design.formula.response, model.design.learned)
+    original = _geometric_means(figures, logarithm)
     means = [
         Mean(levels[own], strata[other], count, estimate, error, df, low, high, interval)
         for own, other, count, (estimate, error, _, df, _, low, high), interval in zip(
@@ -124,7 +130,7 @@ def adjusted_means(
         figures, estimable = _infer(model, vectors, start + later, start + earlier, confidence_level)
         unknown += np.count_nonzero(~estimable)
         untested |= np.isnan(figures[1, estimable]).any()
-        rows, percents = np.vstack([figures, holm(figures[4])]).T.tolist(), _intervals(figures, logarithm, percent=True)
+        rows, percents = np.vstack([figures, holm(figures[4])]).T.tolist(), _percents(figures, logarithm)
         for name, row, percent in zip(names, rows, percents, strict=True):
             contrasts.append(Contrast(name, name_of_stratum, *row, percent))  # type: ignore[call-arg]
 
@@ -200,13 +206,19 @@ def _infer(
     return figures, estimable
 
 
-def _intervals(figures: Array, logarithm: tuple[float, float] | None, *, percent: bool) -> list[Interval | None]:
+def _geometric_means(figures: Array, logarithm: Inverse | None) -> list[GeometricMean | None]:
     if logarithm is None:
         return [None] * figures.shape[1]
-    to_natural, added = logarithm
-    natural = figures[[0, 5, 6]] * to_natural
-    values = 100 * np.expm1(natural) if percent else np.expm1(natural) if added else np.exp(natural)
-    return [Interval(*row) for row in values.T.tolist()]
+    columns = np.array([logarithm.undo(figures[0]), *logarithm.interval(figures[5], figures[6])])
+    return [GeometricMean(estimate, low, high, logarithm.of) for estimate, low, high in columns.T.tolist()]
+
+
+def _percents(figures: Array, logarithm: Inverse | None) -> list[Interval | None]:
+    if logarithm is None:
+        return [None] * figures.shape[1]
+    rate = logarithm.log_rate or np.nan
+    percents = 100 * np.expm1(rate * figures[[0, 5, 6] if rate > 0 else [0, 6, 5]])
+    return [Interval(*row) for row in percents.T.tolist()]
 
 
 def _notices(model: LeastSquares, inner: int, outer: int | None, unknown: int) -> Iterator[Notice]:
@@ -228,5 +240,6 @@ def _notices(model: LeastSquares, inner: int, outer: int | None, unknown: int) -
             "no_interaction",
             "The model does not cross `variable` with `within`, so it makes the contrasts equal in every level.",
         )
-    if (logarithm := logarithm_of(design.formula.response)) and logarithm[1]:
-        yield Notice("percent_of_shifted", "Under log1p, percent differences are those of 1 plus the response.")
+    if (logarithm := logarithm_of(design.formula.response, design.learned)) and not logarithm.is_proportional:
+        message = f"Percent differences are those of what the logarithm is taken of, and not of {quote(logarithm.of)}."
+        yield Notice("percent_of_shifted", message)

@@ -13,10 +13,11 @@ from betahat.data.table import Table
 from betahat.engine.covariance.inference import t_multiplier
 from betahat.engine.linalg.dense import Array, lengths
 from betahat.errors import InvalidRequest, quote
+from betahat.formula.inverse import logarithm_of
 from betahat.limits import require
 from betahat.model.export import ExportedModel
 from betahat.model.new_rows import NewRows, read_numbers, replay
-from betahat.model.predictor import InputColumn, Predictor, logarithm_of
+from betahat.model.predictor import InputColumn, Predictor
 from betahat.model.report import Convention, Figures, Notice
 from betahat.model.series import SeriesEnd
 from betahat.model.source import Source
@@ -67,6 +68,8 @@ class Predictions:
 
 @dataclass
 class OriginalScale:
+    of: str
+    """What these figures measure: the column, or the expression, inside the logarithm."""
     median: Figures
     mean: Figures
     """By Duan's smearing."""
@@ -82,7 +85,9 @@ class Prediction(Result):
 
     def per_row(self) -> dict[str, Array | list[Status]]:
         original = vars(self.original_scale) if self.original_scale else {}
-        return vars(self.predictions) | {f"original_{name}": column for name, column in original.items()}
+        return vars(self.predictions) | {
+            f"original_{name}": column for name, column in original.items() if name != "of"
+        }
 
 
 def predict(source: Source, request: PredictRequest) -> Prediction:
@@ -204,12 +209,11 @@ def _horizons(end: SeriesEnd, table: Table) -> tuple[Array, str, list[Notice]]:
 
 
 def _original_scale(predictor: Predictor, logs: Predictions, unknown_share: Array | float) -> OriginalScale | None:
-    if not (logarithm := logarithm_of(predictor.design.formula.response)):
+    if not (logarithm := logarithm_of(predictor.design.formula.response, predictor.design.learned)):
         return None
-    to_natural, added = logarithm
-    median, low, high = (np.exp(each * to_natural) for each in (logs.estimate, logs.pi_low, logs.pi_high))
-    mean = median * np.power(predictor.smearing or np.nan, unknown_share)
-    return OriginalScale(median - added, mean - added, low - added, high - added)
+    lift = np.log(np.power(predictor.smearing or np.nan, unknown_share)) / (logarithm.log_rate or np.nan)
+    median, mean = logarithm.undo(logs.estimate), logarithm.undo(logs.estimate + lift)
+    return OriginalScale(logarithm.of, median, mean, *logarithm.interval(logs.pi_low, logs.pi_high))
 
 
 def _status_notices(status: np.typing.NDArray[np.intp]) -> list[Notice]:

@@ -83,8 +83,10 @@ class _CurveRows:
         self._evaluator = evaluator = Evaluator(sample.frame, counts=sample.multiplicities)
         self._names, self._weights, self._megabytes = names, sample.weights, sample.frame.n * (count + 1) * 8 / 2**20
         self._curve, self._step = curve, min(8192, max(256, _BLOCK_CELLS // count))
+        # A dose of 0 under log() is infinite, yet the curve may have a limit there.
+        to_limits = replace(evaluator, allows_infinity=True)
         self._inputs = [
-            np.array([node.value]) if isinstance(node, Number) else evaluator.numbers(node).hi for node in curve.inputs
+            np.array([node.value]) if isinstance(node, Number) else to_limits.numbers(node).hi for node in curve.inputs
         ]
         self.response = evaluator.numbers(curve.response).hi
         self.root_weights = None if sample.weights is None else np.sqrt(sample.weights)
@@ -139,7 +141,7 @@ def nonlinear(source: Source, request: NonlinearRequest) -> NonlinearFit:
     descent = Descent(rows.weighted, initial, sample.frame.n, float(lengths(weighted[:, None])[0]))
     if not descent.start.is_finite:
         raise _undefined_start(rows, sample, names, initial)
-    point = descent.run()
+    point = descent.run(curve.linear)
     if not point.has_converged:
         raise _failure(descent, point, names)
 

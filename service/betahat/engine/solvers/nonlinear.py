@@ -1,6 +1,6 @@
 """Nonlinear least squares: MINPACK's Levenberg–Marquardt on one small factor for each trial point."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -90,20 +90,26 @@ class _Flat(Exception):
 
 
 class Descent:
+    """The search for the least sum of squares, from a start."""
+
     def __init__(self, blocks: Blocks, start: Array, n: int, response_norm: float) -> None:
         self._blocks, self._response_size = blocks, response_norm
         self._prefers_gram = n * len(start) > 50_000
         self.evaluations = 0
         self.start = self._at(start)
 
-    def run(self) -> Linearization:
-        """The minimum, or failing that the best point reached."""
+    def run(self, linear: Sequence[int] = ()) -> Linearization:
+        """Finds the minimum, or failing that the best point reached. The curve is `linear` in those parameters."""
+        searches: list[tuple[float, Sequence[int]]] = [(first_step, ()) for first_step in _FIRST_STEPS]
+        if 0 < len(linear) < len(self.start.parameters):
+            searches += [(first_step, linear) for first_step in _FIRST_STEPS]
         reached = []
-        for first_step in _FIRST_STEPS:
+        for first_step, solved in searches:
             point, allowed = self.start, self.evaluations + MOST_EVALUATIONS
             # A parameter that ends far below its start has lost its digits, and needs a search from nearer by.
             while self.evaluations < allowed:
-                before, point = point, self._polished(self._searched(point, first_step, allowed - self.evaluations))
+                before = point
+                point = self._polished(self._searched(point, first_step, allowed - self.evaluations, [*solved]))
                 if point.has_converged:
                     return point
                 if not point.sizes[-1] < 0.999 * before.sizes[-1]:
@@ -119,21 +125,47 @@ class Descent:
             self._prefers_gram = False
         return Linearization(parameters, triangle(self._blocks(parameters)), self._response_size)
 
-    def _searched(self, start: Linearization, first_step: float, most: int) -> Linearization:
+    def _solved_at(self, parameters: Array, linear: list[int]) -> Linearization:
+        """With the linear parameters at their best values for the others."""
+        if linear:
+            parameters = parameters.copy()
+            parameters[linear] = 0
+            if not (bare := self._at(parameters.copy())).is_finite or not (norms := bare.sizes[linear]).all():
+                return bare
+            parameters[linear] = np.linalg.lstsq(bare.root[:, linear] / norms, bare.root[:, -1])[0] / norms
+        return self._at(parameters)
+
+    def _searched(self, start: Linearization, first_step: float, most: int, linear: list[int]) -> Linearization:
+        """Moves all parameters but the `linear` ones, which it solves for at each trial point.
+
+        That is Golub and Pereyra's variable projection, with Kaufman's Jacobian. It straightens the narrow valley
+        along which a multiplier must make up for each change in an exponent.
+        """
+        if linear and not (start := self._solved_at(start.parameters, linear)).is_finite:
+            return self.start
         # The factor has the same sum of squares and gradient as the rows, so MINPACK takes the same steps on it.
         # Its variables are scaled moves from the start, so that neither units nor origins reach its tests.
         best = latest = start
-        unit = start.sizes[-1] or 1.0
-        strides = np.where(start.sizes[:-1] > 0, unit / start.sizes[:-1], np.abs(start.parameters) + 1)
+        free, unit = np.delete(np.arange(len(start.parameters)), linear), start.sizes[-1] or 1.0
+
+        def reduced(point: Linearization) -> Array:
+            if not linear:
+                return point.root
+            return np.linalg.qr(point.root[:, [*linear, *free, -1]], mode="r")[len(linear) :, len(linear) :]
+
+        norms = lengths(reduced(start))[:-1]
+        strides = np.where(norms > 0, unit / norms, np.abs(start.parameters[free]) + 1)
 
         def factor(moves: Array) -> Array:
             nonlocal best, latest
-            if ((parameters := start.parameters + moves * strides) != latest.parameters).any():
-                latest = self._at(parameters)
+            parameters = start.parameters.copy()
+            parameters[free] += moves * strides
+            if (parameters != latest.parameters)[free].any():
+                latest = self._solved_at(parameters, linear)
                 best = latest if latest.is_finite and latest.sizes[-1] <= best.sizes[-1] else best
             if best.is_within(_FLAT):
                 raise _Flat
-            return latest.root / unit if latest.is_finite else np.full_like(latest.root, 1e100)
+            return reduced(latest) / unit if latest.is_finite else np.full((len(free) + 1,) * 2, 1e100)
 
         with suppress(_Flat):
             optimize().leastsq(
