@@ -1,0 +1,153 @@
+"""The absorbed effects of a model's rows: how many they are, their least squares values, and their leverages."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from propcache.api import cached_property
+from scipy import sparse
+
+from betahat.engine.absorption.connections import essential, free_levels
+from betahat.engine.absorption.ids import Codes, Ids
+from betahat.engine.absorption.multigrid import Solver
+from betahat.engine.absorption.system import Elimination
+from betahat.engine.linalg.dense import Array, Indices
+from betahat.errors import TooLarge
+from betahat.limits import current_limits, paced
+
+_BLOCK_CELLS = 262_144
+
+
+@dataclass(frozen=True)
+class Effects:
+    """Sets of effects on some rows. They span the constant, which counts as the design's own parameter."""
+
+    declared: Sequence[Ids]
+    """As the formula lists them."""
+    weights: Array | None
+
+    @cached_property
+    def positions(self) -> list[int]:
+        """Where in `declared` the sets that matter are, the largest first."""
+        return essential(self.declared)
+
+    @cached_property
+    def sets(self) -> list[Ids]:
+        """The sets that matter, the largest first."""
+        return [self.declared[position] for position in self.positions]
+
+    @cached_property
+    def parameters(self) -> int:
+        """The residual degrees of freedom that the effects take beyond the constant."""
+        return free_levels(self.sets) - 1
+
+    def parameters_under(self, clusterings: Sequence[Codes]) -> int:
+        """Count the parameters as CR1 does in fixest and reghdfe, where a set nested in a cluster takes none."""
+        counted = [each for each in self.declared if not any(map(each.is_nested_in, clusterings))]
+        if len(counted) == len(self.declared):
+            return self.parameters
+        return Effects(counted, None).parameters if counted else 0
+
+    @cached_property
+    def elimination(self) -> Elimination:
+        """The normal equations of the sets."""
+        return Elimination(self.sets, self.weights)
+
+    @cached_property
+    def solver(self) -> Solver:
+        """The solver for all sets but the largest, whose matrices may have half an entry for each row."""
+        return Solver(self.elimination.system, room=len(self.sets[0].codes) / 2)
+
+    def solve(self, sums: Sequence[Array], scale: Array, goal: float) -> tuple[list[Array], Array]:
+        """Find each set's effects (level × column) from its levels' weighted sums, and the error left in each column.
+
+        No column is longer than its `scale`, and `goal` is the error allowed as a share of that.
+        """
+        mass = self.elimination.masses[0][:, None]
+        first = sums[0] / mass
+        if len(self.sets) == 1:
+            return [first], np.zeros(len(scale))
+        crossings = self.elimination.crossings
+        reduced = np.vstack([total - shared.T @ first for total, shared in zip(sums[1:], crossings, strict=True)])
+        solution, errors = self.solver.solve(reduced / scale, goal)
+        others = [solution[span] * scale for span in self.elimination.spans]
+        for shared, effects in zip(crossings, others, strict=True):
+            carried = shared @ effects
+            carried /= mass
+            first -= carried
+        return [first, *others], errors * scale
+
+    def release(self) -> None:
+        """Free the equations, which are as large as the data. They are rebuilt if they are needed again."""
+        for name in ("elimination", "solver"):
+            vars(self).pop(name, None)
+
+    def slack(self) -> list[Array]:
+        """Give a random change to each set's effects that changes no fitted value.
+
+        It cancels for exactly those combinations of levels whose total effect the data determine.
+        """
+        random = np.random.default_rng(0)
+        trial = [random.normal(size=each.count) for each in self.sets]
+        scale = np.array([np.sqrt(len(self.sets) * self.elimination.masses[0].sum())])
+        for _ in range(2):
+            fitted = sum(values.take(each.codes) for values, each in zip(trial, self.sets, strict=True))
+            weighted = fitted if self.weights is None else fitted * self.weights
+            sums = [each.totals(np.asarray(weighted))[:, None] for each in self.sets]
+            found = self.solve(sums, scale, 1e-14)[0]
+            trial = [values - explained[:, 0] for values, explained in zip(trial, found, strict=True)]
+        return trial
+
+    def leverage(self) -> Array:
+        """Give each whitened row's leverage on the effects, beyond that on the constant."""
+        return self._leverage
+
+    @cached_property
+    def _leverage(self) -> Array:
+        first, n = self.sets[0], len(self.sets[0].codes)
+        mass = first.totals(self.weights)
+        leverage = (1 / mass - 1 / mass.sum()).take(first.codes) * (1 if self.weights is None else self.weights)
+        if len(self.sets) > 1:
+            coordinates = _coordinates(self.sets, self.weights, "Leverages")
+            step = max(1, _BLOCK_CELLS // sum(each.count for each in self.sets[1:]))
+            for start in paced(range(0, n, step)):
+                block = coordinates(np.arange(start, min(start + step, n)))
+                leverage[start : start + step] += np.einsum("ij,ij->j", block, block)
+        return np.asarray(leverage)
+
+    def coordinates(self, clusters: Codes | None) -> Callable[[Indices], Array]:
+        """Give a map from row numbers to the whitened rows (one a column) in an orthonormal basis of the effects.
+
+        The basis is orthogonal to the constant, and to the largest set nested in `clusters`, which it leaves out.
+        """
+        n = len(self.sets[0].codes)
+        nested = [each for each in self.declared if clusters is not None and each.is_nested_in(clusters)]
+        first = max(nested, key=lambda each: each.count) if nested else Ids(np.zeros(n, np.int32), np.array([n]))
+        others = [each for each in self.sets if each is not first]
+        if not others:
+            return lambda which: np.zeros((0, len(which)))
+        return _coordinates([first, *others], self.weights, "The clusters' leverages")
+
+
+def _coordinates(sets: Sequence[Ids], weights: Array | None, purpose: str) -> Callable[[Indices], Array]:
+    """The rows in an orthonormal basis of what the later sets add to the first."""
+    levels, limits = sum(each.count for each in sets[1:]), current_limits()
+    if levels > limits.max_design_columns or levels * len(sets[0].codes) > limits.max_design_cells:
+        raise TooLarge(
+            f"{purpose} would need a column for each of {levels:,} absorbed levels in {len(sets[0].codes):,} rows, "
+            "which is over BETAHAT_MAX_DESIGN_COLUMNS or BETAHAT_MAX_DESIGN_CELLS. HC1 and CR1 need no leverages."
+        )
+    elimination = Elimination(sets, weights)
+    root, mass = elimination.system.inverse_root(), elimination.masses[0]
+    crossings = [sparse.csr_array(each, copy=True) for each in elimination.crossings]
+    for each in crossings:
+        each.sum_duplicates()
+
+    def coordinates(which: Indices) -> Array:
+        levels, places = np.unique(sets[0].codes[which], return_inverse=True)
+        spans = list(zip(sets[1:], crossings, elimination.spans, strict=True))
+        means = sum(shared[levels] @ root[span] for _, shared, span in spans) / mass[levels, None]
+        block = sum(root[span].take(each.codes[which], axis=0) for each, _, span in spans) - means.take(places, axis=0)
+        return np.asarray(block.T if weights is None else block.T * np.sqrt(weights[which]))
+
+    return coordinates
