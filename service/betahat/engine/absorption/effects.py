@@ -8,9 +8,9 @@ from propcache.api import cached_property
 from scipy import sparse
 
 from betahat.engine.absorption.connections import essential, free_levels
+from betahat.engine.absorption.elimination import Elimination
 from betahat.engine.absorption.ids import Codes, Ids
-from betahat.engine.absorption.multigrid import Solver
-from betahat.engine.absorption.system import Elimination
+from betahat.engine.absorption.solver import Solver
 from betahat.engine.linalg.dense import Array, Indices
 from betahat.errors import TooLarge
 from betahat.limits import current_limits, paced
@@ -55,8 +55,8 @@ class Effects:
 
     @cached_property
     def solver(self) -> Solver:
-        """The solver for all sets but the largest, whose matrices may have half an entry for each row."""
-        return Solver(self.elimination.system, room=len(self.sets[0].codes) / 2)
+        """The solver for all sets but the largest."""
+        return Solver(self.elimination)
 
     def solve(self, sums: Sequence[Array], scale: Array, goal: float) -> tuple[list[Array], Array]:
         """Find each set's effects (level × column) from its levels' weighted sums, and the error left in each column.

@@ -1,121 +1,40 @@
-"""Solves the system of the effects by conjugate gradients, with multigrid where the levels are weakly connected.
+"""An approximate inverse of the system of the effects, for designs whose levels are weakly connected.
 
-The multigrid merges each level with its closest neighbours and recurses by K-cycles, after Napov and Notay (2016).
+It merges each level with its closest neighbours and recurses by K-cycles, after Napov and Notay (2016).
 Unlike a sparse Cholesky factor, merging never adds an entry, so no design can fill it in.
 """
 
-from collections.abc import Callable, Iterator
-from itertools import islice
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from betahat.engine.absorption.system import FEW_LEVELS, Sparse, System
 from betahat.engine.linalg.dense import Array, Indices
-from betahat.errors import NotConverged
 from betahat.limits import checkpoint
 
 Preconditioner = Callable[[Array], Array]
 
-_DENSE_LEVELS = 400
-_CHEAP_SYSTEM = 100_000
-# Two plain steps that do not shrink the error to this share are slower than multigrid.
-_GOOD_PROGRESS = 0.2
-_MOST_STEPS = 5000
+DENSE_LEVELS = 400
 _DAMPING = 0.7
 _MATCHING_ROUNDS = 3
 
 
-class Solver:
-    """Starts with plain steps, which suit a well-connected design, and builds the multigrid once they stall."""
-
-    def __init__(self, system: System, room: float) -> None:
-        """`room` is the number of entries that a matrix may grow to."""
-        self.system, self._room = system, room
-        self.steps = 0
-        self._multigrid: Preconditioner | None = None
-        if system.size <= _DENSE_LEVELS and (not system.links or system.cost < _CHEAP_SYSTEM):
-            self._build()
-
-    def solve(self, sums: Array, goal: float) -> tuple[Array, Array]:
-        """Solve for each column of `sums`, which come from data of length 1 or less.
-
-        Also gives the length of the error that each solution leaves in the fitted values. That is below `goal`,
-        unless rounding hides so small an error.
-        """
-        solution = np.zeros_like(sums)
-        if self._multigrid is None:
-            history, mass = [], self.system.mass[:, None]
-            for errors in _conjugate_gradients(self.system, lambda left: left / mass, solution, sums.copy(), goal):
-                self.steps += 1
-                history.append(errors.max())
-                if history[-1] <= goal:
-                    return solution, errors
-                if len(history) > 2 and not history[-1] < _GOOD_PROGRESS * history[-3]:
-                    break
-        multigrid = self._multigrid or self._build()
-        goal = max(goal, self._noise(multigrid))
-        left = sums - self.system.times(solution)
-        for errors in islice(_conjugate_gradients(self.system, multigrid, solution, left, goal), _MOST_STEPS):
-            self.steps += 1
-            if errors.max() <= goal:
-                return solution, errors
-        raise NotConverged(
-            "The absorbed effects could not be found to full accuracy, because their levels are too weakly connected "
-            "or their weights too unequal. Absorb fewer sets, or coarser ones."
-        )
-
-    def _build(self) -> Preconditioner:
-        self.system = self.system.tidied(self._room)
-        self._multigrid = _cycle(self.system, self._room)
-        return self._multigrid
-
-    def _noise(self, multigrid: Preconditioner) -> float:
-        """The error that the mere rounding of the sums would seem to leave."""
-        probe = np.random.default_rng(0).normal(size=(self.system.size, 1)) * np.sqrt(self.system.mass[:, None])
-        return 1e-15 * float(np.sqrt(abs(_dots(probe, multigrid(probe))[0]) / self.system.size))
-
-
-def _conjugate_gradients(
-    system: System, precondition: Preconditioner, solution: Array, left: Array, goal: float
-) -> Iterator[Array]:
-    """Give each column's estimated error, then improve `solution` and its residuals `left` in place, for ever.
-
-    This is the flexible variant, which allows a preconditioner that itself iterates.
-    """
-    direction = image = np.zeros_like(left)
-    curvature, is_open = np.zeros(left.shape[1]), np.ones(left.shape[1], dtype=bool)
-    errors = np.zeros(left.shape[1])
-    while True:
-        checkpoint()
-        guess = precondition(left)
-        # A finished column rests, since further steps on a singular system would only chase rounding.
-        errors = np.where(is_open, np.sqrt(np.abs(_dots(guess, left))), errors)
-        is_open = errors > goal
-        yield errors
-        direction = guess - direction * _ratio(_dots(guess, image), curvature)
-        image = system.times(direction)
-        curvature = np.where(is_open, _dots(direction, image), 0)
-        step = _ratio(_dots(direction, left), curvature)
-        solution += direction * step
-        left -= image * step
-
-
-def _cycle(system: System, room: float) -> Preconditioner:
-    """An approximate inverse: smooth, solve for the merged levels, and smooth again."""
+def cycle(system: System, room: float) -> Preconditioner:
+    """Build the approximate inverse of a tidied system: smooth, solve for the merged levels, and smooth again."""
     is_wide = (np.bincount(system.owner) > FEW_LEVELS)[system.owner]
-    if system.size <= _DENSE_LEVELS or not is_wide.any():
+    if system.size <= DENSE_LEVELS or not is_wide.any():
         root = system.inverse_root()
         return lambda left: root @ (root.T @ left)
 
     merge, owner = _merge(system, is_wide)
     coarse = system.merging(merge, owner).tidied(room)
-    gather, inner = Sparse(merge.T), _cycle(coarse, room)
+    gather, inner = Sparse(merge.T), cycle(coarse, room)
     # Sets with few levels are never merged, so the coarse system solves them in full.
     damping = _DAMPING / len(np.unique(system.owner[is_wide]))
-    smoothing = _ratio(damping * is_wide, system.diagonal)[:, None]
+    smoothing = ratio(damping * is_wide, system.diagonal)[:, None]
     # Two steps on each coarser system keep the number of outer steps flat, if they cost less than one here.
-    iterates = coarse.size > _DENSE_LEVELS and 2.2 * coarse.cost < system.cost
+    iterates = coarse.size > DENSE_LEVELS and 2.2 * coarse.cost < system.cost
 
     def precondition(left: Array) -> Array:
         guess = smoothing * left
@@ -131,12 +50,12 @@ def _two_steps(system: System, precondition: Preconditioner, left: Array) -> Arr
     """Two steps of conjugate gradients from 0, without the third preconditioning that would judge them."""
     first = precondition(left)
     image = system.times(first)
-    curvature = _dots(first, image)
-    step = _ratio(_dots(first, left), curvature)
+    curvature = dots(first, image)
+    step = ratio(dots(first, left), curvature)
     left = left - image * step
     second = precondition(left)
-    second -= first * _ratio(_dots(second, image), curvature)
-    return first * step + second * _ratio(_dots(second, left), _dots(second, system.times(second)))
+    second -= first * ratio(dots(second, image), curvature)
+    return first * step + second * ratio(dots(second, left), dots(second, system.times(second)))
 
 
 def _merge(system: System, is_wide: NDArray[np.bool_]) -> tuple[Sparse, Indices]:
@@ -168,7 +87,7 @@ def _ties(system: System) -> tuple[Indices, Indices, Array]:
         # A path through the levels that share a level of the largest set stands for all their pairs.
         degrees = np.diff(links.indptr)
         shared = np.repeat(np.arange(len(degrees), dtype=np.int32), degrees)
-        at = np.flatnonzero(shared[1:] == shared[:-1])
+        at = np.flatnonzero((shared[1:] == shared[:-1]) & (links.data[1:] * links.data[:-1] > 0))
         strength = links.data[at] * links.data[at + 1] * (degrees / 2 / weights)[shared[at]]
         ends = links.indices[at], links.indices[at + 1]
         found += [(*ends, strength), (*ends[::-1], strength)]
@@ -209,9 +128,11 @@ def _pairs(first: Indices, second: Indices, strength: Array, weight: Array, join
     return leader
 
 
-def _dots(left: Array, right: Array) -> Array:
+def dots(left: Array, right: Array) -> Array:
+    """Multiply each column by the same column of the other matrix."""
     return np.asarray(np.einsum("ij,ij->j", left, right))
 
 
-def _ratio(top: Array, bottom: Array) -> Array:
+def ratio(top: Array, bottom: Array) -> Array:
+    """Divide, giving 0 where the divisor is not positive."""
     return np.asarray(np.divide(top, bottom, out=np.zeros(len(top)), where=bottom > 0))

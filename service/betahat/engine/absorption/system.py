@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 from propcache.api import cached_property
 from scipy import sparse
 from scipy.linalg import lapack
 
-from betahat.engine.absorption.ids import Ids
 from betahat.engine.linalg.dense import Array, Indices, invert
-from betahat.engine.threads import in_parallel, shares
+from betahat.engine.threads import in_parallel
 from betahat.limits import checkpoint
 
 Sparse = sparse.csr_array
-Matrix = Any
-"""A dense or a sparse array."""
 
 FEW_LEVELS = 64
 """A set with no more levels, such as the years, is cheap to treat densely."""
@@ -98,9 +93,9 @@ class System:
         return replace(self, explicit=Sparse(matrix - sparse.diags_array(excess, dtype=float)), links=())
 
     def merging(self, merge: Sparse, owner: Indices) -> System:
-        """Give the system in which the levels that share a column of `merge` share one effect."""
+        """Give the system for effects that the columns of `merge` combine, each belonging to a set in `owner`."""
         links = tuple((Sparse(links @ merge), weights) for links, weights in self.links)
-        return System(Sparse(merge.T @ (self.explicit @ merge)), links, merge.T @ self.mass, owner)
+        return System(Sparse(merge.T @ (self.explicit @ merge)), links, abs(merge).T @ self.mass, owner)
 
     def inverse_root(self) -> Array:
         """Give a dense R for which R·R′ is a generalized inverse of the matrix."""
@@ -114,84 +109,8 @@ class System:
         return root / scale[:, None]
 
 
-@dataclass(frozen=True)
-class Elimination:
-    """Sets of effects, of which the first is eliminated from the equations of the others."""
-
-    sets: Sequence[Ids]
-    weights: Array | None
-
-    @cached_property
-    def masses(self) -> list[Array]:
-        """The weight of each level's rows, set by set."""
-        return [each.totals(self.weights) for each in self.sets]
-
-    @cached_property
-    def spans(self) -> list[slice]:
-        """Where the levels of each set but the first lie in the system."""
-        return [slice(*ends) for ends in pairwise(np.cumsum([0, *(each.count for each in self.sets[1:])]))]
-
-    @cached_property
-    def crossings(self) -> list[Matrix]:
-        """For each set but the first, the weight that its levels share with those of the first."""
-        return in_parallel(lambda other: _crossing(self.sets[0], other, self.weights), self.sets[1:], self.is_large)
-
-    @property
-    def is_large(self) -> bool:
-        """Whether threads are worth starting."""
-        return len(shares(len(self.sets[0].codes))) > 1
-
-    @cached_property
-    def system(self) -> System:
-        """The equations of all sets but the first."""
-        others, crossings, first = self.sets[1:], self.crossings, self.masses[0]
-        blocks: list[list[Matrix]] = [[None] * len(others) for _ in others]
-        for j, later in enumerate(others):
-            means = None if sparse.issparse(crossings[j]) else crossings[j] / first[:, None]
-            for i, earlier in enumerate(others[: j + 1]):
-                block = sparse.diags_array(self.masses[j + 1]) if i == j else _crossing(earlier, later, self.weights)
-                if means is not None:
-                    block = block - crossings[i].T @ means
-                elif not sparse.issparse(crossings[i]):
-                    block = block - (crossings[i].T / first) @ crossings[j]
-                blocks[j][i], blocks[i][j] = Sparse(block.T), Sparse(block)
-        owner = np.repeat(np.arange(len(others)), [each.count for each in others])
-        return System(Sparse(sparse.block_array(blocks)), self._links(), np.concatenate(self.masses[1:]), owner)
-
-    def _links(self) -> tuple[tuple[Sparse, Array], ...]:
-        size = self.spans[-1].stop
-        widened = [
-            Sparse((each.data, each.indices + np.int32(span.start), each.indptr), shape=(each.shape[0], size))
-            for each, span in zip(self.crossings, self.spans, strict=True)
-            if sparse.issparse(each)
-        ]
-        if not widened:
-            return ()
-        links = sum(widened[1:], widened[0])
-        cuts = [0, *(links.indptr.searchsorted(share.start) for share in shares(links.nnz)[1:]), links.shape[0]]
-        return tuple((_rows_of(links, *ends), self.masses[0][slice(*ends)]) for ends in pairwise(cuts))
-
-
-def _crossing(first: Ids, second: Ids, weights: Array | None) -> Matrix:
-    """The weight of the rows at each pair of levels. A sparse one keeps an entry for each row, to spare a sort."""
-    checkpoint()
-    n, shape = len(first.codes), (first.count, second.count)
-    if second.count <= FEW_LEVELS and first.count * second.count <= 2 * n + _SMALL_PRODUCT:
-        cells = np.multiply(first.codes, second.count, dtype=np.intp)
-        cells += second.codes
-        return np.bincount(cells, weights, first.count * second.count).reshape(shape).astype(float, copy=False)
-    if (first.codes[1:] >= first.codes[:-1]).all():
-        order: Indices | slice = slice(None)
-        starts = np.concatenate([[0], np.cumsum(first.sizes)]).astype(np.int32)
-    else:
-        # Transposing a sparse matrix is a counting sort.
-        members = Sparse((np.ones(n, np.int8), first.codes, np.arange(n + 1, dtype=np.int32)), shape=(n, first.count))
-        by_level = members.tocsc()
-        order, starts = by_level.indices, by_level.indptr
-    return Sparse((np.ones(n) if weights is None else weights[order], second.codes[order], starts), shape=shape)
-
-
-def _rows_of(matrix: Sparse, start: int, stop: int) -> Sparse:
+def rows_of(matrix: Sparse, start: int, stop: int) -> Sparse:
+    """Give a range of a matrix's rows without copying them."""
     entries = slice(matrix.indptr[start], matrix.indptr[stop])
     parts = matrix.data[entries], matrix.indices[entries], matrix.indptr[start : stop + 1] - entries.start
     return Sparse(parts, shape=(stop - start, matrix.shape[1]))
@@ -208,7 +127,7 @@ def _multiplied_out(links: Sparse, weights: Array, room: float) -> Sparse | None
     steps = np.cumsum(pairs) // min(room, 2e7)
     for start, stop in pairwise([0, *np.flatnonzero(np.diff(steps)) + 1, len(pairs)]):
         checkpoint()
-        piece = _rows_of(links, start, stop)
+        piece = rows_of(links, start, stop)
         means = piece.data / np.repeat(weights[start:stop], np.diff(piece.indptr))
         total = total + Sparse(piece.T) @ Sparse((means, piece.indices, piece.indptr), shape=piece.shape)
         if total.nnz > room:

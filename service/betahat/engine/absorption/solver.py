@@ -1,0 +1,101 @@
+"""Solves the system of the effects by conjugate gradients, to an accuracy that it checks."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+import numpy as np
+
+from betahat.engine.absorption.elimination import Elimination
+from betahat.engine.absorption.multigrid import DENSE_LEVELS, Preconditioner, cycle, dots, ratio
+from betahat.engine.absorption.system import System
+from betahat.engine.linalg.dense import Array
+from betahat.errors import NotConverged
+from betahat.limits import checkpoint
+
+_CHEAP_SYSTEM = 100_000
+# Two plain steps that do not shrink the error to this share are slower than multigrid.
+_GOOD_PROGRESS = 0.2
+_MOST_STEPS = 5000
+
+
+class Solver:
+    """Starts with plain steps, which suit a well-connected design, and builds the multigrid once they stall."""
+
+    def __init__(self, elimination: Elimination) -> None:
+        self._elimination = elimination
+        self.system = system = elimination.system
+        self.steps = 0
+        """How many steps all solutions have taken."""
+        self._multigrid: Preconditioner | None = None
+        if system.size <= DENSE_LEVELS and (not system.links or system.cost < _CHEAP_SYSTEM):
+            self._build()
+
+    def solve(self, sums: Array, goal: float) -> tuple[Array, Array]:
+        """Solve for each column of `sums`, which come from data of length 1 or less.
+
+        Also gives the length of the error that each solution leaves in the fitted values. That is below `goal`,
+        unless rounding hides so small an error.
+        """
+        solution = np.zeros_like(sums)
+        if self._multigrid is None:
+            history, mass = [], self.system.mass[:, None]
+            for errors in _conjugate_gradients(self.system, lambda left: left / mass, solution, sums.copy(), goal):
+                self.steps += 1
+                history.append(errors.max())
+                if history[-1] <= goal:
+                    return solution, errors
+                if len(history) > 2 and not history[-1] < _GOOD_PROGRESS * history[-3]:
+                    break
+        multigrid = self._multigrid or self._build()
+        goal = max(goal, self._noise(multigrid))
+        left = sums - self.system.times(solution)
+        for errors in islice(_conjugate_gradients(self.system, multigrid, solution, left, goal), _MOST_STEPS):
+            self.steps += 1
+            if errors.max() <= goal:
+                return solution, errors
+        raise NotConverged(
+            "The absorbed effects could not be found to full accuracy, because their levels are too weakly connected "
+            "or their weights too unequal. Absorb fewer sets, or coarser ones."
+        )
+
+    def _build(self) -> Preconditioner:
+        # No matrix may have more entries than the data have rows.
+        room = len(self._elimination.sets[0].codes)
+        self.system = system = self.system.tidied(room)
+        change = self._elimination.departures() if system.size > DENSE_LEVELS else None
+        if change is None:
+            self._multigrid = cycle(system, room)
+        else:
+            inner = cycle(system.merging(change, system.owner).tidied(room), room)
+            self._multigrid = lambda left: change @ inner(change.T @ left)
+        return self._multigrid
+
+    def _noise(self, multigrid: Preconditioner) -> float:
+        """The error that the mere rounding of the sums would seem to leave."""
+        probe = np.random.default_rng(0).normal(size=(self.system.size, 1)) * np.sqrt(self.system.mass[:, None])
+        return 1e-15 * float(np.sqrt(abs(dots(probe, multigrid(probe))[0]) / self.system.size))
+
+
+def _conjugate_gradients(
+    system: System, precondition: Preconditioner, solution: Array, left: Array, goal: float
+) -> Iterator[Array]:
+    """Give each column's estimated error, then improve `solution` and its residuals `left` in place, for ever.
+
+    This is the flexible variant, which allows a preconditioner that itself iterates.
+    """
+    direction = image = np.zeros_like(left)
+    curvature, is_open = np.zeros(left.shape[1]), np.ones(left.shape[1], dtype=bool)
+    errors = np.zeros(left.shape[1])
+    while True:
+        checkpoint()
+        guess = precondition(left)
+        # A finished column rests, since further steps on a singular system would only chase rounding.
+        errors = np.where(is_open, np.sqrt(np.abs(dots(guess, left))), errors)
+        is_open = errors > goal
+        yield errors
+        direction = guess - direction * ratio(dots(guess, image), curvature)
+        image = system.times(direction)
+        curvature = np.where(is_open, dots(direction, image), 0)
+        step = ratio(dots(direction, left), curvature)
+        solution += direction * step
+        left -= image * step
