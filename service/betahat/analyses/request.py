@@ -13,6 +13,7 @@ from betahat.analyses.validation import explain, fail_fast_validator, refuse_unk
 from betahat.data.sources import as_table
 from betahat.data.table import Table
 from betahat.errors import InvalidRequest
+from betahat.model.absorption import refuse_absorbed
 from betahat.model.spec import ErrorFields, Fields, FormulaFields, ModelSpec, RowFields
 from betahat.model.summary import Summary
 
@@ -34,10 +35,16 @@ class Request(RowFields):
     """Whether a `summary` can never stand in for the table."""
     ignored: ClassVar[tuple[str, ...]] = ()
     """Fields that cannot change the answer, and that a client may send to every analysis alike."""
+    absorbs: ClassVar[bool] = False
+    """Whether the analysis is right for a formula with `|`. It is not inherited: each analysis must say so itself."""
 
     def spec(self) -> ModelSpec:
         """The model that the request describes."""
-        return ModelSpec(**{name: getattr(self, name) for name in self.model_fields_set & _SPEC_FIELDS})
+        spec = ModelSpec(**{name: getattr(self, name) for name in self.model_fields_set & _SPEC_FIELDS})
+        if not vars(type(self)).get("absorbs"):
+            for formula in getattr(self, "formulas", [spec.formula]):
+                refuse_absorbed(formula)
+        return spec
 
     def as_a(self, other: "type[RequestT]", **more: object) -> "RequestT":
         """The request of another analysis, with the fields that it shares with this one and `more`."""

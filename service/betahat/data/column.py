@@ -70,6 +70,14 @@ class Column:
                 self._categories = _packed(found)
         return _spelt_as(found, named) if named else found
 
+    def keys(self) -> NDArray[np.float64] | NDArray[np.int32]:
+        """Return numbers that are equal where categories() are, without naming any level. Missing is NaN or code -1."""
+        if self.cells.codes is not None:
+            return (self._categories or self.categories()).codes
+        numbers = self.read()
+        assert isinstance(numbers, Numbers)
+        return self.categories().codes if numbers.is_date else numbers.values
+
     def numbers_where_possible(self) -> tuple[Numbers, NDArray[np.bool_]]:
         """Return numbers, with NaN for each cell that is no finite number or date; and mark those not just missing."""
         cells = self.cells

@@ -16,6 +16,7 @@ from betahat.engine.linalg.factor import Factor
 from betahat.engine.linalg.rows import Rows
 from betahat.engine.linalg.solution import Solution
 from betahat.errors import InvalidRequest, InvalidValue, listing, quote
+from betahat.formula.syntax import Name
 from betahat.model.report import Convention, Notice
 from betahat.model.sample import Sample
 from betahat.model.spec import ModelSpec
@@ -149,10 +150,10 @@ def _summed_slopes(factor: Factor, solution: Solution) -> Array:
 
 
 def _clusters(sample: Sample, column: str, scores: Scores) -> Clusters:
-    found = sample.categories(column)
-    if len(found.levels) < 2:
+    found = sample.numbering.of(Name(column))
+    if found.count < 2:
         raise InvalidValue(f"Column {quote(column)} puts every row in one cluster. `cluster` needs at least two.")
-    return Clusters(scores, found.codes, len(found.levels))
+    return Clusters(scores, found.codes, found.count)
 
 
 def _clustered(kind: str, ways: Sequence[Clusters], sigma: float) -> Estimated:

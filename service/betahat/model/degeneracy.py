@@ -26,16 +26,23 @@ def dependencies(design: Design, factor: Factor, solution: Solution) -> list[str
         slack = solution.estimator.allowances * np.linalg.norm(solution.coefficients([0]).coordinates)
         weights[:, 0] = np.where(np.abs(constants) > slack, constants, 0)
     names, equations = design.coefficient_names, []
+    if design.formula.absorbed:
+        weights[:, 0] = 0
     for own, row in zip(solution.aliased, weights, strict=True):
-        equations.append(f"{names[own]} = {linear_combination(-row[:own] / row[own], names, design.intercept)}")
+        others = linear_combination(-row[:own] / row[own], names, design.intercept)
+        if design.formula.absorbed:
+            others = "absorbed effects" if others == "0" else f"{others} + absorbed effects"
+        equations.append(f"{names[own]} = {others}")
     return equations
 
 
-def degeneracy_notices(design: Design, factor: Factor, solution: Solution, n: int) -> list[Notice]:
+def degeneracy_notices(design: Design, factor: Factor, solution: Solution, df_residual: int) -> list[Notice]:
+    """Give the notices for aliased columns, an exact fit and the like."""
     notices = []
     if equations := dependencies(design, factor, solution):
         rest = len(equations) - _MOST_SPELLED_OUT
         involved = solution.involvement.any(axis=0)
+        involved[0] &= not design.formula.absorbed
         message = (
             f"Aliased columns have no estimate: {'; '.join(equations[:_MOST_SPELLED_OUT])}"
             f"{f'; and {rest} more' if rest > 0 else ''}. The coefficients involved "
@@ -43,14 +50,16 @@ def degeneracy_notices(design: Design, factor: Factor, solution: Solution, n: in
             "are not separately identified: those shown hold the aliased ones at 0."
         )
         notices.append(Notice("aliased", message))
-    if n <= solution.rank:
+    if not df_residual:
         message = "There are as many coefficients as rows, so nothing is left to estimate standard errors from."
         notices.append(Notice("no_residual_df", message))
     if solution.is_exact_fit:
         message = "The model fits every row to within rounding, so t, F, p-values and intervals are undefined."
         notices.append(Notice("exact_fit", message))
     if not factor.spreads[-1]:
-        notices.append(Notice("constant_response", "The response does not vary, so there is nothing to explain."))
+        beyond = " beyond the absorbed effects" if design.formula.absorbed else ""
+        message = f"The response does not vary{beyond}, so there is nothing to explain."
+        notices.append(Notice("constant_response", message))
     if not 1e-150 < solution.estimator.unit < 1e150:
         message = "Sums of squares in these units may be out of a double's range. Those too large are null."
         notices.append(Notice("extreme_units", message))

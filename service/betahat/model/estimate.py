@@ -16,6 +16,7 @@ from betahat.errors import NeedsRows
 from betahat.formula.design import Design
 from betahat.formula.evaluation import Evaluator
 from betahat.limits import require
+from betahat.model.absorption import Absorption
 from betahat.model.predictor import Method, Predictor, predictor_of
 from betahat.model.report import Report
 from betahat.model.sample import Sample
@@ -50,6 +51,18 @@ class Estimate:
     """The factor of the weighted columns, for their means and standard deviations."""
     report: Report
     data: Data | None
+    absorbed: Absorption | None = None
+    """The effects after `|`. They are taken out of the rows, and the design's intercept is then their average."""
+
+    @property
+    def absorbed_parameters(self) -> int:
+        """The degrees of freedom that absorbed effects take beyond the intercept."""
+        return self.absorbed.effects.parameters if self.absorbed else 0
+
+    @property
+    def reported(self) -> slice:
+        """The positions of the coefficients that results show: all but an intercept that is an average effect."""
+        return slice(1 if self.absorbed else 0, None)
 
     def rows_for(self, purpose: str) -> Data:
         """The rows behind the estimate. `purpose` names what needs them, should there be none."""

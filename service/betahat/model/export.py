@@ -62,6 +62,7 @@ class ExportedRows(Fields):
     filtered: _Count
     zero_weight: _Count
     missing_by_column: dict[str, _Count]
+    singletons: _Count = 0
 
 
 class ExportedNotice(Fields):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from betahat.data.table import Table
-from betahat.engine.linalg.factor import OutOfRange
+from betahat.engine.linalg.factor import Factor, OutOfRange
 from betahat.engine.linalg.least_squares import FactorAndSolution, least_squares
 from betahat.engine.linalg.solution import solve
 from betahat.engine.solvers.autoregression import estimate_rho
@@ -12,6 +12,7 @@ from betahat.errors import NeedsRows, TooFewRows, quote
 from betahat.formula.design import Design, build, lay_out
 from betahat.formula.syntax import Name, show
 from betahat.formula.terms import Formula
+from betahat.model.absorption import Absorption, fit_within, without_singletons
 from betahat.model.covariance import Estimated, classical, estimate_covariance
 from betahat.model.degeneracy import degeneracy_notices
 from betahat.model.estimate import Data
@@ -30,28 +31,37 @@ def fit_model(source: Table | Sequence[Summary], fields: ModelSpec, *, allow_wid
     if not isinstance(source, Table):
         return _fit_summary(source, fields, allow_wide)
     formula = formula_of(fields, source.columns)
-    return fit_sample(sample_of(source, fields, formula.expressions), formula, fields, allow_wide=allow_wide)
+    sample = without_singletons(sample_of(source, fields, formula.expressions), [formula])
+    return fit_sample(sample, formula, fields, allow_wide=allow_wide)
 
 
 def fit_sample(sample: Sample, formula: Formula, fields: ModelSpec, *, allow_wide: bool = False) -> LeastSquares:
     design, rows = build(formula, sample.frame, sample.weights, sample.multiplicities)
     if not allow_wide:
         _require_rows(design, sample.n, sample.counts)
+    absorbed = None
     try:
-        fit = independent = least_squares(rows, design.intercept)
+        if formula.absorbed:
+            absorbed, swept = fit_within(sample, formula, fields, rows)
+            rows, fit, moments = swept.rows, swept.fit, swept.moments
+        else:
+            fit = least_squares(rows, design.intercept)
+            moments = fit.factor
     except OutOfRange as fault:
         name = (fields.weights, *design.names[1:], show(formula.response))[fault.column]
         raise OutOfRange(fault.column, quote(name)) from None
-    conventions = fields.scope()
+    conventions = fields.scope() | (absorbed.conventions(fields) if absorbed else {})
     if fields.errors == "ar1":
         conventions |= {"errors": "ar1", "ar1_method": "iterated Prais-Winsten"}
         if not fit.solution.is_exact_fit:
             rho, conventions["iterations"] = estimate_rho(rows, fit.solution)
             rows = replace(rows, rho=rho)
             fit = least_squares(rows, design.intercept)
-    estimated = estimate_covariance(fields, sample, rows, fit.factor, fit.solution)
+    estimated = estimate_covariance(
+        fields, sample, rows, fit.factor, fit.solution, absorbed.effects if absorbed else None
+    )
     report = Report(formula.text, sample.counts, conventions, sample.notices)
-    return _assemble(fields, design, fit, independent, estimated, sample.n, report, Data(sample, rows))
+    return _assemble(fields, design, fit, moments, estimated, sample.n, report, Data(sample, rows), absorbed)
 
 
 def _fit_summary(partitions: Sequence[Summary], fields: ModelSpec, allow_wide: bool) -> LeastSquares:
@@ -61,6 +71,8 @@ def _fit_summary(partitions: Sequence[Summary], fields: ModelSpec, allow_wide: b
             raise NeedsRows(f"`{name}`{setting} needs the rows, which a `summary` lacks. Send `data` or leave it out.")
     pooled = pool(partitions)
     formula = formula_of(fields, pooled.columns)
+    if formula.absorbed:
+        raise NeedsRows("Absorbing the effects after | needs the rows, which a `summary` lacks. Send `data`.")
     for text, is_plain in (
         *((show(node), isinstance(node, Name)) for node in (formula.response, *formula.variables)),
         *((":".join(show(formula.variables[index]) for index in term), len(term) == 1) for term in formula.terms),
@@ -82,7 +94,7 @@ def _fit_summary(partitions: Sequence[Summary], fields: ModelSpec, allow_wide: b
         notices.append(Notice("rows_dropped", f"{missing:,} rows were left out of the summary for missing values."))
     fit = FactorAndSolution(factor, solve(factor, design.columns))
     estimated = Estimated(classical(fit.solution, pooled.n), {"covariance": "classical"})
-    return _assemble(fields, design, fit, fit, estimated, pooled.n, Report(formula.text, counts, {}, notices), None)
+    return _assemble(fields, design, fit, factor, estimated, pooled.n, Report(formula.text, counts, {}, notices), None)
 
 
 def _require_rows(design: Design, n: int, counts: RowCounts) -> None:
@@ -97,12 +109,15 @@ def _assemble(
     fields: ModelSpec,
     design: Design,
     fit: FactorAndSolution,
-    independent: FactorAndSolution,
+    moments: Factor,
     estimated: Estimated,
     n: int,
     report: Report,
     data: Data | None,
+    absorbed: Absorption | None = None,
 ) -> LeastSquares:
+    # Counted pairwise, the absorbed parameters can seem to outnumber the rows.
+    df_residual = max(n - fit.solution.rank - (absorbed.effects.parameters if absorbed else 0), 0)
     about_mean = with_intercept(design, fit.factor, fit.solution)
     conventions: dict[str, Convention] = {
         "r_squared": "centered" if about_mean.solution.rank == fit.solution.rank else "uncentered",
@@ -113,7 +128,7 @@ def _assemble(
         conventions |= {"coding": "treatment", "reference_levels": references}
     notices: tuple[Notice, ...] = (
         *report.notices,
-        *degeneracy_notices(design, fit.factor, fit.solution, n),
+        *degeneracy_notices(design, fit.factor, fit.solution, df_residual),
         *estimated.notices,
     )
     return LeastSquares(
@@ -121,14 +136,15 @@ def _assemble(
         spec=fields,
         estimator=fit.solution.estimator,
         aliased=fit.solution.aliased,
-        df_residual=n - fit.solution.rank,
+        df_residual=df_residual,
         design=design,
         factor=fit.factor,
-        moments=independent.factor,
+        moments=moments,
         solution=fit.solution,
         covariance=estimated.covariance,
         n=n,
         report=Report(report.formula, report.rows, conventions, notices),
         data=data,
+        absorbed=absorbed,
         about_mean=about_mean,
     )

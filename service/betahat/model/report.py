@@ -36,6 +36,8 @@ class RowCounts:
     filtered: int
     zero_weight: int
     missing_by_column: dict[str, int]
+    singletons: int = 0
+    """Dropped as alone in a level of the absorbed effects."""
 
 
 class ResultFields(TypedDict):

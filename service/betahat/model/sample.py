@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
+from propcache.api import cached_property
 
 from betahat.data.table import Table
 from betahat.data.values import Categories, label_of
@@ -18,6 +19,7 @@ from betahat.formula.grammar import parse
 from betahat.formula.syntax import Name, Node
 from betahat.formula.terms import Formula, column_uses, expand, from_names
 from betahat.limits import checkpoint
+from betahat.model.ids import Numbering
 from betahat.model.report import Notice, RowCounts
 from betahat.model.series import gap_notices, in_time_order
 from betahat.model.spec import ModelSpec
@@ -57,6 +59,11 @@ class Sample:
             return self.weights
         return self.weights / self.weights.mean() if self.scales_by_weight else None
 
+    @cached_property
+    def numbering(self) -> Numbering:
+        """The levels of clusters and absorbed effects in these rows."""
+        return Numbering(self.frame)
+
     def categories(self, column: str) -> Categories:
         """A column with no missing value in these rows, as the levels that occur."""
         found = self.frame.read(column, as_categories=True)
@@ -68,7 +75,9 @@ def formula_of(fields: ModelSpec, columns: Collection[str], reserved: Iterable[s
     """`reserved` are further columns that `.` leaves out."""
     left_out = {*reserved, *filter(None, (fields.weights, fields.cluster, fields.time))}
     if fields.formula is not None:
-        return expand(fields.formula, columns, left_out)
+        formula = expand(fields.formula, columns, left_out, absorbing=True)
+        # Absorbed effects span the constant, whatever the formula says of it.
+        return replace(formula, intercept=True) if formula.absorbed else formula
     if fields.response is None:
         raise InvalidRequest("Say which model to fit: send `formula`, such as y ~ a + b, or `response`.")
     return from_names(fields.response, fields.predictors, fields.intercept is not False, columns, left_out)
@@ -176,7 +185,10 @@ def complete_rows(frame: Frame, uses: Iterable[tuple[str, bool]], refuse: bool) 
     whole, incomplete, by_column = replace(frame, chosen=None), None, {}
     for name, as_categories in uses:
         checkpoint()
-        if (gaps := missing_in(whole.read(name, as_categories))) is None:
+        if as_categories and name not in frame.levels:
+            keys = frame.table.column(name).keys()
+            gaps = np.isnan(keys) if keys.dtype.kind == "f" else keys < 0
+        elif (gaps := missing_in(whole.read(name, as_categories))) is None:
             continue
         gaps = gaps if frame.chosen is None else gaps[frame.chosen]
         if not (count := int(np.count_nonzero(gaps))):

@@ -20,6 +20,7 @@ from betahat.render.tables import ResultTable, table
 
 class AnovaRequest(ModelRequest):
     example = {**ModelRequest.example, "type": 1}
+    absorbs = True
     ignored = ("confidence_level",)
 
     type: Literal[1, 2, 3] = 2
@@ -57,10 +58,18 @@ class Anova(Result):
     terms: list[AnovaTerm]
     residual: AnovaResidual
     total: AnovaTotal
+    absorbed: AnovaTotal | None = None
+    """What absorbed effects explain by themselves. Every term is given them, and the total includes them."""
 
     def tables(self) -> list[ResultTable]:
         """Give the one table of terms, residual and total."""
-        rows = [*self.terms, {"term": "Residual", **vars(self.residual)}, {"term": "Total", **vars(self.total)}]
+        absorbed = [{"term": "Absorbed effects", **vars(self.absorbed)}] if self.absorbed else []
+        rows = [
+            *self.terms,
+            *absorbed,
+            {"term": "Residual", **vars(self.residual)},
+            {"term": "Total", **vars(self.total)},
+        ]
         title = f"Type {'I' * int(str(self.conventions['ss_type']))} sums of squares"
         return [replace(table("terms", title, rows), rules=[len(self.terms)])]
 
@@ -83,9 +92,13 @@ def anova(source: Source, request: AnovaRequest) -> Anova:
     # With no intercept term the first term takes in the mean, and so must the total if they are to add up.
     explained = model.solution.sequential(int(design.intercept), len(design.columns))
     common["conventions"]["total"] = "centered" if design.intercept else "uncentered"
+    absorbed = AnovaTotal(model.n - model.solution.rank - model.df_residual, model.absorbed_norm**2)
     return Anova(
         **common,
         terms=terms,
         residual=AnovaResidual(model.df_residual, residual_norm**2, model.covariance.sigma**2),
-        total=AnovaTotal(model.df_residual + explained.df, explained.norm**2 + residual_norm**2),
+        total=AnovaTotal(
+            model.df_residual + explained.df + absorbed.df, explained.norm**2 + residual_norm**2 + absorbed.ss
+        ),
+        absorbed=absorbed if model.absorbed else None,
     )

@@ -31,4 +31,4 @@ def coefficient_table(model: Estimate, confidence_level: float) -> list[Coeffici
         for position, (column, row, standardized) in enumerate(
             zip(design.columns, figures, model.standardized.tolist(), strict=True)
         )
-    ]
+    ][model.reported]

@@ -25,6 +25,7 @@ _MILD_CONDITION = 100
 
 class CollinearityRequest(ModelRequest):
     example = {"data": SAMPLE, "formula": "price ~ area + rooms + age"}
+    absorbs = True
     ignored = ("confidence_level",)
 
 
@@ -74,11 +75,12 @@ def collinearity(source: Source, request: CollinearityRequest) -> Collinearity:
         TermInflation(term.name, len(model.about_mean.span.positions(index)), vif, 1 / vif)
         for index, (term, vif) in enumerate(zip(design.terms, inflation, strict=True))
     ]
+    centring = "less their absorbed effects" if model.absorbed else "not centered"
     return Collinearity(
         **model.report.adding(
             *inflation_notices(model, inflation),
-            vif="generalized, about the means",
-            condition_indices="unit-length columns, not centered, without aliased ones",
+            vif=f"generalized, about the {'absorbed effects' if model.absorbed else 'means'}",
+            condition_indices=f"unit-length columns, {centring}, without aliased ones",
         ),
         terms=terms,
         names=list(design.names[1:]),
@@ -86,7 +88,7 @@ def collinearity(source: Source, request: CollinearityRequest) -> Collinearity:
         determinant=_determinant(model),
         condition_indices=indices,
         variance_proportions=proportions,
-        variance_names=[design.coefficient_names[position] for position in model.solution.kept],
+        variance_names=[design.coefficient_names[position] for position in model.solution.kept[model.reported]],
         dependencies=dependencies(design, model.factor, model.solution),
     )
 
@@ -149,15 +151,18 @@ def _determinant(model: LeastSquares) -> float:
 
 
 def _belsley(model: LeastSquares) -> tuple[Array, Array]:
-    columns = np.array(model.design.columns)[model.solution.kept]
+    kept = model.solution.kept[model.reported]
+    columns = np.array(model.design.columns)[kept]
     if not len(columns):
         return np.zeros(0), np.zeros((0, 0))
     checkpoint()
-    norms = model.factor.norms[columns]
-    _, values, axes = np.linalg.svd(model.factor.unshifted[:, columns] / norms, full_matrices=False)
+    # Absorbed effects take the means with them.
+    root = model.factor.unshifted[model.reported, columns]
+    norms = lengths(root)
+    _, values, axes = np.linalg.svd(root / norms, full_matrices=False)
     if not values[0] < _MILD_CONDITION * values[-1]:
         # A singular value is accurate only near the largest, so take the small ones from the inverse.
-        inverse = model.coefficients.coordinates[:, model.solution.kept] * (norms * model.factor.scale[columns])
+        inverse = model.coefficients.coordinates[:, kept] * (norms * model.factor.scale[columns])
         _, inverted, inverted_axes = np.linalg.svd(inverse)
         small = values < np.sqrt(values[0] / inverted[0])
         values, axes = np.where(small, 1 / inverted[::-1], values), np.where(small[:, None], inverted_axes[::-1], axes)

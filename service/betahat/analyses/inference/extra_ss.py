@@ -24,6 +24,7 @@ from betahat.render.tables import ResultTable, table
 
 class ExtraSsRequest(ModelRequest):
     example = {**ModelRequest.example, "test": ["age", "district"], "given": ["area"]}
+    absorbs = True
     ignored = ("confidence_level",)
 
     test: OneOrMore[str] = Field(min_length=1)
@@ -78,6 +79,7 @@ def extra_ss(source: Source, request: ExtraSsRequest) -> ExtraSs:
         result = model.covariance_of(full).f_test(extra)
     above = [term for term in held if any(term.contains(each) for each in tested)]
     names = [", ".join(term.name for term in terms) for terms in (tested, held) if terms]
+    df_residual = model.df_residual + model.solution.rank - full.rank
     return ExtraSs(
         **model.report.adding(
             *undefined_test_notices(model, [(extra.df, result.f)]),
@@ -91,6 +93,6 @@ def extra_ss(source: Source, request: ExtraSsRequest) -> ExtraSs:
         f=result.f,
         p_value=result.p_value,
         partial_r_squared=share(extra.norm, addition.residual_norm),
-        reduced=SubModel(model.n - full.rank + extra.df, addition.norm_before**2),
-        full=SubModel(model.n - full.rank, addition.residual_norm**2),
+        reduced=SubModel(df_residual + extra.df, addition.norm_before**2),
+        full=SubModel(df_residual, addition.residual_norm**2),
     )

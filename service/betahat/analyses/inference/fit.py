@@ -1,6 +1,6 @@
 """The fit: coefficients, a test of each term, and the figures of the whole model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +14,7 @@ from betahat.engine.covariance.inference import FTest, share
 from betahat.engine.linalg.dense import lengths
 from betahat.engine.linalg.likelihood import Likelihood
 from betahat.limits import require
+from betahat.model.absorption import AbsorbedSet
 from betahat.model.estimators.least_squares import LeastSquares
 from betahat.model.export import ExportedModel
 from betahat.model.report import Figure, FigureMatrix
@@ -23,6 +24,8 @@ from betahat.render.tables import INFERENCE, ResultTable, matrix_table, table
 
 
 class FitRequest(Exporting, Confidence, ModelRequest):
+    absorbs = True
+
     vcov: bool = False
     """Also return the covariance matrix of the estimates."""
 
@@ -54,6 +57,8 @@ class FitFigures:
     sigma: Figure
     r_squared: Figure
     adj_r_squared: Figure
+    within_r_squared: Figure
+    """With absorbed effects: the share of what they leave that the terms explain."""
     f: Figure
     p_value: Figure
     log_likelihood: Figure
@@ -81,6 +86,7 @@ class FitFigures:
             sigma=sigma,
             r_squared=r_squared,
             adj_r_squared=r_squared - df_model * (sigma / total) ** 2,
+            within_r_squared=np.nan,
             f=test.f,
             p_value=test.p_value,
             log_likelihood=criteria.log_likelihood,
@@ -105,6 +111,8 @@ class Fit(Result):
     coefficients: list[Coefficient]
     terms: list[TermTest]
     fit: FitFigures
+    absorbed: list[AbsorbedSet] = field(default_factory=list)
+    """The sets of effects after `|` in the formula."""
     model: ExportedModel | None
     """With `export`: what `predict` takes in place of the data and the model fields."""
     vcov: CovarianceMatrix | None = None
@@ -123,6 +131,8 @@ class Fit(Result):
             table("terms", "Terms (Type II tests)", self.terms, *tests),
             table("fit", "Fit", fit, *figures, notes=overall),
         ]
+        if self.absorbed:
+            tables.insert(1, table("absorbed", "Absorbed effects", self.absorbed))
         if vcov is not None:
             tables.append(matrix_table("vcov", "Covariance of the estimates", vcov.names, vcov.names, vcov.matrix))
         return tables
@@ -149,13 +159,18 @@ def describe_fit(model: LeastSquares, confidence_level: float, export: bool = Fa
         coefficients=coefficients,
         terms=terms,
         fit=figures,
+        absorbed=model.absorbed.sets if model.absorbed else [],
         model=ExportedModel.of(model.predictor) if export else None,
         vcov=_covariance_matrix(model) if vcov else None,
     )
 
 
 def _covariance_matrix(model: LeastSquares) -> CovarianceMatrix:
-    names, coordinates, root = model.design.coefficient_names, model.coefficients.coordinates, model.covariance.root
+    names, coordinates = (
+        model.design.coefficient_names[model.reported],
+        model.coefficients.coordinates[:, model.reported],
+    )
+    root = model.covariance.root
     require("max_result_cells", len(names) ** 2, "The number of entries in `vcov`")
     errors = model.covariance.std_errors(coordinates)
     # Through the correlations, since a product of raw coordinates could overflow where the covariance does not.
@@ -170,7 +185,13 @@ def fit_figures(model: LeastSquares) -> FitFigures:
     """The sums of squares, R², overall F test and information criteria of a fit."""
     regression, residual, rank = model.regression, model.solution.residual_norm, model.solution.rank
     test, criteria = model.covariance.f_test(regression), model.likelihood(residual, rank)
-    figures = FitFigures.of(model.n, rank, regression.df, regression.norm, residual, test, criteria)
+    # R² counts the absorbed effects, but F and its df do not.
+    absorbed = min(model.absorbed_parameters, model.n - rank)
+    explained = np.hypot(model.absorbed_norm, regression.norm)
+    figures = FitFigures.of(model.n, rank + absorbed, regression.df + absorbed, explained, residual, test, criteria)
+    figures.df_model = regression.df
+    if model.absorbed:
+        figures.within_r_squared = share(regression.norm, residual)
     figures.rho = model.rho or np.nan
     return figures
 
@@ -192,7 +213,7 @@ def _term_tests(model: LeastSquares, coefficients: list[Coefficient], inflation:
             extra = next(additions).within(model)
             df, size, test = extra.df, extra.norm, model.covariance.f_test(extra)
         else:
-            coefficient = coefficients[position]
+            coefficient = coefficients[position - model.reported.start]
             df, size, test = 1, sizes[position], FTest(coefficient.t * coefficient.t, coefficient.p_value)
         tests.append(TermTest(term.name, df, size**2, test.f, test.p_value, share(size, solution.residual_norm), vif))
     return tests

@@ -31,6 +31,7 @@ _SAME = 1e-12
 
 class HypothesisRequest(Confidence, ModelRequest):
     example = {**ModelRequest.example, "constraints": ["district[Harbour] = district[Hills]"]}
+    absorbs = True
 
     constraints: OneOrMore[str] | None = Field(default=None, min_length=1)
     """Equations in the coefficients, such as `a = b` or `2*a - rank[Prof] = 1`."""
@@ -101,6 +102,8 @@ def _written_hypothesis(model: LeastSquares, constraints: Sequence[str], confide
     require("max_design_columns", len(constraints), "The number of constraints")
     coefficients = Coefficients(model.design)
     vectors = np.column_stack([read_constraint(text, coefficients) for text in constraints])
+    if model.absorbed and vectors[0].any():
+        raise NotEstimable("The absorbed effects take the place of the intercept, so there is none to test.")
     return _test(model, constraints, vectors, confidence_level)
 
 
@@ -110,18 +113,18 @@ def _matrix_hypothesis(
     rhs: Sequence[float] | None,
     confidence_level: float,
 ) -> Hypothesis:
-    design, names = model.design, model.design.coefficient_names
+    names, columns = model.design.coefficient_names[model.reported], model.design.columns[model.reported]
     require("max_design_columns", len(matrix), "The number of constraints")
     if any(len(row) != len(names) for row in matrix):
         raise InvalidRequest(
             f"Each row of `matrix` needs {len(names)} weights, one for each coefficient in the order of the fit"
-            f"{', the intercept first' if design.intercept else ''}."
+            f"{', the intercept first' if 0 in columns else ''}."
         )
     if rhs is not None and len(rhs) != len(matrix):
         raise InvalidRequest(f"`rhs` needs {len(matrix)} value(s), one for each row of `matrix`.")
     vectors = np.zeros((model.factor.width, len(matrix)))
-    vectors[design.columns], vectors[-1] = np.transpose(matrix), 0 if rhs is None else rhs
-    labels = [f"{linear_combination(each[design.columns], names)} = {each[-1]:.6g}" for each in vectors.T]
+    vectors[columns], vectors[-1] = np.transpose(matrix), 0 if rhs is None else rhs
+    labels = [f"{linear_combination(each[columns], names)} = {each[-1]:.6g}" for each in vectors.T]
     return _test(model, labels, vectors, confidence_level)
 
 
@@ -180,4 +183,4 @@ def _restricted(model: LeastSquares, extra: Extra, vectors: Array) -> list[Restr
     for vector in vectors.T:
         if len(fixed := np.flatnonzero(vector[model.design.columns])) == 1:
             values[fixed] = vector[-1] / vector[model.design.columns][fixed] + 0.0
-    return list(map(RestrictedEstimate, model.design.coefficient_names, values.tolist()))
+    return list(map(RestrictedEstimate, model.design.coefficient_names, values.tolist()))[model.reported]

@@ -28,6 +28,7 @@ from betahat.render.tables import ResultTable, Shown, table
 
 class PartialR2Request(ModelRequest):
     example = {**ModelRequest.example, "given": ["area"]}
+    absorbs = True
     ignored = ("confidence_level",)
 
     given: OneOrMore[str] | None = None

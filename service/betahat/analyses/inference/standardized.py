@@ -20,6 +20,8 @@ from betahat.render.tables import ResultTable, Shown, matrix_table, table
 
 
 class StandardizedRequest(Confidence, ModelRequest):
+    absorbs = True
+
     method: Literal["correlation", "refit"] = "correlation"
     """`correlation` scales each design column; `refit` standardizes numeric variables before forming products."""
 
@@ -156,7 +158,7 @@ def _result(
     return Standardized(
         **model.report.adding(*notices, method=method, std_dev_divisor="n - 1", confidence_level=confidence_level),
         coefficients=list(map(StandardizedCoefficient, design.names[1:], *(each.tolist() for each in columns))),
-        intercept=model.coefficients.values[0] if design.intercept else np.nan,
+        intercept=model.coefficients.values[0] if design.intercept and not model.absorbed else np.nan,
         response=Moments(means[-1], std_devs[-1]),
         r_xx=matrix[1:-1, 1:-1],
         r_yx=matrix[-1, 1:-1],

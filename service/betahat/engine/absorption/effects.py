@@ -48,40 +48,6 @@ class Effects:
             return self.parameters
         return Effects(counted, None).parameters if counted else 0
 
-    @cached_property
-    def elimination(self) -> Elimination:
-        """The normal equations of the sets."""
-        return Elimination(self.sets, self.weights)
-
-    @cached_property
-    def solver(self) -> Solver:
-        """The solver for all sets but the largest."""
-        return Solver(self.elimination)
-
-    def solve(self, sums: Sequence[Array], scale: Array, goal: float) -> tuple[list[Array], Array]:
-        """Find each set's effects (level × column) from its levels' weighted sums, and the error left in each column.
-
-        No column is longer than its `scale`, and `goal` is the error allowed as a share of that.
-        """
-        mass = self.elimination.masses[0][:, None]
-        first = sums[0] / mass
-        if len(self.sets) == 1:
-            return [first], np.zeros(len(scale))
-        crossings = self.elimination.crossings
-        reduced = np.vstack([total - shared.T @ first for total, shared in zip(sums[1:], crossings, strict=True)])
-        solution, errors = self.solver.solve(reduced / scale, goal)
-        others = [solution[span] * scale for span in self.elimination.spans]
-        for shared, effects in zip(crossings, others, strict=True):
-            carried = shared @ effects
-            carried /= mass
-            first -= carried
-        return [first, *others], errors * scale
-
-    def release(self) -> None:
-        """Free the equations, which are as large as the data. They are rebuilt if they are needed again."""
-        for name in ("elimination", "solver"):
-            vars(self).pop(name, None)
-
     def slack(self) -> list[Array]:
         """Give a random change to each set's effects that changes no fitted value.
 
@@ -89,12 +55,13 @@ class Effects:
         """
         random = np.random.default_rng(0)
         trial = [random.normal(size=each.count) for each in self.sets]
-        scale = np.array([np.sqrt(len(self.sets) * self.elimination.masses[0].sum())])
+        solver = Solver(self.sets, self.weights)
+        scale = np.array([np.sqrt(len(self.sets) * solver.elimination.masses[0].sum())])
         for _ in range(2):
             fitted = sum(values.take(each.codes) for values, each in zip(trial, self.sets, strict=True))
             weighted = fitted if self.weights is None else fitted * self.weights
             sums = [each.totals(np.asarray(weighted))[:, None] for each in self.sets]
-            found = self.solve(sums, scale, 1e-14)[0]
+            found = solver.effects(sums, scale, 1e-14)[0]
             trial = [values - explained[:, 0] for values, explained in zip(trial, found, strict=True)]
         return trial
 

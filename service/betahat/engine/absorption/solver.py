@@ -1,11 +1,12 @@
 """Solves the system of the effects by conjugate gradients, to an accuracy that it checks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 import numpy as np
 
 from betahat.engine.absorption.elimination import Elimination
+from betahat.engine.absorption.ids import Ids
 from betahat.engine.absorption.multigrid import DENSE_LEVELS, Preconditioner, cycle, dots, ratio
 from betahat.engine.absorption.system import System
 from betahat.engine.linalg.dense import Array
@@ -16,21 +17,43 @@ _CHEAP_SYSTEM = 100_000
 # Two plain steps that do not shrink the error to this share are slower than multigrid.
 _GOOD_PROGRESS = 0.2
 _MOST_STEPS = 5000
+_MOST_ROUNDING = 1e-10
+_PATIENCE = 12
 
 
 class Solver:
     """Starts with plain steps, which suit a well-connected design, and builds the multigrid once they stall."""
 
-    def __init__(self, elimination: Elimination) -> None:
-        self._elimination = elimination
-        self.system = system = elimination.system
+    def __init__(self, sets: Sequence[Ids], weights: Array | None) -> None:
+        """The largest set comes first."""
+        self.elimination = Elimination(sets, weights)
         self.steps = 0
         """How many steps all solutions have taken."""
         self._multigrid: Preconditioner | None = None
-        if system.size <= DENSE_LEVELS and (not system.links or system.cost < _CHEAP_SYSTEM):
-            self._build()
+        if len(sets) > 1:
+            self.system = system = self.elimination.system
+            if system.size <= DENSE_LEVELS and (not system.links or system.cost < _CHEAP_SYSTEM):
+                self._build()
 
-    def solve(self, sums: Array, goal: float) -> tuple[Array, Array]:
+    def effects(self, sums: Sequence[Array], scale: Array, goal: float) -> tuple[list[Array], Array]:
+        """Find each set's effects (level × column) from its levels' weighted sums, and the error left in each column.
+
+        No column is longer than its `scale`, and `goal` is the error allowed as a share of that.
+        """
+        mass, crossings = self.elimination.masses[0][:, None], self.elimination.crossings
+        first = sums[0] / mass
+        if not crossings:
+            return [first], np.zeros(len(scale))
+        reduced = np.vstack([total - shared.T @ first for total, shared in zip(sums[1:], crossings, strict=True)])
+        solution, errors = self._solve(reduced / scale, goal)
+        others = [solution[span] * scale for span in self.elimination.spans]
+        for shared, effects in zip(crossings, others, strict=True):
+            carried = shared @ effects
+            carried /= mass
+            first -= carried
+        return [first, *others], errors * scale
+
+    def _solve(self, sums: Array, goal: float) -> tuple[Array, Array]:
         """Solve for each column of `sums`, which come from data of length 1 or less.
 
         Also gives the length of the error that each solution leaves in the fitted values. That is below `goal`,
@@ -46,13 +69,16 @@ class Solver:
                     return solution, errors
                 if len(history) > 2 and not history[-1] < _GOOD_PROGRESS * history[-3]:
                     break
-        multigrid = self._multigrid or self._build()
-        goal = max(goal, self._noise(multigrid))
-        left = sums - self.system.times(solution)
+        multigrid, left = self._multigrid or self._build(), sums - self.system.times(solution)
+        best, least, waited = solution.copy(), np.full(sums.shape[1], np.inf), np.zeros(sums.shape[1])
         for errors in islice(_conjugate_gradients(self.system, multigrid, solution, left, goal), _MOST_STEPS):
             self.steps += 1
-            if errors.max() <= goal:
-                return solution, errors
+            improved = errors < least
+            best[:, improved], least[improved] = solution[:, improved], errors[improved]
+            waited = np.where(improved, 0, waited + 1)
+            # Once only rounding is left, the steps stall and then stray.
+            if ((least <= goal) | ((least <= _MOST_ROUNDING) & (waited >= _PATIENCE))).all():
+                return best, least
         raise NotConverged(
             "The absorbed effects could not be found to full accuracy, because their levels are too weakly connected "
             "or their weights too unequal. Absorb fewer sets, or coarser ones."
@@ -60,20 +86,15 @@ class Solver:
 
     def _build(self) -> Preconditioner:
         # No matrix may have more entries than the data have rows.
-        room = len(self._elimination.sets[0].codes)
+        room = len(self.elimination.sets[0].codes)
         self.system = system = self.system.tidied(room)
-        change = self._elimination.departures() if system.size > DENSE_LEVELS else None
+        change = self.elimination.departures() if system.size > DENSE_LEVELS else None
         if change is None:
             self._multigrid = cycle(system, room)
         else:
             inner = cycle(system.merging(change, system.owner).tidied(room), room)
             self._multigrid = lambda left: change @ inner(change.T @ left)
         return self._multigrid
-
-    def _noise(self, multigrid: Preconditioner) -> float:
-        """The error that the mere rounding of the sums would seem to leave."""
-        probe = np.random.default_rng(0).normal(size=(self.system.size, 1)) * np.sqrt(self.system.mass[:, None])
-        return 1e-15 * float(np.sqrt(abs(dots(probe, multigrid(probe))[0]) / self.system.size))
 
 
 def _conjugate_gradients(

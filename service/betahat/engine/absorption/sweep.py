@@ -1,5 +1,6 @@
 """Least squares with absorbed effects: sweep them out of every column, then fit what is left (Frisch and Waugh)."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,10 +8,12 @@ from scipy import sparse
 
 from betahat.engine.absorption.effects import Effects
 from betahat.engine.absorption.ids import Ids
-from betahat.engine.absorption.within import WithinRows
+from betahat.engine.absorption.solver import Solver
+from betahat.engine.absorption.within import Layer, WithinRows
 from betahat.engine.linalg.basis import ROUNDING
-from betahat.engine.linalg.dense import Array, lengths, power_of_two
-from betahat.engine.linalg.factor import Factor, OutOfRange, choose_shift
+from betahat.engine.linalg.dense import Array, lengths, power_of_two, semidefinite_root, triangle
+from betahat.engine.linalg.double_double import DoubleDouble
+from betahat.engine.linalg.factor import Factor, OutOfRange, choose_shift, fast_factor, shifted_gram
 from betahat.engine.linalg.least_squares import FactorAndSolution, least_squares
 from betahat.engine.linalg.rows import Rows
 from betahat.engine.threads import in_parallel, shares
@@ -22,7 +25,8 @@ from betahat.limits import checkpoint, require
 _GOAL = 1e-10
 _CAREFUL_GOAL = 1e-15
 _MOST_CAREFUL_SWEEPS = 4
-# One sweep is enough where every combination of columns keeps a million times more than it might have left,
+_SMALL_CORRECTION = 1e-9
+# One sweep is enough where every combination of columns keeps this many times more than it might have left,
 _SAFETY = 1e7
 # and where subtracting the effects in doubles costs at most four digits.
 _LEAST_SHARE = 1e-4
@@ -35,89 +39,104 @@ class Swept:
 
     rows: WithinRows
     fit: FactorAndSolution
-    spreads: Array
-    """The length of each centred column before its effects were taken out."""
+    moments: Factor
+    """The factor of the columns with their effects left in, good for their means, spreads and correlations."""
+    explained_norm: np.float64
+    """The length of what the effects alone explain of the centred response."""
 
 
 def absorb(rows: Rows, effects: Effects) -> Swept:
     """Regress the last column on the others and on the effects."""
     levels = sum(each.count for each in effects.sets)
     require("max_unpacked_mb", 3 * levels * rows.width * 8 / 2**20, "The size of the absorbed effects in MB")
-    origin = choose_shift(rows)
-    first = _sweep(rows, origin, effects, _GOAL)
+    solver = Solver(effects.sets, rows.weights)
+    first = _sweep(rows, choose_shift(rows), solver, _GOAL)
+    del solver  # Its equations are as large as the table, and seldom needed again.
     within = WithinRows(
-        rows.n, rows.parts, rows.weights, layers=first.layers, origin=origin, absorbed_norms=first.spreads
+        rows.n, rows.parts, rows.weights, absorbed_norms=first.norms, layers=first.layers, origin=first.means
     )
-    fit, last = least_squares(within, intercept=True), first
-    if _kept_share(fit.factor, np.maximum(first.spreads * _LEAST_SHARE, first.errors * _SAFETY)) > 1:
-        return Swept(within, fit, first.spreads)
-
-    # Some column or combination is all but explained. Only at the level of rounding can that be told from wholly.
-    within = replace(within, is_careful=True)
-    for _ in range(_MOST_CAREFUL_SWEEPS):
-        last = _sweep(within, origin, effects, _CAREFUL_GOAL)
-        norms = np.maximum(first.spreads, 2 * last.errors / ROUNDING)
-        within = replace(within, layers=within.layers + last.layers, absorbed_norms=norms)
-        # A correction is itself right to some digits, so a small one leaves nothing that matters.
-        if (last.removed <= 1e-9 * first.spreads).all():
-            return Swept(within, least_squares(within, intercept=True), first.spreads)
-    raise NotConverged("The absorbed effects did not settle to full accuracy. Absorb fewer sets, or coarser ones.")
-
-
-def _kept_share(factor: Factor, scales: Array) -> float:
-    """The least length of any unit combination of the centred columns, each in units of its scale."""
-    if not scales[1:].all():
-        return 0.0
-    return float(np.linalg.svd(factor.root.hi[1:, 1:] * (factor.scale[1:] / scales[1:]), compute_uv=False)[-1])
+    shift = choose_shift(within)
+    gram = shifted_gram(within, shift)
+    if _is_enough(first, fast_factor(within, shift, gram)):
+        fit = least_squares(within, intercept=True, known=(shift, gram))
+    else:
+        within = _swept_carefully(within, effects, first.norms)
+        fit = least_squares(within, intercept=True)
+    explained = lengths(first.between) * (lengths(first.between) > ROUNDING * first.norms)
+    return Swept(within, fit, _with_effects(fit.factor, first.between, first.norms), explained[-1])
 
 
 @dataclass(frozen=True)
 class _Sweep:
-    layers: tuple[tuple[np.ndarray, Array], ...]
-    spreads: Array
-    removed: Array
-    """About the length of what the effects take from each column."""
+    layers: tuple[Layer, ...]
+    means: Array
+    norms: Array
+    """The length of each column less its shift."""
+    between: Array
+    """A root of the Gram matrix of what the effects take from the columns."""
     errors: Array
-    """The length of what they should have taken too."""
+    """The length of what they should have taken from each column too."""
 
 
-def _sweep(rows: Rows, origin: Array, effects: Effects, goal: float) -> _Sweep:
+def _is_enough(sweep: _Sweep, factor: Factor | None) -> bool:
+    """Whether every combination of the columns keeps far more than the sweep's error and rounding."""
+    floors = np.maximum(sweep.norms * _LEAST_SHARE, sweep.errors * _SAFETY)[1:]
+    if factor is None or not floors.all():
+        return False
+    return bool(np.linalg.svd(factor.root.hi[1:, 1:] * (factor.scale[1:] / floors), compute_uv=False)[-1] > 1)
+
+
+def _swept_carefully(within: WithinRows, effects: Effects, norms: Array) -> WithinRows:
+    """Sweep again down to rounding, which alone can tell a term that is wholly explained from one that nearly is."""
+    solver, within = Solver(effects.sets, within.weights), replace(within, is_careful=True)
+    for _ in range(_MOST_CAREFUL_SWEEPS):
+        again = _sweep(within, within.origin, solver, _CAREFUL_GOAL)
+        floors = np.maximum(norms, 10 * again.errors / ROUNDING)
+        within = replace(within, layers=within.layers + again.layers, absorbed_norms=floors)
+        # A correction is itself right to some digits, so a small one leaves nothing that matters.
+        if (lengths(again.between) <= _SMALL_CORRECTION * norms).all():
+            return within
+    raise NotConverged("The absorbed effects did not settle to full accuracy. Absorb fewer sets, or coarser ones.")
+
+
+def _with_effects(within: Factor, between: Array, norms: Array) -> Factor:
+    """The sums of squares within and between the levels add up, which spares a pass over the rows."""
+    scale = np.maximum(within.scale, power_of_two(norms) * (norms > 0))
+    root = triangle([(within.root.hi * (within.scale / scale)).T, (between / scale).T])
+    return Factor(DoubleDouble(root), within.shift, scale)
+
+
+def _sweep(rows: Rows, shift: Array, solver: Solver, goal: float) -> _Sweep:
     """Find the effects on each column, centred so that the column keeps its mean."""
-    parts = in_parallel(lambda share: _level_sums(rows, origin, effects.sets, share), shares(rows.n))
+    sets, masses = solver.elimination.sets, solver.elimination.masses
+    parts = in_parallel(lambda share: _level_sums(rows, shift, sets, share), shares(rows.n))
     sums, norms = parts[0][0], lengths(np.array([norm for _, norm in parts]))
-    for others, _ in parts[1:]:
-        for total, other in zip(sums, others, strict=True):
+    while len(parts) > 1:
+        for total, other in zip(sums, parts.pop()[0], strict=True):
             total += other
-    del parts
     if not (usable := (norms < 1e304) & ((norms > 1e-290) | (norms == 0))).all():
         raise OutOfRange(int(usable.argmin()))
-    masses = effects.elimination.masses
-    weight = masses[0].sum()
-    means = np.ones(len(sums[-1])) @ sums[-1] / weight
-    scale = power_of_two(norms)
-    spreads = scale * np.sqrt(np.maximum((norms / scale) ** 2 - (means / scale) ** 2 * weight, 0))
+    means, scale = np.ones(len(sums[-1])) @ sums[-1] / masses[0].sum(), power_of_two(norms)
     for total, mass in zip(sums, masses, strict=True):
         total -= np.outer(mass, means)
-    tables, errors = effects.solve(sums, scale, goal)
-    for table in tables:
-        table[:, 0] = 0
-    spreads[0] = 0
-    explained = sum(
-        np.einsum("ij,ij->j", table / scale, total / scale) for table, total in zip(tables, sums, strict=True)
-    )
-    layers = tuple((each.codes, table) for each, table in zip(effects.sets, tables, strict=True))
-    return _Sweep(layers, spreads, scale * np.sqrt(np.abs(explained)), errors)
+        total[:, 0] = 0
+    tables, errors = solver.effects(sums, scale, goal)
+    gram = sum(table.T @ np.divide(total, scale, out=total) for table, total in zip(tables, sums, strict=True))
+    gram = gram / scale[:, None]
+    means[0] = norms[0] = 0
+    layers = tuple((each.codes, table) for each, table in zip(sets, tables, strict=True))
+    return _Sweep(layers, shift + means, norms, semidefinite_root((gram + gram.T) / 2) * scale, errors)
 
 
-def _level_sums(rows: Rows, origin: Array, sets: list[Ids], share: slice) -> tuple[list[Array], Array]:
-    """For a range of rows: each level's weighted sum of each column less `origin`, and each column's length."""
+def _level_sums(rows: Rows, shift: Array, sets: Sequence[Ids], share: slice) -> tuple[list[Array], Array]:
+    """For a range of rows: each level's weighted sum of each column less `shift`, and each column's length."""
     sums = [np.zeros((each.count, rows.width)) for each in sets]
     norms, start = [], share.start
     step = max(_LEAST_BLOCK_CELLS // rows.width, 1024)
     while start < share.stop:
         checkpoint()
         span = slice(start, min(start + step, share.stop))
-        block = rows.block(span, origin, exact=False).hi
+        block = rows.block(span, shift, exact=False).hi
         count = block.shape[1]
         weights = np.ones(count) if rows.weights is None else rows.weights[span]
         norms.append(lengths((block if rows.weights is None else block * np.sqrt(weights)).T))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from propcache.api import cached_property
@@ -27,10 +27,9 @@ class WithinRows(Rows):
 
     layers: tuple[Layer, ...]
     origin: Array
-    """Roughly the means, which are taken off before the effects so that these round no more than they must."""
+    """The means, which are taken off before the effects so that these round no more than they must."""
     is_careful: bool = False
     """Whether the effects cancel so much of a column that they are always subtracted in double-double."""
-    absorbed_norms: Array = field()
 
     @property
     def raw(self) -> Rows:
@@ -95,5 +94,5 @@ class WithinRows(Rows):
             parts=self.raw.with_response(values).parts,
             layers=tuple((codes, effects * is_predictor) for codes, effects in self.layers),
             origin=self.origin * is_predictor,
-            absorbed_norms=self.absorbed_norms * is_predictor,
+            absorbed_norms=None if self.absorbed_norms is None else self.absorbed_norms * is_predictor,
         )

@@ -48,7 +48,7 @@ def aliased_factor(rows: Rows, shift: Array, gram: Array) -> Factor | None:
 
     root = np.zeros_like(gram)
     root[np.ix_(kept, kept)], root[np.ix_(kept, aliased)] = upper, along
-    factor = Factor(DoubleDouble(root), shift, scale)
+    factor = Factor(DoubleDouble(root), shift, scale, rows.absorbed_norms)
     allowed = np.minimum(factor.tolerance(weights) / 2, _NEGLIGIBLE * lengths(along))
     parts = divide(upper, along)
     sizes = np.append(np.abs(parts), np.linalg.svd(parts, compute_uv=False))

@@ -49,6 +49,8 @@ class Factor:
     shift: Array
     scale: Array
     """Powers of two."""
+    absorbed_norms: Array | None = None
+    """As in `Rows`. They count in the aliasing rule, so that what the effects explain is aliased and not noise."""
 
     @property
     def exact(self) -> bool:
@@ -75,9 +77,14 @@ class Factor:
         """The length of each scaled column before the shift."""
         return lengths(self.unshifted)
 
+    @cached_property
+    def magnitudes(self) -> Array:
+        """The length to which each scaled column's rounding is relative."""
+        return self.norms if self.absorbed_norms is None else np.hypot(self.norms, self.absorbed_norms / self.scale)
+
     @property
     def tolerance(self) -> Tolerance:
-        return rounding_of(self.norms, self.offsets)
+        return rounding_of(self.magnitudes, self.offsets)
 
     @property
     def means(self) -> Array:
@@ -89,7 +96,7 @@ class Factor:
         """The length of each centred column in its own units, or 0 where it varies only by rounding."""
         centred = lengths(self.root.hi[1:])
         # The aliasing rule against the constant alone: the column and its mean are equally long.
-        return np.where(centred > 2 * ROUNDING * self.norms, centred * self.scale, 0)
+        return np.where(centred > 2 * ROUNDING * self.magnitudes, centred * self.scale, 0)
 
     @property
     def spread_ratios(self) -> Array:
@@ -119,7 +126,7 @@ def choose_shift(rows: Rows) -> Array:
 def fast_factor(rows: Rows, shift: Array, gram: Array | None = None) -> Factor | None:
     """Give the Cholesky factor of the Gram matrix, if doubles have one. `gram_error` says how far to trust it."""
     found = scaled_cholesky(shifted_gram(rows, shift) if gram is None else gram)
-    return None if found is None else Factor(DoubleDouble(found[0]), shift, found[1])
+    return None if found is None else Factor(DoubleDouble(found[0]), shift, found[1], rows.absorbed_norms)
 
 
 def exact_factor(rows: Rows, shift: Array, rough: Factor | None = None) -> Factor:
@@ -165,7 +172,7 @@ def qr_factor(rows: Rows, shift: Array) -> Factor:
         raise OutOfRange(int(usable.argmin()))
     # A constant column has nothing left after the shift, so it takes its scale from that.
     scale = power_of_two(np.where(sizes > 0, sizes, np.abs(shift) * sizes[0]))
-    return Factor(DoubleDouble(root / scale), shift, scale)
+    return Factor(DoubleDouble(root / scale), shift, scale, rows.absorbed_norms)
 
 
 def shifted_gram(rows: Rows, shift: Array) -> Array:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from betahat.engine.linalg.aliasing import aliased_factor
-from betahat.engine.linalg.dense import ALLOWED_ERROR, GRAM_ROUNDING, length, lengths, sensitivity
+from betahat.engine.linalg.dense import ALLOWED_ERROR, GRAM_ROUNDING, Array, length, lengths, sensitivity
 from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.engine.linalg.factor import Factor, choose_shift, exact_factor, fast_factor, qr_factor, shifted_gram
 from betahat.engine.linalg.rows import Rows
@@ -28,15 +28,18 @@ class FactorAndSolution:
     solution: Solution
 
 
-def least_squares(rows: Rows, intercept: bool) -> FactorAndSolution:
-    """Regress the last column on all the others, leaving out the constant unless `intercept`."""
+def least_squares(rows: Rows, intercept: bool, known: tuple[Array, Array] | None = None) -> FactorAndSolution:
+    """Regress the last column on all the others, leaving out the constant unless `intercept`.
+
+    `known` is a shift and its Gram matrix, if the caller already has them.
+    """
     columns = list(range(0 if intercept else 1, rows.width - 1))
-    shift, cells = choose_shift(rows), rows.n * rows.width
+    shift, cells = known[0] if known else choose_shift(rows), rows.n * rows.width
     if rows.n < len(columns):
         # The exact route would cost the cube of the width, for a fit that is penalized or mostly aliased.
         wide = qr_factor(rows, shift)
         return FactorAndSolution(wide, solve(wide, columns))
-    gram = shifted_gram(rows, shift)
+    gram = known[1] if known else shifted_gram(rows, shift)
     factor, allowed = fast_factor(rows, shift, gram), _ALLOWED_SMALL_ERROR if cells <= _SMALL_CELLS else ALLOWED_ERROR
     error = np.inf if factor is None else gram_error(rows, factor)
     fast = factor if error < allowed else None

@@ -54,6 +54,8 @@ class Rows:
     weights: Array | None = None
     rho: float = 0.0
     """The lag-1 correlation that whitening removes."""
+    absorbed_norms: Array | None = None
+    """The length of what absorbed effects took from each column, whose rounding stays behind in it."""
 
     @cached_property
     def starts(self) -> list[int]:
@@ -136,7 +138,7 @@ class Rows:
     @cached_property
     def many_level(self) -> list[tuple[slice, Indicators]]:
         """The parts that are a lone factor of many levels, each with its columns."""
-        if self.rho or self.width < _MANY_LEVELS:
+        if self.rho or self.absorbed_norms is not None or self.width < _MANY_LEVELS:
             return []
         spans = zip(self.parts, self.starts, self.starts[1:], strict=False)
         return [(slice(start, stop), factor) for part, start, stop in spans if (factor := _many_level(part))]

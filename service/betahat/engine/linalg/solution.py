@@ -225,7 +225,7 @@ def _choose(factor: Factor, columns: Regressors) -> _Choice:
         picked = [*columns, factor.width - 1]
         is_leading = picked[:-1] == list(range(len(columns)))
         which = slice(None) if is_leading and len(picked) == factor.width else np.array(picked)
-        tolerance = rounding_of(factor.norms[which], factor.offsets[which])
+        tolerance = rounding_of(factor.magnitudes[which], factor.offsets[which])
         return _Choice(factor.root[:, which], picked, tolerance, factor.exact, is_triangular=is_leading)
 
     identity = np.eye(factor.width)
@@ -235,6 +235,8 @@ def _choose(factor: Factor, columns: Regressors) -> _Choice:
     weights /= power_of_two(np.abs(weights).max(axis=0))
     weights = np.column_stack([weights, identity[:, -1]])
     norms = lengths(factor.unshifted @ weights)
+    if factor.absorbed_norms is not None:
+        norms = np.hypot(norms, (factor.absorbed_norms / factor.scale) @ np.abs(weights))
     if has_constant:
         offsets = (weights[0] + factor.offsets @ weights) / weights[0, 0]
         weights[0, 1:] = 0

@@ -59,11 +59,16 @@ class LeastSquares(Estimate):
     @cached_property
     def total_norm(self) -> np.float64:
         """The root of the total sum of squares."""
-        return length(np.array([self.regression.norm, self.solution.residual_norm]))
+        return length(np.array([self.absorbed_norm, self.regression.norm, self.solution.residual_norm]))
+
+    @property
+    def absorbed_norm(self) -> float:
+        """The root of the sum of squares that absorbed effects explain by themselves."""
+        return self.absorbed.explained_norm if self.absorbed else 0.0
 
     def likelihood(self, residual_norm: float, rank: int) -> Likelihood:
         """The likelihood of a model on these rows with that root of SSE; NaN for an exact fit."""
-        coefficients = rank + (self.spec.errors == "ar1")
+        coefficients = rank + self.absorbed_parameters + (self.spec.errors == "ar1")
         return likelihood(residual_norm or np.nan, self.n, coefficients, self._log_precision)
 
     @cached_property
@@ -74,7 +79,8 @@ class LeastSquares(Estimate):
         """The request's kind of covariance for a sub-model, from that model's own residuals."""
         if self.data is None:
             return classical(solution, self.n)
-        return estimate_covariance(self.spec, self.data.sample, self.data.rows, self.factor, solution).covariance
+        sample, effects = self.data.sample, self.absorbed.effects if self.absorbed else None
+        return estimate_covariance(self.spec, sample, self.data.rows, self.factor, solution, effects).covariance
 
     @property
     def nbytes(self) -> int:
@@ -86,6 +92,9 @@ class LeastSquares(Estimate):
             return size
         frame, rows = self.data.sample.frame, self.data.rows
         arrays = [frame.chosen, rows.weights, *rows.arrays()]
+        arrays += [array for ids in self.data.sample.numbering.found.values() for array in (ids.codes, ids.sizes)]
+        # Leverages, once they are asked for.
+        size += 8 * rows.n * (self.absorbed is not None)
         if clusters := self.covariance.clusters:
             arrays += [*clusters.loadings, *clusters.multipliers]
         shared = {id(_owner(column.cells.values)) for column in frame.table.columns.values()}
