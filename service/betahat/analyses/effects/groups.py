@@ -159,7 +159,7 @@ def _fit_alone(
         "exact_fit": model.solution.is_exact_fit,
         "ok": True,
     }
-    del result["dataset_id"], result["vcov"]
+    del result["dataset_id"], result["vcov"], result["absorbed"]
     return FittedGroup(name, key, next(status for status, holds in statuses.items() if holds), **result)
 
 
