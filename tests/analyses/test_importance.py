@@ -115,7 +115,7 @@ def test_intervals_match_a_plain_bootstrap(post, monkeypatch):
     # Copies within a cluster add no information.
     tripled = {name: np.repeat(each, 3).tolist() for name, each in zip("yab", values, strict=True)}
     check(data=tripled | {"id": (np.arange(values.size) // 3).tolist()}, cluster="id", covariance="CR1")
-    monkeypatch.setattr(module, "_resample_costs", lambda candidates: (1e6, 1))
+    monkeypatch.setattr(module, "_MOST_ORDERS_WORTH", 0)
     monkeypatch.setattr(module, "_ORDERS_PER_RESAMPLE", 4)
     check(data=repeated(data))
 
@@ -133,7 +133,7 @@ def test_degenerate_fits(post):
     assert column(tiny, "ci_high") == approx([1])
 
 
-def test_refusals(refusal):
+def test_refusals(refusal, client_with):
     fields = {"data": table(), "formula": "y ~ a + b"}
     assert refusal("importance", **fields, resamples=10**6)["code"] == "too_large"
     assert refusal("importance", **fields, seed=-1)["code"] == "invalid_request"
@@ -141,6 +141,7 @@ def test_refusals(refusal):
     assert "`cluster`" in refusal("importance", **fields, covariance="CR1", cluster="site")["detail"]
     assert refusal("importance", data=table(), formula="y ~ 1")["code"] == "invalid_request"
     assert refusal("importance", summary=summary_of(table(), "yab"), response="y", resamples=9)["code"] == "needs_rows"
-    slow = refusal("importance", data=table(n=300), formula="y ~ (a + b + c + d + e + g + h)^4", resamples=10_000)
+    body = {"data": table(n=300), "formula": "y ~ (a + b + c + d + e + g)^3", "resamples": 10_000}
+    slow = client_with(max_compute_seconds=3, access_log=False).post("/v1/importance", json=body).json()
     assert slow["code"] == "too_slow"
     assert "`resamples`" in slow["detail"]

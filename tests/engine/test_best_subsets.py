@@ -19,7 +19,7 @@ def test_the_bounds_cut_off_nothing_among_nearly_equal_models(correlation, monke
     score, found = Score(np.ones(count + 1), np.zeros(count + 1), 0), []
     monkeypatch.setattr(module, "_BEAM", 1)
     for cheap in (0, np.inf):
-        monkeypatch.setattr(module, "_CHEAP", cheap)
+        monkeypatch.setattr(module, "_FEW_ENTRIES", cheap)
         found.append(module.best_subsets(candidates, score, []))
     assert found[0] == found[1]
 
@@ -27,7 +27,7 @@ def test_the_bounds_cut_off_nothing_among_nearly_equal_models(correlation, monke
 @pytest.mark.parametrize("seed", range(24))
 def test_branch_and_bound_equals_brute_force(seed, monkeypatch):
     # A weak first pass and small stacks leave the work to the bounds and the splitting.
-    monkeypatch.setattr(module, "_CHEAP", 0)
+    monkeypatch.setattr(module, "_FEW_ENTRIES", 0)
     monkeypatch.setattr(module, "_BEAM", 1)
     monkeypatch.setattr(module, "STACK_CELLS", 2000)
     random = np.random.default_rng(seed)

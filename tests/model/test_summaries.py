@@ -111,3 +111,10 @@ def test_summarize_takes_no_rows_and_refuses_what_is_not_numbers():
         betahat.summarize(batches)
     with pytest.raises(UnknownColumn):
         betahat.summarize(batches, ["y", "x"])
+
+
+@pytest.mark.parametrize("formula", ["y ~ x", "y ~ 0 + x"])
+@pytest.mark.parametrize(("path", "more"), [("fit", {"export": True}), ("ridge", {}), ("collinearity", {})])
+def test_a_mean_near_the_end_of_a_doubles_range_is_refused_by_name(refusal, formula, path, more):
+    summary = {"n": 50, "columns": ["x", "y"], "means": [1, 1e308], "covariance": [[1, 0.5], [0.5, 1]]}
+    assert "'y' is too large" in refusal(path, summary=summary, formula=formula, **more)["detail"]

@@ -8,9 +8,9 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from betahat.engine.linalg.basis import triangulate
-from betahat.engine.linalg.dense import Array, cholesky, invert, power_of_two, semidefinite_root
+from betahat.engine.linalg.dense import LONGEST_COLUMN, Array, cholesky, invert, power_of_two, semidefinite_root
 from betahat.engine.linalg.double_double import DoubleDouble
-from betahat.engine.linalg.factor import Factor
+from betahat.engine.linalg.factor import Factor, OutOfRange
 from betahat.errors import InvalidRequest, InvalidValue, TooFewRows, UnknownColumn, quote
 from betahat.limits import checkpoint, require
 from betahat.model.report import Notice
@@ -62,6 +62,9 @@ class Pooled:
             if name not in self.columns:
                 raise UnknownColumn(name, self.columns, "The summary")
         chosen = [self.columns[name] for name in names]
+        norms = np.maximum(np.abs(self.shift), self.scale)[chosen] * math.sqrt(self.n)
+        if not norms.max() < LONGEST_COLUMN:
+            raise OutOfRange(int(norms.argmax()) + 1, quote(names[int(norms.argmax())]))
         scatter = self.scatter[np.ix_(chosen, chosen)]
         spreads = np.sqrt(scatter.diagonal())
         rough = semidefinite_root(scatter)
@@ -117,7 +120,8 @@ def merge(columns: dict[str, int], parts: Sequence[Partition]) -> Pooled:
     sizes, shift = np.array([part.n for part in parts], dtype=float), parts[0].means
     shifted = np.array([part.means - shift for part in parts])
     offsets = sizes @ shifted / sizes.sum()
-    scale = power_of_two(np.max([*np.abs(shifted), *(part.std_devs for part in parts)], axis=0))
+    # A mean must stay in range in units of the scale, however small the spread is beside it.
+    scale = power_of_two(np.max([*np.abs(shifted), *(part.std_devs for part in parts), np.abs(shift) * 1e-100], axis=0))
     between = (shifted - offsets) / scale * np.sqrt(sizes)[:, None]
     scatter = between.T @ between
     for part in parts:

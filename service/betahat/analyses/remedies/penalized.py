@@ -64,7 +64,7 @@ def penalized_coefficients(fitted: Estimate, regression: ScaledRegression) -> li
 
 def _response_spread(model: LeastSquares, regression: ScaledRegression) -> float:
     """The length of the centred response in units of the target; NaN if it does not vary."""
-    return float(model.moments.spreads[-1] / model.moments.scale[-1] / regression.sizes[-1]) or np.nan
+    return float(model.moments.spreads[-1] / model.moments.scale[-1] / regression.norms[-1]) or np.nan
 
 
 def r_squared_along(model: LeastSquares, regression: ScaledRegression, slopes: Array) -> Array:

@@ -63,8 +63,8 @@ def robust_fit(source: Source, request: RobustFitRequest) -> RobustFit:
     """Robust regression by M-estimation."""
     fitted = robust_estimate(source.model(request.spec()), request.loss)
     estimate, data = fitted.reweighting, fitted.rows_for("A robust fit")
-    far = np.flatnonzero(estimate.sizes > _LISTED_BEYOND)
-    badness = estimate.sizes[far] if estimate.scale else np.abs(estimate.residuals[far])
+    far = np.flatnonzero(estimate.distances > _LISTED_BEYOND)
+    badness = estimate.distances[far] if estimate.scale else np.abs(estimate.residuals[far])
     worst = far[np.argsort(-badness, kind="stable")[:_MOST_LISTED]]
     listed = (data.sample.frame.row_numbers, estimate.weights, estimate.residuals)
     return RobustFit(

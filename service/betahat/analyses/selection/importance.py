@@ -14,10 +14,10 @@ from betahat.analyses.selection.candidates import candidates_of
 from betahat.engine.covariance.inference import share
 from betahat.engine.linalg.dense import Array
 from betahat.engine.search import shapley
-from betahat.engine.search.resampling import resampled, resampling_cost
+from betahat.engine.search.resampling import resampled
 from betahat.engine.search.subsets import Candidates
 from betahat.errors import InvalidRequest, TooSlow
-from betahat.limits import current_limits, require
+from betahat.limits import require
 from betahat.model.estimators.least_squares import LeastSquares
 from betahat.model.report import Convention, Figure, Notice
 from betahat.model.source import Source
@@ -25,9 +25,11 @@ from betahat.model.spec import ClusterFields
 from betahat.render.digits import show_cell
 from betahat.render.tables import ResultTable, Shown, table
 
-# Costs are in rough nanoseconds. They are fixed, so that a seed gives one answer on any machine.
-_DEAREST_EXACT = 3e9
-_SAMPLING_BUDGET = 1e9
+# Counts of matrix entries, and no clock, choose between all orders and sampled ones, so that a seed gives one answer.
+_MOST_EXACT_ENTRIES = 1.5e9
+_SAMPLED_ENTRIES = 5e7
+# A resample counts every order if that takes no more entries than this many sampled ones.
+_MOST_ORDERS_WORTH = 1024
 _FEWEST_ORDERS, _MOST_ORDERS = 32, 8192
 _ORDERS_PER_RESAMPLE = 64
 _FEWEST_IN_A_TAIL = 5
@@ -111,7 +113,6 @@ def share_out(model: LeastSquares, resamples: int, seed: int, confidence_level: 
     if model.total_norm:
         candidates = candidates_of(model, model.spans_constant)
         for_orders, for_resamples = np.random.default_rng(seed).spawn(2)
-        _require_time(model, candidates, resamples)
         values, errors, conventions["orders"] = _shares(candidates, for_orders)
         if conventions["orders"] != "all":
             conventions["seed"] = seed
@@ -139,37 +140,16 @@ def share_out(model: LeastSquares, resamples: int, seed: int, confidence_level: 
     )
 
 
-def _order_count(candidates: Candidates) -> int:
-    affordable = _SAMPLING_BUDGET / (shapley.order_cost(candidates) + shapley.drawing_cost(candidates))
-    return 2 * int(np.clip(affordable, _FEWEST_ORDERS, _MOST_ORDERS) // 2)
+def _order_entries(candidates: Candidates) -> int:
+    return int(candidates.matrix.shape[1] ** 2)
 
 
 def _shares(candidates: Candidates, random: np.random.Generator) -> tuple[Array, Array, int | str]:
-    if shapley.exact_cost(candidates) <= _DEAREST_EXACT:
+    if shapley.exact_entries(candidates) <= _MOST_EXACT_ENTRIES:
         values = shapley.over_all_orders(candidates)(candidates.matrix[None], candidates.tolerances[None])[0]
         return values, np.zeros_like(values), "all"
-    count = _order_count(candidates)
+    count = 2 * int(np.clip(_SAMPLED_ENTRIES / _order_entries(candidates), _FEWEST_ORDERS, _MOST_ORDERS) // 2)
     return *shapley.sample_orders(candidates, count, random).estimate(), count
-
-
-def _resample_costs(candidates: Candidates) -> tuple[float, float]:
-    """Of one resample's shares over all orders, and over a few."""
-    return shapley.exact_cost(candidates, stacked=16), _ORDERS_PER_RESAMPLE * shapley.order_cost(candidates)
-
-
-def _require_time(model: LeastSquares, candidates: Candidates, resamples: int) -> None:
-    limit = current_limits().max_compute_seconds * 1e9
-    fixed = min(
-        shapley.exact_cost(candidates),
-        _order_count(candidates) * (shapley.order_cost(candidates) + shapley.drawing_cost(candidates)),
-    )
-    each = resampling_cost(model.report.rows.used, model.solution.rank) + min(_resample_costs(candidates))
-    if fixed + resamples * each > limit:
-        most = int((limit - fixed) / each / 2)
-        advice = f"Ask for about {most:,} `resamples`, use" if most > 0 else "Use"
-        raise TooSlow(
-            f"Sharing out R² would take too long. {advice} fewer terms or rows, or raise BETAHAT_MAX_COMPUTE_SECONDS."
-        )
 
 
 def _bootstrap(
@@ -177,9 +157,8 @@ def _bootstrap(
 ) -> Array:
     """One row of shares for each resample that has an R²."""
     for_orders, for_rows = random.spawn(2)
-    over_all, over_few = _resample_costs(candidates)
     correction: Array | float = 0
-    if over_all <= 2 * over_few:
+    if shapley.exact_entries(candidates) <= _MOST_ORDERS_WORTH * _order_entries(candidates):
         averaging = shapley.over_all_orders(candidates)
     else:
         # The same few orders for every resample, less the error that they make on the rows themselves.
@@ -188,7 +167,13 @@ def _bootstrap(
     solution = model.about_mean.solution if model.spans_constant else model.solution
     rows, draw = model.rows_for("`resamples`").rows, _drawing(model, for_rows)
     stacks = resampled(candidates, rows, solution, model.spans_constant, draw, resamples)
-    draws = np.vstack([np.zeros((0, len(values))), *(averaging(*each) for each in stacks)])
+    try:
+        draws = np.vstack([np.zeros((0, len(values))), *(averaging(*each) for each in stacks)])
+    except TooSlow:
+        raise TooSlow(
+            "Sharing out R² would take too long. Ask for fewer `resamples`, use fewer terms or rows, "
+            "or raise BETAHAT_MAX_COMPUTE_SECONDS."
+        ) from None
     return np.asarray(np.clip(draws + correction, 0, 1))
 
 

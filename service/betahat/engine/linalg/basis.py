@@ -37,6 +37,7 @@ class Basis:
     """Whether the sums cancel so far that they need double-double."""
 
     def of_shifted(self, block: DoubleDouble) -> DoubleDouble:
+        """Map rows, one a column, from which the shift has already been taken."""
         if self.exact:
             return self.matrix @ block.scaled(1 / self.scale[:, None])
         return DoubleDouble((self.matrix.hi / self.scale) @ block.hi)
@@ -72,10 +73,12 @@ class Basis:
         return mapped.hi
 
     def of_whitened(self, rows: Rows, which: RowIndex) -> Array:
+        """Map rows, and then weight and difference them."""
         # Whitening comes last: its rounding is harmless once the columns are well-conditioned.
         return rows.whiten(self.of_rows(rows, rows.reach(which)), which)
 
     def blocks(self, rows: Rows) -> Iterator[Array]:
+        """Map all the whitened rows, a block at a time."""
         return (self.of_whitened(rows, span) for span in rows.spans())
 
     def outputs(self, which: RowIndex) -> "Basis":
@@ -88,13 +91,13 @@ class Basis:
 
 
 def rounding_of(norms: Array, offsets: Array | None = None) -> Tolerance:
-    """The aliasing rule for columns of these lengths, which were shifted by `offsets` times the first."""
+    """Give the one rule for rank, on columns of these lengths that were shifted by `offsets` times the first."""
 
     def tolerance(weights: Array) -> Array:
-        sizes = np.abs(weights)
+        magnitudes = np.abs(weights)
         if offsets is not None and len(weights):
-            sizes[0] = np.abs(weights[0] - offsets[1 : len(weights)] @ weights[1:])
-        return ROUNDING * (norms[: len(weights)] @ sizes)
+            magnitudes[0] = np.abs(weights[0] - offsets[1 : len(weights)] @ weights[1:])
+        return ROUNDING * (norms[: len(weights)] @ magnitudes)
 
     return tolerance
 
@@ -138,8 +141,8 @@ def triangulate(matrix: Array, tolerance: Tolerance, *, is_triangular: bool = Fa
             residuals -= earlier.T @ projections
             along[kept] += projections
         weights = np.eye(*along.shape, -start) - divide(square, along)
-        sizes, allowed = lengths(residuals), tolerance(weights)
-        aliased = _leading((sizes <= allowed) | (len(kept) == height))
+        norms, allowed = lengths(residuals), tolerance(weights)
+        aliased = _leading((norms <= allowed) | (len(kept) == height))
         rest = slice(aliased, aliased + height - len(kept))
         q, r = _independent_run(residuals[:, rest], weights[:, rest], tolerance)
         done = aliased + len(r)
@@ -174,10 +177,10 @@ def _independent_run(residuals: Array, weights: Array, tolerance: Tolerance) -> 
     Cancellation would magnify what rounding has left in them of the earlier directions.
     """
     q, r = qr(residuals)
-    sizes = lengths(r)
-    count = _leading(MILD_GROWTH * r.diagonal() > sizes)
+    norms = lengths(r)
+    count = _leading(MILD_GROWTH * r.diagonal() > norms)
     inverse = invert(r[:count, :count])
-    is_plain = (lengths(inverse * sizes[:count, None]) < MILD_GROWTH) & (tolerance(weights[:, :count] @ inverse) < 1)
+    is_plain = (lengths(inverse * norms[:count, None]) < MILD_GROWTH) & (tolerance(weights[:, :count] @ inverse) < 1)
     count = 1 + _leading(is_plain[1:])
     return q[:, :count], r[:count, :count]
 
@@ -194,7 +197,7 @@ class Orthonormal:
 def orthonormalize(
     matrix: DoubleDouble, exact: bool, tolerance: Tolerance | None = None, *, is_triangular: bool = False
 ) -> Orthonormal:
-    """Without a tolerance the columns are known to be independent."""
+    """Find an orthonormal basis of the columns. Without a tolerance they are known to be independent."""
     first = triangulate(
         matrix.hi, tolerance or (lambda weights: np.zeros(weights.shape[1])), is_triangular=is_triangular
     )

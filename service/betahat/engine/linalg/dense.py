@@ -12,6 +12,9 @@ from betahat.limits import checkpoint
 Array = NDArray[np.float64]
 Indices = NDArray[np.intp]
 
+LONGEST_COLUMN = 1e304
+"""A longer column would overflow when it is combined with others."""
+
 GRAM_ROUNDING = 2.2e-16
 """The error of an entry of a Gram matrix, relative to the lengths of its two columns."""
 
@@ -23,7 +26,7 @@ _FEW_ENTRIES = 256
 
 
 def lengths(vectors: Array) -> Array:
-    """The length of each column, even where its squares would overflow or underflow."""
+    """Give the length of each column, even where its squares would overflow or underflow."""
     if vectors.size <= _FEW_ENTRIES:
         return np.asarray(np.hypot.reduce(vectors, initial=0.0))
     found: Array = np.sqrt(np.einsum("ij,ij->j", vectors, vectors))
@@ -34,17 +37,17 @@ def lengths(vectors: Array) -> Array:
 
 
 def length(vector: Array) -> np.float64:
-    """As a numpy scalar, so that dividing by 0 or overflowing gives an undefined figure and no exception."""
+    """Give a vector's length as a numpy scalar, which divides by 0 or overflows with no exception."""
     return np.float64(math.hypot(*vector.tolist()) if len(vector) <= _FEW_ENTRIES else lengths(vector[:, None])[0])
 
 
-def power_of_two(sizes: Array) -> Array:
-    """The power of two just above each size, or 1 for 0. Scaling by it is exact."""
-    return np.ldexp(1.0, np.minimum(np.frexp(sizes)[1], 1023))
+def power_of_two(magnitudes: Array) -> Array:
+    """Give the power of two just above each magnitude, or 1 for 0. Scaling by it is exact."""
+    return np.ldexp(1.0, np.minimum(np.frexp(magnitudes)[1], 1023))
 
 
 def cholesky(gram: Array) -> Array | None:
-    """The upper triangular root, or None when rounding has left the matrix without one."""
+    """Give the upper triangular root, or None when rounding has left the matrix without one."""
     checkpoint()
     root, failed = lapack.dpotrf(gram)
     return None if failed else root
@@ -74,7 +77,7 @@ def trusted_cholesky(gram: Array) -> Array | None:
 
 
 def semidefinite_root(gram: Array) -> Array:
-    """An upper triangular root of a matrix that may be singular."""
+    """Give an upper triangular root of a matrix that may be singular."""
     scale = power_of_two(np.sqrt(np.abs(gram.diagonal())))
     pivoted, order, rank, _ = lapack.dpstrf(gram / scale / scale[:, None])
     root = np.zeros_like(gram)
@@ -83,7 +86,7 @@ def semidefinite_root(gram: Array) -> Array:
 
 
 def qr(matrix: Array) -> tuple[Array, Array]:
-    """With no negative entry on R's diagonal, so that each direction points along its column."""
+    """Give the thin QR with no negative entry on R's diagonal, so that each direction points along its column."""
     checkpoint()
     size = min(matrix.shape)
     if size == 0:
@@ -96,7 +99,7 @@ def qr(matrix: Array) -> tuple[Array, Array]:
 
 
 def triangle(blocks: Iterable[Array]) -> Array:
-    """The square R of a QR of all rows. A block has one row per column of the problem."""
+    """Give the square R of a QR of all rows. A block has one row per column of the problem."""
     root: Array | None = None
     for block in blocks:
         width = len(block)
@@ -109,12 +112,12 @@ def triangle(blocks: Iterable[Array]) -> Array:
 
 
 def triangles_of(matrices: Array) -> Array:
-    """The R of a QR of each matrix, stacked along the first axis."""
+    """Give the R of a QR of each matrix, stacked along the first axis."""
     return np.asarray(np.linalg.qr(matrices, mode="r"))
 
 
 def gram_of(blocks: Iterable[Array]) -> Array:
-    """The sum of each block times its transpose, with an error that does not grow with their number."""
+    """Sum each block times its transpose, with an error that does not grow with their number."""
     products = (block @ block.T for block in blocks)
     total: Array = next(products)
     lost: Array | float = 0.0
@@ -142,5 +145,6 @@ def divide(upper: Array, right: Array, *, transposed: bool = False) -> Array:
 
 
 def invert(upper: Array) -> Array:
+    """Invert an upper triangular matrix."""
     # By columns, unlike dtrtri, so that upper @ inverse stays near the identity however bad the condition.
     return divide(upper, np.eye(len(upper), order="F"))

@@ -19,6 +19,8 @@ _CHUNK = 8192
 # Never changed, yet not frozen: a small fit makes a hundred of them, and freezing triples that cost.
 @dataclass(slots=True)
 class DoubleDouble:
+    """An array of numbers, each held as the unevaluated sum of two doubles (Dekker 1971)."""
+
     hi: Array
     """The value rounded to a double."""
     lo: Array | None = None
@@ -26,10 +28,12 @@ class DoubleDouble:
 
     @staticmethod
     def of(value: float) -> DoubleDouble:
+        """Wrap one number, which broadcasts against any array."""
         return DoubleDouble(np.array([value], dtype=float))
 
     @staticmethod
     def stack(parts: Sequence[DoubleDouble]) -> DoubleDouble:
+        """Join arrays along their first axis."""
         hi = np.concatenate([part.hi for part in parts])
         if all(part.lo is None for part in parts):
             return DoubleDouble(hi)
@@ -45,9 +49,11 @@ class DoubleDouble:
         return DoubleDouble(self.hi[index], None if self.lo is None else self.lo[index])
 
     def transposed(self) -> DoubleDouble:
+        """Swap rows and columns."""
         return self.map(np.transpose)
 
     def scaled(self, powers_of_two: Array | float) -> DoubleDouble:
+        """Multiply by powers of two, which rounds nothing."""
         return self.map(lambda part: part * powers_of_two)
 
     def __neg__(self) -> DoubleDouble:
@@ -66,8 +72,8 @@ class DoubleDouble:
         return _in_chunks(_divide, self, other)
 
     def __pow__(self, other: DoubleDouble) -> DoubleDouble:
-        exponent = float(other.hi.flat[0])
-        if other.hi.size > 1 or not exponent.is_integer() or not 0 < abs(exponent) <= 1024:
+        exponent = float(other.hi.flat[0]) if other.hi.size == 1 else np.nan
+        if not exponent.is_integer() or not 0 < abs(exponent) <= 1024:
             return DoubleDouble(self.hi**other.hi)
         power = self
         for bit in f"{int(abs(exponent)):b}"[1:]:
@@ -93,6 +99,7 @@ class DoubleDouble:
 
 
 def product(left: DoubleDouble, right: DoubleDouble, exact: bool) -> DoubleDouble:
+    """Multiply two matrices, in double-double if `exact` and else in doubles."""
     if exact:
         return left @ right
     checkpoint()

@@ -11,13 +11,15 @@ _Figures = Array | float
 
 
 class Likelihood(NamedTuple):
+    """The log-likelihood and the information criteria, each a number or an array."""
+
     log_likelihood: Any
     aic: Any
     bic: Any
 
 
 def likelihood(residual_norm: _Figures, n: _Figures, coefficients: int, log_precision: _Figures) -> Likelihood:
-    """As R's, where sigma counts as a parameter.
+    """Give the likelihood at its maximum, and AIC and BIC as R's, where sigma counts as a parameter.
 
     `log_precision` is the log determinant of the errors' inverse covariance, in units of sigma².
     """

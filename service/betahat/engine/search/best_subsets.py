@@ -7,12 +7,13 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from time import thread_time
 
 import numpy as np
 
 from betahat.engine.linalg.dense import Array, Indices, invert, lengths
 from betahat.engine.search.stepwise import TIE, Score, forward_order
-from betahat.engine.search.subsets import STACK_CELLS, Candidates, Triangles, leaving_cost
+from betahat.engine.search.subsets import STACK_CELLS, Candidates, Triangles, branching_entries, leaving_entries
 from betahat.errors import TooSlow
 from betahat.limits import checkpoint, current_limits
 
@@ -20,23 +21,26 @@ MOST_TERMS = 62
 """A model is a bit mask in 64 bits."""
 
 _BEAM = 8
-# Up to this cost, in rough nanoseconds, trying every subset is quicker than finding out which to skip.
-_CHEAP = 1.5e6
+# Up to this many entries, trying every subset is quicker than finding out which to skip.
+_FEW_ENTRIES = 150_000
 # Below this many open terms, trying every subset is cheaper than the sharper bounds.
 _FEWEST_BOUNDED = 5
 _MOST_BOUNDED_COLUMNS = 200
 _WORST_BOUNDED_CONDITION = 1e6
-# A search that is not sure to end in time gets this share of the time limit to show that it will.
+# After this share of the time limit, a search goes on only if at its pace it could try every subset in time.
 _TRIAL_SHARE = 1 / 20
 
 
 def best_subsets(candidates: Candidates, score: Score, kept: Collection[int]) -> list[frozenset[int]]:
-    """From `kept` alone up to all the terms. Raises TooSlow as soon as the search looks hopeless."""
+    """Find the best model of each size, from `kept` alone to all the terms.
+
+    Raises TooSlow as soon as the search looks hopeless.
+    """
     if candidates.count - len(kept) > MOST_TERMS:
         raise TooSlow
     order = sorted(set(range(candidates.count)).difference(kept), key=lambda term: len(candidates.margins[term]))
     # The order serves the bounds, which a cheap search does without.
-    if not (is_cheap := _unbounded_cost(candidates.widths[order].tolist()) < _CHEAP):
+    if not (is_cheap := branching_entries(candidates.widths[order].tolist()) < _FEW_ENTRIES):
         order = forward_order(candidates, score, kept)
     start = candidates.in_order([*kept, *order]).taking(int(candidates.widths[list(kept)].sum()))
     search = _Search(candidates, score, order, start.root[:, :, 0], is_cheap)
@@ -48,14 +52,6 @@ def best_subsets(candidates: Candidates, score: Score, kept: Collection[int]) ->
         frozenset(kept).union(term for bit, term in enumerate(order) if mask >> bit & 1)
         for mask in search.masks.tolist()
     ]
-
-
-def _unbounded_cost(widths: list[int]) -> float:
-    return sum(_step_cost(widths[depth:], 2.0**depth) for depth in range(len(widths)))
-
-
-def _step_cost(open_widths: list[int], count: float) -> float:
-    return leaving_cost(sum(open_widths) + 1, open_widths[0], count)
 
 
 @dataclass(frozen=True)
@@ -82,9 +78,8 @@ class _Search:
         # The padding is for sizes past the largest, which nothing improves.
         self.best = np.append(np.full(self.count + 1, np.inf), np.zeros(self.count))
         self.masks = np.zeros(self.count + 1, dtype=np.int64)
-        limit = current_limits().max_compute_seconds * 1e9
         self.curvatures = [None if self.is_cheap else self._curvature(root, depth) for depth in range(self.count)]
-        self.allowance = np.inf if _unbounded_cost(self.widths.tolist()) < limit else limit * _TRIAL_SHARE
+        self.started, self.done, self.unbounded = thread_time(), 0, branching_entries(self.widths.tolist())
 
     def descend(self, nodes: _Nodes, depth: int, is_trial: bool) -> None:
         while depth < self.count and (count := len(nodes.masks)):
@@ -97,11 +92,11 @@ class _Search:
                 nodes = nodes[self._likeliest(nodes) if is_trial else self._promising(nodes, depth)]
 
     def _branch(self, nodes: _Nodes, depth: int) -> _Nodes:
-        cost = _step_cost(self.widths[depth:].tolist(), len(nodes.masks))
-        self.allowance -= cost * (3 if self.curvatures[depth] is not None else 1.5)
-        if self.allowance < 0:
-            raise TooSlow
         checkpoint()
+        spent, limit = thread_time() - self.started, current_limits().max_compute_seconds
+        if spent > limit * _TRIAL_SHARE and spent * self.unbounded > limit * self.done:
+            raise TooSlow
+        self.done += len(nodes.masks) * leaving_entries(len(nodes.triangles.root), int(self.widths[depth]))
         width, margins = int(self.widths[depth]), self.margins[depth]
         allowed = nodes[np.flatnonzero(nodes.masks & margins == margins)] if margins else nodes
         taken = _Nodes(allowed.triangles.taking(width), allowed.masks | 1 << depth)

@@ -7,44 +7,41 @@ import numpy as np
 from betahat.engine.linalg.dense import Array, lengths, triangles_of
 from betahat.engine.linalg.rows import Rows
 from betahat.engine.linalg.solution import Solution
-from betahat.engine.search.subsets import STACK_CELLS, Candidates, factoring_cost, rank_tolerances
-from betahat.limits import checkpoint, require
+from betahat.engine.search.subsets import STACK_CELLS, Candidates, rank_tolerances
+from betahat.limits import checkpoint, paced, require
 
 # In that basis the rows' own Gram matrix is the identity, so an eigenvalue this small is a direction with no rows.
 _LOST = 1e-11
 _ROOT_NOISE = 1e-12
 _BLOCK_ROWS = 4096
-
-
-def resampling_cost(n: int, rank: int) -> float:
-    """Of one resample, in rough nanoseconds."""
-    return 20_000 + n * (15 + rank * (2 + rank / 12)) + factoring_cost(rank + 1, 8)
+# Small stacks show early when the rest cannot finish in time.
+_MOST_STACKED = 128
 
 
 def resampled(
     candidates: Candidates, rows: Rows, solution: Solution, centred: bool, draw: Callable[[], Array], count: int
 ) -> Iterator[tuple[Array, Array]]:
-    """Stacks of matrices and tolerances, but for resamples whose response is constant.
+    """Give the candidates' matrix and tolerances for each resample, in stacks. A constant response gives none.
 
     `draw` gives what one resample multiplies each row's weight by. With `centred`, the constant is first in the basis.
     """
-    size, first = solution.rank + 1, int(centred)
-    require("max_unpacked_mb", rows.n * size * 8 / 2**20, "The size of the rows to resample in MB")
-    mapped = np.empty((size, rows.n))
+    order, first = solution.rank + 1, int(centred)
+    require("max_unpacked_mb", rows.n * order * 8 / 2**20, "The size of the rows to resample in MB")
+    mapped = np.empty((order, rows.n))
     for span in rows.spans():
         mapped[:, span] = solution.estimator.basis.of_whitened(rows, span)
     mapped[-1] *= solution.estimator.unit / solution.residual_norm if solution.residual_norm else 0
 
-    columns = np.zeros((size - first, candidates.matrix.shape[1]))
+    columns = np.zeros((order - first, candidates.matrix.shape[1]))
     columns[:-1] = solution.q[first:, first:].T @ candidates.matrix
     response = np.append(solution.effects[first:], solution.residual_norm)
     columns[:, -1] = response / lengths(response[:, None])
 
-    step = max(1, STACK_CELLS // max(size * max(min(rows.n, _BLOCK_ROWS), columns.shape[1]), rows.n))
-    for start in range(0, count, step):
+    step = STACK_CELLS // max(order * max(min(rows.n, _BLOCK_ROWS), columns.shape[1]), rows.n)
+    step = min(max(step, 1), _MOST_STACKED)
+    for start in paced(range(0, count, step)):
         grams = _grams(mapped, np.array([draw() for _ in range(min(step, count - start))]))
         grams[:, -1, -1] += solution.is_exact_fit
-        checkpoint()
         values, vectors = np.linalg.eigh(grams)
         values[values < _LOST] = 0
         roots = triangles_of(vectors.swapaxes(1, 2) * np.sqrt(values)[:, :, None])

@@ -7,31 +7,27 @@ import numpy as np
 from scipy import special
 
 from betahat.engine.linalg.dense import Array, Indices
-from betahat.engine.search.subsets import STACK_CELLS, Candidates, Triangles, factoring_cost, leaving_cost
+from betahat.engine.search.subsets import STACK_CELLS, Candidates, Triangles, branching_entries
 from betahat.limits import checkpoint
 
 MOST_EXACT_TERMS = 20
 _GIBBS_SWEEPS = 100
 
 Averaging = Callable[[Array, Array], Array]
-"""From stacks of matrices and tolerances like the candidates' own, a row of shares for each."""
+"""From stacks of matrices and tolerances like those of the candidates, a row of shares for each."""
 
 
-def exact_cost(candidates: Candidates, stacked: int = 1) -> float:
-    """For each of `stacked` matrices, in rough nanoseconds."""
+def exact_entries(candidates: Candidates) -> float:
+    """Count the entries that `over_all_orders` works through. A count, unlike a clock, decides alike everywhere."""
     if candidates.count > MOST_EXACT_TERMS:
         return np.inf
-    widths = np.sort(candidates.widths)[::-1].tolist()
-    steps = (leaving_cost(sum(widths[done:]) + 1, width, stacked * 2**done) for done, width in enumerate(widths))
-    return float(sum(steps) / stacked + 2 * candidates.count * 2**candidates.count)
-
-
-def order_cost(candidates: Candidates) -> float:
-    return factoring_cost(len(candidates.tolerances) + 1, 3 if candidates.tolerances.any() else 1)
+    return (
+        branching_entries(sorted(candidates.widths.tolist(), reverse=True)) + candidates.count * 2.0**candidates.count
+    )
 
 
 def over_all_orders(candidates: Candidates) -> Averaging:
-    """Through the R² of every subset, each weighted by the orders that pass through it."""
+    """Average exactly, through the R² of every subset, each weighted by the orders that pass through it."""
     # The widest first, where the triangles are fewest.
     order = np.argsort(-candidates.widths, kind="stable")
     bits = np.argsort(order)
@@ -88,6 +84,8 @@ def _order_counts(margins: Sequence[int]) -> tuple[Array, Array]:
 
 @dataclass(frozen=True)
 class SampledOrders:
+    """Random orders of entry, over which to average where there are too many to count."""
+
     candidates: Candidates
     times: Array
     """One row for each order: the terms enter by increasing time."""
@@ -95,12 +93,13 @@ class SampledOrders:
     """Whether every second order is the reverse of the one before, which cancels much of the sampling error."""
 
     def estimate(self) -> tuple[Array, Array]:
-        """The candidates' own shares, and their Monte Carlo standard errors."""
+        """Give the shares on the rows as they are, and their Monte Carlo standard errors."""
         additions = self._additions(self.candidates.matrix, self.candidates.tolerances)
         draws = (additions[::2] + additions[1::2]) / 2 if self.paired else additions
         return draws.mean(axis=0), draws.std(axis=0, ddof=1) / np.sqrt(len(draws))
 
     def shares(self, matrices: Array, tolerances: Array) -> Array:
+        """Give a row of shares for each of a stack of resamples."""
         return np.array([self._additions(*each).mean(axis=0) for each in zip(matrices, tolerances, strict=True)])
 
     def _additions(self, matrix: Array, tolerances: Array) -> Array:
@@ -117,18 +116,12 @@ class SampledOrders:
 
 
 def sample_orders(candidates: Candidates, count: int, random: np.random.Generator) -> SampledOrders:
-    """An even number of orders, each allowed one being equally likely."""
+    """Draw an even number of orders, each allowed one being equally likely."""
     if any(candidates.margins):
         return SampledOrders(candidates, _constrained_times(candidates.margins, count, random), paired=False)
     times = np.repeat(random.random((count // 2, candidates.count)), 2, axis=0)
     times[1::2] *= -1
     return SampledOrders(candidates, times, paired=True)
-
-
-def drawing_cost(candidates: Candidates) -> float:
-    """Of one order."""
-    pairs = sum(map(len, candidates.margins))
-    return 8.0 * _GIBBS_SWEEPS * (pairs + candidates.count) if pairs else 0
 
 
 def _constrained_times(margins: Sequence[Sequence[int]], count: int, random: np.random.Generator) -> Array:

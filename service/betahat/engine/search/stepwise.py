@@ -27,14 +27,14 @@ class Score:
 
 
 def first_best(scores: Array) -> int:
-    """The first that ties with the least, so that rounding does not choose among equals."""
+    """Find the first score that ties with the least, so that rounding does not choose among equals."""
     return int((scores <= scores.min() * (1 + TIE)).argmax())
 
 
 def walk(
     candidates: Candidates, score: Score, kept: Collection[int], *, adds: bool, drops: bool
 ) -> list[frozenset[int]]:
-    """The models passed until no move improves the score. It starts from `kept` if it adds, and else from all."""
+    """List the models passed until no move improves the score: from `kept` if it adds, and else from all terms."""
     model = _Model(candidates, kept if adds else range(candidates.count))
     path = [frozenset(model.terms)]
     seen = set(path)
@@ -56,7 +56,7 @@ def walk(
 
 
 def forward_order(candidates: Candidates, score: Score, kept: Collection[int]) -> list[int]:
-    """The other terms, in the order in which a forward search that never stops would add them."""
+    """List the other terms in the order in which a forward search that never stops would add them."""
     model, order = _Model(candidates, kept), []
     while entering := model.addable():
         order.append(entering[first_best(score(*model.after_adding(entering)))])
@@ -102,12 +102,11 @@ class _Model:
         residuals = rest[:, -1:] - columns * (rest[:, -1] @ columns / np.where(adds, squares, np.inf))
         sse, added = np.einsum("ij,ij->j", residuals, residuals), adds.astype(np.intp)
         for position in np.flatnonzero(candidates.widths[list(terms)] > 1).tolist():
-            own = candidates.columns([terms[position]])
-            sse[position], added[position] = _regress(rest[:, -1], rest[:, own], candidates.tolerances[own])
+            of_term = candidates.columns([terms[position]])
+            sse[position], added[position] = _regress(rest[:, -1], rest[:, of_term], candidates.tolerances[of_term])
         return sse, self.rank + added
 
     def after_dropping(self, terms: Sequence[int]) -> tuple[Array, Indices]:
-        checkpoint()
         candidates, top = self.candidates, self.matrix[: self.rank]
         firsts = candidates.starts[list(terms)]
         rows = self.inverse[firsts, : self.rank]
@@ -116,9 +115,9 @@ class _Model:
         for position in np.flatnonzero(
             (candidates.widths[list(terms)] > 1) | (candidates.tolerances[firsts] > 0)
         ).tolist():
-            own = candidates.columns([terms[position]])
-            directions = qr(self.inverse[own[self.active[own]], : self.rank].T)[0].T
-            others = np.setdiff1d(self.aliased, own).astype(np.intp)
+            of_term = candidates.columns([terms[position]])
+            directions = qr(self.inverse[of_term[self.active[of_term]], : self.rank].T)[0].T
+            others = np.setdiff1d(self.aliased, of_term).astype(np.intp)
             lost[position], back = _regress(
                 directions @ top[:, -1], directions @ top[:, others], candidates.tolerances[others]
             )
@@ -131,15 +130,15 @@ class _Model:
 
     def drop(self, term: int) -> None:
         self.terms.remove(term)
-        own = self.candidates.columns([term])
-        for column in own[self.active[own]]:
+        of_term = self.candidates.columns([term])
+        for column in of_term[self.active[of_term]]:
             direction = self.inverse[column, : self.rank].copy()
             _reflect(self.matrix[: self.rank], direction, -1)
             _reflect(self.inverse[:, : self.rank].T, direction, -1)
             self.rank -= 1
             self.active[column] = False
             self.inverse[column] = self.inverse[:, self.rank] = self.matrix[self.rank, :-1][self.active] = 0
-        waiting, self.aliased = np.setdiff1d(self.aliased, own).astype(np.intp).tolist(), []
+        waiting, self.aliased = np.setdiff1d(self.aliased, of_term).astype(np.intp).tolist(), []
         self._offer(waiting)
 
     def _offer(self, columns: Sequence[int]) -> None:
@@ -172,10 +171,10 @@ def _regress(target: Array, columns: Array, tolerances: Array) -> tuple[float, i
     directions, root = qr(columns)
     if len(root) < len(tolerances) or (root.diagonal() <= tolerances).any():
         directions = directions[:, :0]
-        for column, floor in zip(columns.T, tolerances, strict=True):
+        for column, tolerance in zip(columns.T, tolerances, strict=True):
             checkpoint()
             for _ in range(2):
                 column = column - directions @ (column @ directions)
-            if (size := length(column)) > floor and directions.shape[1] < len(target):
-                directions = np.column_stack([directions, column / size])
+            if (norm := length(column)) > tolerance and directions.shape[1] < len(target):
+                directions = np.column_stack([directions, column / norm])
     return float(length(target - directions @ (target @ directions)) ** 2), directions.shape[1]

@@ -17,6 +17,9 @@ STACK_CELLS = 1 << 19
 
 # Keeps a rotation of two zeros defined, and is lost beside any value that matters.
 _TINY = 1e-150
+# Rotations take out one column at a time, a row of every triangle in each numpy call. For more columns than this,
+# or fewer entries to a call, a new QR is quicker.
+_MOST_ROTATED, _FEWEST_ROTATED_ENTRIES = 8, 1000
 
 
 @dataclass(frozen=True)
@@ -35,25 +38,29 @@ class Candidates:
 
     @property
     def count(self) -> int:
+        """The number of terms."""
         return len(self.widths)
 
     @cached_property
     def starts(self) -> Indices:
+        """The first column of each term."""
         return np.cumsum(self.widths) - self.widths
 
     def columns(self, terms: Iterable[int] | Indices) -> Indices:
+        """List the columns of these terms, in their order."""
         chosen = np.fromiter(terms, np.intp)
         widths = self.widths[chosen]
         jumps = self.starts[chosen] - (np.cumsum(widths) - widths)
         return np.asarray(np.repeat(jumps, widths) + np.arange(widths.sum()))
 
     def in_order(self, terms: Iterable[int]) -> Triangles:
+        """Give a stack of one empty model, with these terms still to decide on."""
         columns = self.columns(terms)
         return Triangles.of(self.matrix[None][:, :, np.append(columns, -1)], self.tolerances[None, columns])
 
 
 def rank_tolerances(columns: Array, noise: Array) -> Array:
-    """Each dependency's rounding, as a residual of each column that takes part in it."""
+    """Give for each column the residual up to which it is aliased, from the rounding of the dependencies it is in."""
     found = triangulate(columns, lambda weights: noise[: len(weights)] @ np.abs(weights))
     aliased = np.setdiff1d(np.arange(len(noise)), found.kept)
     weights = np.abs(found.inverse[:, aliased] * found.r[aliased, aliased])
@@ -76,7 +83,7 @@ class Triangles:
 
     @staticmethod
     def of(matrices: Array, tolerances: Array) -> Triangles:
-        """From matrices and their tolerances, both stacked along the first axis."""
+        """Factor matrices that come, like their tolerances, stacked along the first axis."""
         count = len(matrices)
         return Triangles(
             _factored(matrices), tolerances.T if tolerances.any() else None, np.zeros(count), np.zeros(count, int)
@@ -102,61 +109,60 @@ class Triangles:
 
     @property
     def sse(self) -> Array:
+        """The residual sum of squares of each model."""
         sse: Array = np.einsum("ij,ij->j", self.root[:, -1], self.root[:, -1])
         return sse
 
     def leaving(self, width: int) -> Triangles:
-        """Without the next `width` columns."""
-        return Triangles(_without(self.root, width), self._floors_after(width), self.explained, self.rank)
+        """Decide against the next `width` columns in each model."""
+        return Triangles(_without(self.root, width), self._tolerances_after(width), self.explained, self.rank)
 
     def taking(self, width: int) -> Triangles:
-        """With the next `width` columns in each model."""
+        """Add the next `width` columns to each model."""
         effects, added, root = self.sequential(width)
-        return Triangles(root, self._floors_after(width), self.explained + effects.sum(axis=0), self.rank + added)
+        return Triangles(root, self._tolerances_after(width), self.explained + effects.sum(axis=0), self.rank + added)
 
     def sequential(self, width: int) -> tuple[Array, Indices | int, Array]:
-        """The sum of squares of each of the next columns in turn, the rank that they add, and the root left."""
+        """Give the sum of squares of each of the next columns in turn, the rank that they add, and the root left."""
         root = self.root
         if self.tolerances is None or not self.tolerances[:width].any():
             return root[:width, -1] ** 2, width, root[width:, width:]
         root, squares, added = root.copy(), np.empty((width, len(self))), np.full(len(self), width)
-        for column, floor in enumerate(self.tolerances[:width]):
+        for column, tolerance in enumerate(self.tolerances[:width]):
             squares[column] = root[0, -1] ** 2
-            if len(aliased := np.flatnonzero(np.abs(root[0, 0]) <= floor)):
+            if len(aliased := np.flatnonzero(np.abs(root[0, 0]) <= tolerance)):
                 root[1:, 1:, aliased] = _without(root[:, :, aliased], 1)
                 squares[column, aliased] = 0
                 added[aliased] -= 1
             root = root[1:, 1:]
         return squares, added, root
 
-    def _floors_after(self, width: int) -> Array | None:
+    def _tolerances_after(self, width: int) -> Array | None:
         return None if self.tolerances is None else self.tolerances[width:]
 
 
-def factoring_cost(size: int, count: float) -> float:
-    """Of the QRs of `count` square matrices, in rough nanoseconds, as are all costs here."""
-    return count * (300 + size**2 * (12 + size / 12))
+def branching_entries(widths: Sequence[int]) -> float:
+    """Count the entries rewritten in trying every subset of terms of these widths, decided in this order."""
+    left = np.cumsum(widths[::-1])[::-1].tolist()
+    return sum(2.0**depth * leaving_entries(left[depth] + 1, width) for depth, width in enumerate(widths))
 
 
-def leaving_cost(size: int, width: int, count: float) -> float:
-    return min(_rotating_cost(size, width, count), factoring_cost(size, count))
-
-
-def _rotating_cost(size: int, width: int, count: float) -> float:
-    return width * size * (10_000 + count * (5 + 2 * size))
+def leaving_entries(order: int, width: int) -> int:
+    """Count the entries rewritten in taking `width` columns out of one triangle of this order."""
+    return order**2 * min(width, _MOST_ROTATED)
 
 
 def _factored(matrices: Array) -> Array:
-    count, height, size = matrices.shape
+    count, height, order = matrices.shape
     checkpoint()
-    root = np.zeros((size, size, count))
-    root[: min(height, size)] = triangles_of(matrices).transpose(1, 2, 0)
+    root = np.zeros((order, order, count))
+    root[: min(height, order)] = triangles_of(matrices).transpose(1, 2, 0)
     return root
 
 
 def _without(root: Array, width: int) -> Array:
-    size, _, count = root.shape
-    if factoring_cost(size, count) < _rotating_cost(size, width, count):
+    order, _, count = root.shape
+    if width > _MOST_ROTATED or order * count < _FEWEST_ROTATED_ENTRIES * width:
         return _factored(root[:, width:].transpose(2, 0, 1))
     for _ in range(width):
         checkpoint()
@@ -171,9 +177,9 @@ def _without_first(root: Array) -> Array:
     for row in range(len(result)):
         below = root[row + 1, row + 1 :]
         pivot = carried[0] + _TINY
-        result[row, row] = size = np.sqrt(pivot * pivot + below[0] * below[0])
+        result[row, row] = norm = np.sqrt(pivot * pivot + below[0] * below[0])
         if len(below) > 1:
-            cosine, sine = pivot / size, below[0] / size
+            cosine, sine = pivot / norm, below[0] / norm
             np.add(cosine * carried[1:], sine * below[1:], out=result[row, row + 1 :])
             carried = cosine * below[1:] - sine * carried[1:]
     return result

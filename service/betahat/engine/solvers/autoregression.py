@@ -13,11 +13,11 @@ _MOST_ITERATIONS = 500
 
 
 def estimate_rho(rows: Rows, start: Solution) -> tuple[float, int]:
-    """Rho and the iterations it took, from the fit with independent errors.
+    """Estimate rho from the fit with independent errors, and count the iterations.
 
     One pass gathers the products of each row with the one before it; the iterations need only those.
     """
-    basis, size = start.estimator.basis, start.rank + 1
+    basis, width = start.estimator.basis, start.rank + 1
     unit = start.estimator.unit / start.residual_norm
 
     def pairs(span: slice) -> np.typing.NDArray[np.float64]:
@@ -26,11 +26,11 @@ def estimate_rho(rows: Rows, start: Solution) -> tuple[float, int]:
         return np.concatenate([mapped[:, :-1], mapped[:, 1:]])
 
     products = gram_of(map(pairs, rows.spans()))
-    before, across, after = products[:size, :size], products[:size, size:], products[size:, size:]
-    first = gram_of([pairs(slice(0, 2))[:size]])
+    before, across, after = products[:width, :width], products[:width, width:], products[width:, width:]
+    first = gram_of([pairs(slice(0, 2))[:width]])
     # The Gram matrix of the differenced rows is a quadratic in rho.
     constant, linear, quadratic = after + first, across + across.T, before - first
-    residual, rho = np.eye(size)[-1], 0.0
+    residual, rho = np.eye(width)[-1], 0.0
     for iteration in range(1, _MOST_ITERATIONS + 1):
         checkpoint()
         previous, rho = rho, float(residual @ across @ residual / (residual @ before @ residual))

@@ -27,7 +27,7 @@ _SERIES = (1 / 5760, 1 / 840, 1 / 144, 1 / 30, 1 / 8, 1 / 3, 1 / 2)
 
 @dataclass(frozen=True)
 class PowerProfile:
-    """What is undefined, or beyond every power that doubles can take, is NaN."""
+    """The best power with its interval. What is undefined, or beyond any power that doubles can take, is NaN."""
 
     power: float
     low: float
@@ -84,7 +84,7 @@ class _Family:
         return float(residuals @ (self._residuals(rates) if is_close_fit else self._weighted(rates)))
 
     def rounding(self, power: float) -> float:
-        """The residual size that the rounding of the response and of its transform can account for."""
+        """The residual norm that the rounding of the response and of its transform can account for."""
         return float(ROUNDING * length(self._weighted(np.abs(self._transformed(power)) + np.exp(power * self.logs))))
 
     def _transformed(self, power: float) -> Array:
@@ -107,30 +107,30 @@ class _Family:
 
 
 def profile_power(rows: Rows, solution: Solution, response: Array, counted: bool, widening: float) -> PowerProfile:
-    """The interval holds the powers whose residual size is within `widening` times the least."""
+    """Find the best power, and the interval of those whose residual norm is within `widening` times the least."""
     family = _Family(rows, solution, response, counted)
-    powers, sizes = _survey(family, widening)
-    best = int(sizes.argmin())
+    powers, norms = _survey(family, widening)
+    best = int(norms.argmin())
     power = low = high = np.nan
-    found = dict(zip(powers.tolist(), sizes.tolist(), strict=True))
+    found = dict(zip(powers.tolist(), norms.tolist(), strict=True))
     if all(found[each] <= family.rounding(each) for each in (0, powers[0], powers[-1])):
         found = dict.fromkeys(found, 0)
     elif sum(found[each] <= family.rounding(each) for each in powers[max(best - 1, 0) : best + 2]) > 1:
         # No peak: the extreme rows are fitted exactly, and under further powers their rounding hides the rest.
-        found = {each: size for each, size in found.items() if size > family.rounding(each)}
+        found = {each: norm for each, norm in found.items() if norm > family.rounding(each)}
     elif 0 < best < len(powers) - 1:
         power = _least(family, *powers[best - 1 : best + 2].tolist())
         found[power] = least = family.residual_norm(power)
         if least <= family.rounding(power):
-            found = {each: size * (abs(each - power) > 1e-9) for each, size in found.items()}
+            found = {each: norm * (abs(each - power) > 1e-9) for each, norm in found.items()}
         else:
             low, high = (_limit(family, found, power, side, widening) for side in (-1, 1))
             found |= {limit: least * widening for limit in (low, high) if np.isfinite(limit)}
             start, stop = np.fmax(powers[0], 2 * low - power), np.fmin(powers[-1], 2 * high - power)
             close = start + (stop - start) / (_CLOSE_POINTS - 1) * np.arange(_CLOSE_POINTS)
             found = dict(zip(close.tolist(), family.residual_norms(close).tolist(), strict=True)) | found
-    powers, sizes = np.array(sorted(found.items())).T
-    return PowerProfile(power, low, high, powers, sizes * family.weight_unit * family.geometric_mean)
+    powers, norms = np.array(sorted(found.items())).T
+    return PowerProfile(power, low, high, powers, norms * family.weight_unit * family.geometric_mean)
 
 
 def _survey(family: _Family, widening: float) -> tuple[Array, Array]:
@@ -138,13 +138,13 @@ def _survey(family: _Family, widening: float) -> tuple[Array, Array]:
     lowest, highest = _LARGEST_EXPONENT / family.least, _LARGEST_EXPONENT / family.most
     powers = _GRID.clip(lowest, highest)
     powers = powers[np.append(True, powers[1:] > powers[:-1])]
-    sizes = family.residual_norms(powers)
+    norms = family.residual_norms(powers)
     while True:
-        ends = powers[[0, -1]][sizes[[0, -1]] <= widening * sizes.min()] * 1.5
+        ends = powers[[0, -1]][norms[[0, -1]] <= widening * norms.min()] * 1.5
         if not len(further := ends[(lowest < ends) & (ends < highest)]):
-            return powers, sizes
+            return powers, norms
         order = np.append(powers, further).argsort()
-        powers, sizes = np.append(powers, further)[order], np.append(sizes, family.residual_norms(further))[order]
+        powers, norms = np.append(powers, further)[order], np.append(norms, family.residual_norms(further))[order]
 
 
 def _least(family: _Family, before: float, best: float, after: float) -> float:

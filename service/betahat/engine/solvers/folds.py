@@ -14,7 +14,7 @@ from betahat.limits import checkpoint, require
 
 @dataclass(frozen=True)
 class HeldOutError:
-    """Of each candidate fit, in the factor's scaled units of the response."""
+    """The mean squared error of each candidate fit on held-out rows, in the factor's scaled units."""
 
     mean: Array
     std_error: Array
@@ -23,7 +23,10 @@ class HeldOutError:
 def cross_validate(
     rows: Rows, factor: Factor, counted: bool, count: int, seed: int, fit: Callable[[Factor], Array]
 ) -> HeldOutError:
-    """`fit` gives, for each candidate, the weights that turn a shifted and scaled row into its residual."""
+    """Fit to all folds but one, in turn, and measure the error on that one.
+
+    `fit` gives, for each candidate, the weights that turn a shifted and scaled row into its residual.
+    """
     cells = rows.width * min(count * rows.width, rows.n * (count if counted else 1))
     require("max_unpacked_mb", cells * 8 / 2**20, "The size of the folds' factors in MB")
     roots = [_root(fold, factor) for fold in _folds(rows, counted, count, seed)]
@@ -41,7 +44,7 @@ def cross_validate(
 
 
 def fold_members(n: int, count: int, seed: int) -> Iterator[Indices]:
-    """Each run of `count` rows is dealt out one to a fold, starting from a random fold."""
+    """Give each fold's rows. Each run of `count` rows is dealt out one to a fold, starting from a random fold."""
     runs = np.arange(-(-n // count))
     turns = _turns(runs, count, seed)
     for fold in range(count):

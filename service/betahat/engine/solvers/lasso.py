@@ -30,11 +30,13 @@ _UNBOUNDED = 1e100
 
 @dataclass(frozen=True)
 class Lasso:
+    """The elastic net on a standardized regression; an `l1_ratio` of 1 is the lasso."""
+
     problem: ScaledRegression
     l1_ratio: float
 
     def grid(self, is_wide: bool) -> Array:
-        """Descending penalties, from the least that leaves no slope."""
+        """Choose descending penalties, from the least that leaves no slope."""
         unit, ratio = np.float64(self.problem.response_unit), np.float64(self.l1_ratio)
         emptying = (np.abs(self._pull).max() or 1) * unit / ratio
         # The squared part does not scale with the response, so it needs its own range.
@@ -42,7 +44,7 @@ class Lasso:
         return log_spaced(top, bottom * (1e-2 if is_wide else 1e-4), _PATH_POINTS)
 
     def path(self, penalties: Array) -> Array:
-        """One row of standardized slopes for each of the descending penalties."""
+        """Solve for one row of standardized slopes at each of the descending penalties."""
         design, (lasso, ridge) = self.problem.design, self._parts(penalties[:, None])
         height, width = design.shape
         path, point = np.zeros((len(penalties), width)), np.zeros(width)
@@ -94,7 +96,7 @@ class Lasso:
         return path
 
     def polished(self, slopes: Array, penalty: float) -> tuple[Array, float]:
-        """A point of the path to full precision, and its effective df."""
+        """Refine a point of the path to full precision, and give its effective df."""
         lasso, ridge = (float(part) for part in self._parts(np.array(penalty)))
         active = slopes.nonzero()[0]
         spectrum = Spectrum.of(self.problem.design[:, active])
@@ -102,7 +104,7 @@ class Lasso:
         return np.where(better * slopes < 0, 0, better), float(spectrum.effective_df(ridge))
 
     def is_unique(self, slopes: Array, penalty: float) -> bool:
-        """Whether the columns whose pull reaches the penalty are independent (Tibshirani, 2013)."""
+        """Say whether the columns whose gradient reaches the penalty are independent (Tibshirani 2013)."""
         if self.l1_ratio < 1 or not slopes.any():
             return True
         design, target = self.problem.design, self.problem.target

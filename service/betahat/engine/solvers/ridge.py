@@ -15,7 +15,7 @@ _SEARCH_POINTS = 160
 
 @dataclass(frozen=True)
 class Ridge:
-    """Methods that take penalties give one row, or one figure, for each."""
+    """Ridge regression of a standardized problem. Given penalties, a method gives a row or a figure for each."""
 
     problem: ScaledRegression
     spare_df: int
@@ -23,6 +23,7 @@ class Ridge:
 
     @cached_property
     def spectrum(self) -> Spectrum:
+        """The singular value decomposition of the design."""
         # The design has full row rank, so no singular value is mere rounding.
         return Spectrum.of(self.problem.design, rounding=0)
 
@@ -36,31 +37,34 @@ class Ridge:
 
     @property
     def has_full_rank(self) -> bool:
+        """Whether a penalty of 0 has a single solution."""
         return len(self._squares) == len(self.problem.columns)
 
     def trace(self, chosen: float) -> Array:
-        """Ascending penalties, from next to no shrinkage to nearly all, with the chosen one among them."""
+        """Choose ascending penalties, from next to no shrinkage to nearly all, with the chosen one among them."""
         grid = log_spaced(min(1e-4, self._squares[-1] / 100), max(100, 10 * self._squares[0]), _TRACE_POINTS)
         return np.array(sorted({*grid.tolist(), chosen, *([0.0] if self.has_full_rank else [])}))
 
     def slopes(self, penalties: Array) -> Array:
+        """Give the standardized slopes at each penalty."""
         return self._effects * self._gains(penalties) @ self.spectrum.right
 
     def exact_slopes(self, penalty: float) -> Array:
+        """Give the standardized slopes at one penalty, refined to full precision."""
         slopes = self.slopes(np.array([penalty]))[0]
         return refined(self.problem, slopes, np.arange(len(slopes)), self.spectrum, 0, penalty)
 
     def inflation(self, penalties: Array) -> Array:
-        """The diagonal of (r + penalty·I)⁻¹ r (r + penalty·I)⁻¹."""
+        """Give the variance inflation factors: the diagonal of (r + penalty·I)⁻¹ r (r + penalty·I)⁻¹."""
         return np.asarray(self._gains(penalties) ** 2 @ self.spectrum.right**2 * (self.problem.design**2).sum(axis=0))
 
     def gcv(self, penalties: Array) -> Array:
-        """The unexplained share over the squared residual df, in which the intercept counts."""
+        """Give the unexplained share over the squared residual df, in which the intercept counts."""
         lost = penalties[:, None] / (self._squares + penalties[:, None])
         return np.asarray((self.problem.leftover**2 + lost**2 @ self._effects**2) / (self.spare_df + lost.sum(1)) ** 2)
 
     def least_gcv(self) -> tuple[float, bool]:
-        """The penalty, and whether it is a true minimum and not just the end of the search."""
+        """Find the penalty of least GCV, and say whether it is a true minimum and not just the end of the search."""
         if self.has_full_rank and self.spare_df and not self.problem.leftover:
             return 0.0, True
         grid = log_spaced(self._squares[-1] * 1e-6, self._squares[0] * 1e6, _SEARCH_POINTS)

@@ -33,7 +33,7 @@ _SWAMPED = (
 
 @dataclass(frozen=True)
 class Loss:
-    """Its functions take a residual's size over `tuning` times the scale."""
+    """A loss function for M-estimation. Its functions take |residual| / (tuning × scale)."""
 
     tuning: float
     weight: Callable[[Array], Array]
@@ -42,25 +42,27 @@ class Loss:
 
 
 LOSSES = {
-    "huber": Loss(1.345, lambda size: 1 / np.maximum(size, 1), lambda size: (size <= 1).astype(float)),
+    "huber": Loss(1.345, lambda distance: 1 / np.maximum(distance, 1), lambda distance: (distance <= 1).astype(float)),
     "bisquare": Loss(
         4.685,
-        lambda size: (1 - np.minimum(size, 1) ** 2) ** 2,
-        lambda size: np.where(size < 1, (1 - size**2) * (1 - 5 * size**2), 0),
+        lambda distance: (1 - np.minimum(distance, 1) ** 2) ** 2,
+        lambda distance: np.where(distance < 1, (1 - distance**2) * (1 - 5 * distance**2), 0),
     ),
 }
 
 
 @dataclass(frozen=True)
 class RobustEstimate:
+    """An M-estimate, with its scale and the residual and weight of each row."""
+
     estimator: Estimator
     scale: float
     """0 when half of the rows or more lie on the fit."""
     sigma: float
     """What stands for sigma in the least-squares covariance; NaN for a scale of 0."""
     residuals: Array
-    sizes: Array
-    """Of the residuals, in units of the scale."""
+    distances: Array
+    """The absolute residuals, in units of the scale."""
     weights: Array
     iterations: int
     is_determined: bool
@@ -68,7 +70,7 @@ class RobustEstimate:
 
 
 def m_estimate(rows: Rows, start: Solution, loss: Loss, intercept: bool, counted: bool) -> RobustEstimate:
-    """From the least-squares fit. With `counted`, the weights are counts of identical rows."""
+    """Reweight the rows from the least-squares fit until it settles. With `counted`, weights are counts of rows."""
     counts = rows.weights if counted else None
     n = rows.n if counts is None else float(counts.sum())
     if start.is_exact_fit:
@@ -90,16 +92,16 @@ def m_estimate(rows: Rows, start: Solution, loss: Loss, intercept: bool, counted
     effects, scale, moved, inverse = coordinates.effects(response), 0.0, np.inf, None
     for iteration in range(_MOST_ITERATIONS + 1):
         residuals = coordinates.residuals(response, effects)
-        sizes = np.abs(residuals) if counts is None else np.abs(residuals) * per_copy
-        spread, noise = median(sizes, counts) / NORMAL_MEDIAN, ROUNDING * length(effects) / n**0.5
+        distances = np.abs(residuals) if counts is None else np.abs(residuals) * per_copy
+        spread, noise = median(distances, counts) / NORMAL_MEDIAN, ROUNDING * length(effects) / n**0.5
         if spread <= rounding + noise:
-            scale, sizes = 0.0, np.where(sizes > 100 * (rounding + noise), np.inf, 0)
+            scale, distances = 0.0, np.where(distances > 100 * (rounding + noise), np.inf, 0)
             break
         scale = spread if iteration <= _UNDAMPED_ITERATIONS else (scale + spread) / 2
         if max(moved, abs(scale - spread)) <= TOLERANCE * scale + noise / 10:
-            sizes /= scale
+            distances /= scale
             break
-        weights = loss.weight(sizes / (scale * loss.tuning))
+        weights = loss.weight(distances / (scale * loss.tuning))
         if inverse is None or moved > _SETTLED * scale:
             inverse = _steady_inverse(coordinates.gram(weights))
         if iteration == _MOST_ITERATIONS:
@@ -110,8 +112,8 @@ def m_estimate(rows: Rows, start: Solution, loss: Loss, intercept: bool, counted
         step = inverse @ coordinates.effects(residuals * weights)
         effects, moved = effects + step, length(step) / n**0.5
 
-    weights = loss.weight(sizes / loss.tuning)
-    core = coordinates.gram((sizes < loss.tuning).astype(float))
+    weights = loss.weight(distances / loss.tuning)
+    core = coordinates.gram((distances < loss.tuning).astype(float))
     is_determined = bool(np.linalg.eigvalsh(core)[0] > _NO_WEIGHT)
     if not (scale and is_determined) and not length(effects) < _LARGEST_FITTED * n**0.5:
         raise NotConverged(_SWAMPED)
@@ -122,9 +124,9 @@ def m_estimate(rows: Rows, start: Solution, loss: Loss, intercept: bool, counted
     return RobustEstimate(
         _estimator(start.estimator, centre, unit, effects),
         scale * unit,
-        scale * unit * _huber_factor(sizes, weights, loss, counts, start.rank) if scale else np.nan,
+        scale * unit * _huber_factor(distances, weights, loss, counts, start.rank) if scale else np.nan,
         residuals / root_weights * unit,
-        sizes,
+        distances,
         weights,
         iteration,
         is_determined,
@@ -132,7 +134,7 @@ def m_estimate(rows: Rows, start: Solution, loss: Loss, intercept: bool, counted
 
 
 def median(values: Array, counts: Array | None) -> float:
-    """Of the values, each repeated `counts` times."""
+    """Give the median of the values, each repeated `counts` times."""
     if counts is None:
         # numpy partitions at one position several times faster than at two.
         middle = len(values) // 2
@@ -158,18 +160,18 @@ def _steady_inverse(gram: Array) -> Array:
 
 
 def _typical(values: Array, counts: Array | None) -> float:
-    """The median size, or where most are 0, the least of the others."""
-    sizes = np.abs(values)
-    return median(sizes, counts) or float(sizes.min(where=sizes > 0, initial=sizes.max()))
+    """The median magnitude, or where most are 0, the least of the others."""
+    distances = np.abs(values)
+    return median(distances, counts) or float(distances.min(where=distances > 0, initial=distances.max()))
 
 
-def _huber_factor(sizes: Array, weights: Array, loss: Loss, counts: Array | None, rank: int) -> float:
+def _huber_factor(distances: Array, weights: Array, loss: Loss, counts: Array | None, rank: int) -> float:
     """Huber's (1981) asymptotic sigma over the scale, with his correction for small samples."""
-    counts = np.ones(len(sizes)) if counts is None else counts
-    n, slopes = counts.sum(), loss.slope(sizes / loss.tuning)
+    counts = np.ones(len(distances)) if counts is None else counts
+    n, slopes = counts.sum(), loss.slope(distances / loss.tuning)
     mean = counts @ slopes / n
     correction = 1 + rank / n * (counts @ (slopes - mean) ** 2 / (n - 1)) / mean**2
-    return float(np.sqrt(counts @ (sizes * weights) ** 2 / (n - rank)) * correction / mean)
+    return float(np.sqrt(counts @ (distances * weights) ** 2 / (n - rank)) * correction / mean)
 
 
 def _estimator(start: Estimator, centre: float, unit: float, effects: Array) -> Estimator:
