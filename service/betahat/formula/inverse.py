@@ -65,6 +65,12 @@ def inverse_of(response: Node, learned: Learned, frame: Frame | None = None) -> 
     return Inverse(core.value, tuple(step for step, _ in steps)) if isinstance(core, Name) else None
 
 
+def own_units(response: Node, learned: Learned, frame: Frame | None) -> Inverse:
+    """Undoes as much of a response as can be undone, which may be nothing."""
+    found = inverse_of(response, learned, frame) or logarithm_of(response, learned)
+    return found or Inverse(plain(unwrapped(response)), ())
+
+
 def logarithm_of(response: Node, learned: Learned) -> Inverse | None:
     """Undoes a logarithm with the linear functions around and inside it, or gives None for another response.
 

@@ -50,15 +50,33 @@ def show_estimate(value: float, std_error: float | None, digits: int = 3) -> str
     return _to_place(value, max(place, _exponent(value) - _DOUBLE_DIGITS + 1) if value else place)
 
 
+def show_value(value: float | str) -> str:
+    """Write a level or a value of a variable for a sentence: 2019 and 0.5, but 12,000."""
+    if isinstance(value, str):
+        return value
+    rounded = round(value) if 1e5 <= abs(value) < 1e15 else float(f"{value:.5g}")
+    return f"{rounded:,.15g}" if abs(rounded) >= 1e4 else f"{rounded:zg}"
+
+
+def in_words(items: Sequence[str]) -> str:
+    """Join items as a sentence does: a, b and c."""
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
 def show_level(confidence_level: float) -> str:
     """Write a confidence level in percent."""
     return f"{100 * confidence_level:.10g}%"
 
 
+def show_p_value(p_value: float) -> str:
+    """Write a p-value for a sentence."""
+    return f"p < {_SMALLEST_P_VALUE}" if p_value < _SMALLEST_P_VALUE else f"p = {p_value:.2g}"
+
+
 def show_f_test(f: float, dfs: Sequence[float], p_value: float) -> str:
-    """Write an F test as a phrase."""
-    on, p = " and ".join(show_cell(df, "df") for df in dfs), show_cell(p_value, "p_value")
-    return f"F = {show_cell(f, 'statistic')} on {on} df, p {p.replace('<', '< ') if '<' in p else f'= {p}'}"
+    """Write an F test for a sentence."""
+    on = " and ".join(show_cell(df, "df") for df in dfs)
+    return f"F = {show_cell(f, 'statistic')} on {on} df, {show_p_value(p_value)}"
 
 
 def _to_place(value: float, place: int) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from betahat.render.plots.vega_lite import Plot
 from betahat.render.tables import ResultTable
 
 
@@ -38,7 +39,7 @@ class Code:
 class Picture:
     """A drawing with its caption. Text and LaTeX leave it out."""
 
-    svg: bytes
+    plot: Plot
     caption: str
 
 

@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from importlib.resources import files
+from itertools import count
 
 from betahat.data.writers import write_csv
 from betahat.render.document import Block, Bullets, Code, Document, Heading, Paragraph, Picture
@@ -84,10 +85,14 @@ def as_markdown(document: Document) -> str:
     is_sectioned = any(isinstance(block, Heading) for block in document.blocks)
     title = f"{'#' if is_sectioned else '###'} {escape_markdown(document.title)}"
     blocks = [*map(Paragraph, document.subtitles), *document.blocks, Bullets(document.footnotes)]
-    return "\n\n".join(filter(None, [title, *map(_markdown_block, blocks)])) + "\n"
+    pictures = [block for block in blocks if isinstance(block, Picture)]
+    # At the end, where they do not bury the text. Many viewers show no SVG that comes this way.
+    images = [f"[plot-{number}]: {_data_url(each, 'png')}" for number, each in enumerate(pictures, 1)]
+    numbers = count(1)
+    return "\n\n".join(filter(None, [title, *(_markdown_block(each, numbers) for each in blocks), *images])) + "\n"
 
 
-def _markdown_block(block: Block) -> str:
+def _markdown_block(block: Block, picture_numbers: Iterator[int]) -> str:
     match block:
         case Heading(text):
             return f"## {escape_markdown(text)}"
@@ -98,7 +103,7 @@ def _markdown_block(block: Block) -> str:
         case Code():
             return textwrap.indent(_text_block(block), "    ")
         case Picture(_, caption):
-            return f"![{escape_markdown(caption)}]({_data_url(block)})\n\n{escape_markdown(caption)}"
+            return f"![{escape_markdown(caption)}][plot-{next(picture_numbers)}]\n\n{escape_markdown(caption)}"
     grid = Grid.of(block)
     rows, headings = grid.rows(lambda cell, _: escape_markdown(cell)), list(map(escape_markdown, grid.headings))
     title = block.title and f"**{escape_markdown(block.title)}**"
@@ -143,7 +148,8 @@ def _html_block(block: Block) -> str:
         case Code(text):
             return "<pre>" + "\n".join(map(escape_html, text.split("\n"))) + "</pre>"
         case Picture(_, caption):
-            image = f'<img src="{_data_url(block)}" alt="{escape_html(caption)}">'
+            source = _data_url(block, "svg")
+            image = f'<img src="{source}" alt="{escape_html(caption)}">'
             return f"<figure>{image}{_element('figcaption', caption)}</figure>"
     grid = Grid.of(block)
     tables = [_html_table(panel, "" if index else block.title) for index, panel in enumerate(grid.panels(_HTML_WIDTH))]
@@ -165,9 +171,10 @@ def _element(tag: str, text: str, attributes: str = "") -> str:
     return f"<{tag}{attributes}>{escape_html(text)}</{tag}>"
 
 
-def _data_url(picture: Picture) -> str:
+def _data_url(picture: Picture, format: str) -> str:
     """As an image rather than inline, a drawing can run no script and shares no ids with the others."""
-    return f"data:image/svg+xml;base64,{base64.b64encode(picture.svg).decode()}"
+    media_type = "image/svg+xml" if format == "svg" else "image/png"
+    return f"data:{media_type};base64,{base64.b64encode(picture.plot.render(format)).decode()}"
 
 
 @cache

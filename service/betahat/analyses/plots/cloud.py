@@ -63,8 +63,9 @@ class Cloud:
             self.notices += undefined_figure_notices(self.model, self.fit)
         return rows
 
-    def thinned(self, x: Array, y: Array) -> Indices:
-        rows = self.defined(x, y)
+    def thinned(self, x: Array, y: Array, rows: Indices | None = None) -> Indices:
+        """Choose which to draw of `rows`, or of all that have both figures."""
+        rows = self.defined(x, y) if rows is None else rows
         return self.kept(rows[scatter.thin(x[rows], y[rows], self.fit.cooks_distance[rows])], len(rows))
 
     def kept(self, rows: Indices, count: int) -> Indices:

@@ -64,22 +64,32 @@ def _contour(axes: dict[str, Spec], distance: float, rank: int, widest: float, t
 
 def cooks(source: Source, request: PlotRequest) -> Plot:
     """Plot each row's Cook's distance."""
-    model = source.model(request.spec())
-    cloud = Cloud.of(model)
+    cloud = Cloud.of(source.model(request.spec()))
+    return _by_row(cloud, "cooks_distance", "Cook's distance", is_signed=False)
+
+
+def dffits(source: Source, request: PlotRequest) -> Plot:
+    """Plot how far each row moves its own fitted value, in standard errors."""
+    return _by_row(Cloud.of(source.model(request.spec())), "dffits", "DFFITS", is_signed=True)
+
+
+def _by_row(cloud: Cloud, figure: str, title: str, *, is_signed: bool) -> Plot:
+    """`figure` is the name that both the influence and the thresholds have for it."""
     fit = cloud.fit
-    y = fit.cooks_distance
-    rows = cloud.thinned(row_numbers(model).astype(float), y)
-    axes = {"x": quantity("row", "Row", nice=False), "y": quantity("cooks_distance", "Cook's distance", zero=True)}
+    y = getattr(fit, figure)
+    rows = cloud.thinned(row_numbers(cloud.model).astype(float), y)
+    axes = {"x": quantity("row", "Row", nice=False), "y": quantity(figure, title, zero=True)}
     axes["x"]["axis"]["tickMinStep"] = 1
     below = [layer("rule", {**axes, "y2": {"datum": 0}}, opacity=0.6)]
     if len(rows):
-        threshold = thresholds_for(fit, 0.95).cooks_distance
+        threshold = getattr(thresholds_for(fit, 0.95), figure)
         # Far above the points, the line would flatten them.
-        in_view = threshold < 3 * y[rows].max()
-        cloud.notes.append(f"A row is flagged above {threshold:.2f}{'' if in_view else ', far above all of these'}.")
-        below += [rule(y=threshold, color=RED)] * bool(in_view)
-    values = cloud.records(rows, cooks_distance=y, leverage=fit.leverage, standardized_residual=fit.standardized)
-    return cloud.draw("Cook's distance", values, axes, y[rows], below=below)
+        in_view = threshold < 3 * np.abs(y[rows]).max()
+        limit = f"beyond ±{threshold:.2f}" if is_signed else f"above {threshold:.2f}"
+        cloud.notes.append(f"A row is flagged {limit}{'' if in_view else ', far above all of these'}.")
+        below += [rule(y=sign * threshold, color=RED) for sign in (1, -1)[: 1 + is_signed] if in_view]
+    values = cloud.records(rows, **{figure: y}, leverage=fit.leverage, standardized_residual=fit.standardized)
+    return cloud.draw(title, values, axes, np.abs(y[rows]), below=below)
 
 
 def added_variable(source: Source, request: AddedVariablePlotRequest) -> Plot:

@@ -3,27 +3,25 @@
 import numpy as np
 from scipy import special
 
+from betahat.analyses.plots.axes import Axis, column_axis, expression_axis
 from betahat.analyses.plots.cloud import Cloud, PlotRequest, line
 from betahat.analyses.request import Confidence
-from betahat.data.values import Categories
 from betahat.engine.checks.scatter import MOST_POINTS
 from betahat.engine.linalg.dense import Array, Indices
-from betahat.errors import InvalidRequest, quote
-from betahat.formula.evaluation import Evaluator
+from betahat.errors import InvalidRequest, UnknownTerm, quote
 from betahat.formula.functions import basis_operand
 from betahat.formula.lookup import find_terms
-from betahat.formula.operands import Quantity
 from betahat.formula.syntax import plain
 from betahat.model.estimators.least_squares import LeastSquares
 from betahat.model.source import Source
-from betahat.render.plots.vega_lite import GREY, Plot, Spec, category, layer, quantity, records, rule
+from betahat.render.plots.vega_lite import GREY, Plot, Spec, layer, quantity, records, rule
 
 _BAND_POINTS = 81
 
 
 class ResidualsPlotRequest(PlotRequest):
     term: str | None = None
-    """A term of one variable, to plot against in place of the fitted values."""
+    """A term of one variable or any column of the data, to plot against in place of the fitted values."""
 
 
 class QqPlotRequest(Confidence, PlotRequest):
@@ -31,22 +29,26 @@ class QqPlotRequest(Confidence, PlotRequest):
 
 
 def residuals(source: Source, request: ResidualsPlotRequest) -> Plot:
-    """Plot the residuals against the fitted values or a term."""
+    """Plot the residuals against the fitted values, a term or any column."""
     model, term = source.model(request.spec()), request.term
     cloud = Cloud.of(model)
-    name, x, levels = (_fitted_title(model), cloud.fitted, None) if term is None else _variable(model, term)
-    y, key = cloud.whitened, "fitted" if term is None else "value"
-    rows = cloud.thinned(x, y)
-    axes = {"x": quantity(key, name), "y": quantity("residual", f"Residual{cloud.whitening}")}
-    if levels is None:
-        values, above = cloud.records(rows, **{key: x}, residual=y), cloud.trend(axes, x, y)
-    else:
+    axis = Axis(_fitted_title(model), cloud.fitted) if term is None else _variable(model, term)
+    x, y, key = axis.values, cloud.whitened, "fitted" if term is None else "value"
+    rows = cloud.defined(y)
+    if lacking := np.count_nonzero(np.isnan(x[rows])):
+        cloud.notes.append(f"{lacking:,} row(s) with no value of {axis.title} are left out.")
+        rows = rows[~np.isnan(x[rows])]
+    rows = cloud.thinned(x, y, rows)
+    if axis.levels is not None:
         rows = rows[np.argsort(x[rows], kind="stable")]
-        values, above = cloud.records(rows, value=x, residual=y), []
-        for record, named in zip(values, records(value=[levels[int(code)] for code in x[rows]]), strict=True):
-            record.update(named)
-        axes["x"] = category(key, name, labelAngle=-45 if len(levels) > 6 else 0, labelOverlap=True)
-    title = "Residuals against fitted values" if term is None else f"Residuals against {name}"
+    axes = {"x": axis.encoding(key), "y": quantity("residual", f"Residual{cloud.whitening}")}
+    values = cloud.records(rows, **{key: x}, residual=y)
+    above = cloud.trend(axes, x, y) if axis.levels is None else []
+    for drawn in (values, *(each["data"]["values"] for each in above)):
+        places = records(place=axis.shown(np.array([record[key] for record in drawn])))
+        for record, shown in zip(drawn, places, strict=True):
+            record[key] = shown["place"]
+    title = "Residuals against fitted values" if term is None else f"Residuals against {axis.title}"
     return cloud.draw(title, values, axes, np.abs(y[rows]), below=[rule(y=0)], above=above)
 
 
@@ -145,9 +147,14 @@ def _fitted_title(model: LeastSquares) -> str:
     return f"Fitted {plain(model.design.formula.response)}"
 
 
-def _variable(model: LeastSquares, name: str) -> tuple[str, Array, tuple[str, ...] | None]:
-    """A term's title and values, which for a factor count its levels."""
-    (term,) = find_terms(model.design, [name], "term")
+def _variable(model: LeastSquares, name: str) -> Axis:
+    columns = model.rows_for("This plot").sample.frame.names
+    if name in columns:
+        return column_axis(model, name)
+    try:
+        (term,) = find_terms(model.design, [name], "term")
+    except UnknownTerm:
+        raise UnknownTerm(name, [*(each.name for each in model.design.terms), *columns], "term or column") from None
     if len(term.variables) > 1:
         raise InvalidRequest(
             f"{quote(term.name)} is an interaction, which has no one axis. "
@@ -155,10 +162,4 @@ def _variable(model: LeastSquares, name: str) -> tuple[str, Array, tuple[str, ..
         )
     node = model.design.variables[term.variables[0]].node
     node = basis_operand(node) or node
-    evaluator = Evaluator(model.rows_for("This plot").sample.frame, learned=model.design.learned)
-    found = evaluator.variable(node)
-    if isinstance(found, Categories):
-        return plain(node), found.codes.astype(float), found.levels
-    value = evaluator.value(node)
-    is_date = isinstance(value, Quantity) and value.kind == "date"
-    return plain(node) + " (days since 1970)" * is_date, found.hi[0], None
+    return expression_axis(model, node)

@@ -63,6 +63,8 @@ class Plot:
 
     spec: Spec
     notices: list[Notice]
+    notes: Sequence[str] = ()
+    """What the subtitle says after the formula, uncut."""
 
     def to_dict(self) -> Spec:
         """The spec, as the service's JSON has it."""
@@ -107,10 +109,11 @@ def chart(
     height: int = 360,
 ) -> Plot:
     """Make a whole spec. The subtitle has the formula, its filter and the like, and `notes`: images show no notices."""
-    scope = textwrap.wrap("; ".join(scope_phrases(report["conventions"])), _LONGEST_TITLE, max_lines=3)
+    notes = [note for note in ("; ".join(scope_phrases(report["conventions"])), *notes) if note]
+    lines = [line for note in notes for line in textwrap.wrap(note, _LONGEST_TITLE, max_lines=3, placeholder=" …")]
     spec = {
         "$schema": f"https://vega.github.io/schema/vega-lite/v{VEGA_LITE_VERSION.partition('.')[0]}.json",
-        "title": {"text": _caption(title), "subtitle": list(map(_caption, [report["formula"], *scope, *notes]))},
+        "title": {"text": _caption(title), "subtitle": list(map(_caption, [report["formula"], *lines]))},
         "width": width,
         "height": height,
         "data": {"values": values},
@@ -123,7 +126,7 @@ def chart(
             "notices": [asdict(notice) for notice in report["notices"]],
         },
     }
-    return Plot(spec, report["notices"])
+    return Plot(spec, report["notices"], notes)
 
 
 def thinning(notes: list[str], message: str) -> Notice:
@@ -163,6 +166,16 @@ def quantity(field: str, title: str, *, log: bool = False, **scale: Any) -> Spec
         "scale": ({"type": "log"} if log else {"zero": False}) | scale,
         # The default format would write out every digit of 1e150.
         "axis": {"title": _caption(title), "format": ",.14~g", "labelSeparation": 8, "tickCount": 8},
+    }
+
+
+def moment(field: str, title: str) -> Spec:
+    """Make an x of ISO dates. They are shown in UTC, so that no viewer's own zone moves them by a day."""
+    return {
+        "field": field,
+        "type": "temporal",
+        "scale": {"type": "utc"},
+        "axis": {"title": _caption(title), "labelSeparation": 8, "tickCount": 8},
     }
 
 
