@@ -57,6 +57,7 @@ class UnknownColumn(BetahatError):
     code = "unknown_column"
 
     def __init__(self, name: str, known: Iterable[str], source: str = "The data") -> None:
+        self.name = name
         super().__init__(f"{source} has no column {quote(name)}. {suggest(name, known)}")
 
 

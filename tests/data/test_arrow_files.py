@@ -37,7 +37,6 @@ LONG_TEXT = pa.DictionaryArray.from_arrays(np.zeros(400, np.int32), ["x" * 100_0
         (pa.array([b"\x01\x02", None], pa.binary(2)), "0102"),
         (pa.array(["a", None], pa.json_()), "a"),
         (pa.DictionaryArray.from_arrays([1, None], ["unused", "a"]), "a"),
-        (pa.array([7, None]).dictionary_encode(), 7),
         (pa.nulls(2), None),
     ],
     ids=lambda value: str(getattr(value, "type", "")),

@@ -6,7 +6,7 @@ import pytest
 from betahat.data.readers.json_table import table_from_json
 from betahat.data.typing.typed_cells import number_labels
 from betahat.errors import InvalidValue
-from tests.data.samples import column_of, plain
+from tests.data.samples import column_of, contents, plain, read
 
 
 def days(*moment):
@@ -33,6 +33,9 @@ def days(*moment):
         (["−3", "4.5-", "１２．５"], [-3, -4.5, 12.5]),
         (["007", "1.5"], [7, 1.5]),
         ([None, "NA"], [None, None]),
+        ([1, "*", "***", "-"], [1, None, None, None]),
+        ([" US$ 4,666.91 ", " US$ -   "], [4666.91, 0]),
+        (["3,5 €", "-   €"], [3.5, 0]),
     ],
 )
 def test_numbers_as_people_write_them(cells, expected):
@@ -181,3 +184,39 @@ def test_numbers_keep_their_labels_whether_close_together_or_not(ids):
     codes, labels = number_labels(np.array(cells, float), is_date=False)
     assert labels == [str(each) for each in sorted(ids)]
     assert [None if code < 0 else float(labels[code]) for code in codes] == cells
+
+
+@pytest.mark.parametrize(("decimal", "open_value"), [(".", 1234), (",", 1.234)])
+def test_the_decimal_option_settles_only_what_a_column_leaves_open(decimal, open_value):
+    table = read("a;b;c\n1.5;2,5;1,234\n2.25;3,75;7\n", decimal=decimal)
+    assert contents(table) == {"a": [1.5, 2.25], "b": [2.5, 3.75], "c": [open_value, 7]}
+
+
+def test_one_slip_does_not_overrule_the_decimal_option():
+    with pytest.raises(InvalidValue, match=r"'1\.5' in row 2"):
+        contents(read(b'{"x": ["1.234", "2.345", "1.5"]}', decimal=","))
+
+
+def test_a_date_keeps_its_own_clock_beside_its_moment():
+    typed = column_of("2024-03-30T00:00+01:00", "2024-04-06T00:00+02:00", "2024-04-06T23:00-05:00").read()
+    assert typed.clock.tolist() == [days(2024, 3, 30), days(2024, 4, 6), days(2024, 4, 6, 23)]
+    assert plain(typed) == [days(2024, 3, 29, 23), days(2024, 4, 5, 22), days(2024, 4, 7, 4)]
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        ([1, 2, "pending", [3]], [1, 2]),
+        ([1, 2, "a", "b", "c"], [1, 2]),
+        (["1,234", "2,345", "0,5", "oops"], [1.234, 2.345]),
+        (["03/04/2020", "05/04/2020", "13/04/2020", "soon"], [days(2020, 4, 3), days(2020, 4, 5)]),
+        (["North", "South", "north"], ["North", "South"]),
+    ],
+)
+def test_rows_that_are_left_out_do_no_harm_but_still_show_how_the_column_is_written(cells, expected):
+    assert plain(column_of(*cells).within(np.arange(len(cells)) < 2).read())[:2] == expected
+
+
+def test_a_bad_cell_among_the_kept_rows_is_named_by_its_row_in_the_table():
+    with pytest.raises(InvalidValue, match="'b' in row 3"):
+        column_of("a", 1, 2, "b", 3).within(np.arange(5) > 0).read()

@@ -12,14 +12,13 @@ from betahat.limits import Budget, Limits, within
 from tests.data.samples import as_json, contents
 
 
-@pytest.fixture(params=["whole", "in batches", "through arrow"])
+@pytest.fixture(params=["whole", "in batches", "through simdjson"])
 def route(request, monkeypatch):
     """Shrinks the thresholds, so that a small table takes a large one's route."""
     if request.param != "whole":
         monkeypatch.setattr(json_table, "_BATCH_BYTES", 64)
-    if request.param == "through arrow":
-        monkeypatch.setattr(json_table, "_ARROW_BATCH_BYTES", 200)
-        monkeypatch.setattr(json_table, "_BYTES_WORTH_ARROW", 0)
+    if request.param == "through simdjson":
+        monkeypatch.setattr(json_table, "_BYTES_WORTH_SIMDJSON", 0)
 
 
 @pytest.mark.usefixtures("route")
@@ -71,7 +70,7 @@ def test_a_bad_cell_harms_only_its_column(cell):
         ('{"a": [1, 2], "short": [1]}', InvalidRequest, "'short' has 1"),
         ('{"a": [1], "a": [2]}', InvalidRequest, "two columns named 'a'"),
         ("[" + '{"a": 1}, ' * 30 + '{"a": 1, "a": 2}]', InvalidRequest, "two columns named 'a'"),
-        ('{"a": 1}', InvalidRequest, "must be a list"),
+        ('{"a": [1], "b": {"c": 1}}', InvalidRequest, "must be a list"),
         ("[[1, 2]]", InvalidRequest, "columns, as in"),
         ('"text"', InvalidRequest, "columns, as in"),
         ("{}", InvalidRequest, "no columns"),
@@ -115,3 +114,26 @@ table = json_table.table_from_json(b'{"a": [1, null], "b": ["x", "y"], "c": ["20
 print({"pyarrow", "chardet", "python_calamine"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize("length", [1, 3000, 100_000])
+@pytest.mark.parametrize("item", ["01", "+1", ".5", "1.", "-null", "1null", "nullnull", "inf", "", "0x1"])
+def test_what_json_forbids_is_refused_at_any_length(length, item):
+    with pytest.raises(MalformedBody):
+        table_from_json(f'{{"a": [{"1.5, null, " * length}{item}]}}'.encode())
+
+
+def test_a_long_array_with_nulls_keeps_its_huge_numbers():
+    numbers = [1.5, None, 1e99] * 3000
+    assert contents(table_from_json(as_json({"a": numbers}).replace(b"e+", b"e"))) == {"a": numbers}
+
+
+def test_nested_numbers_are_not_flattened():
+    with pytest.raises(InvalidValue, match="list or an object in row 0"):
+        table_from_json(as_json({"a": [[1.5]] * 3000})).column("a").read()
+
+
+def test_new_data_may_be_one_row():
+    assert contents(table_from_json(b'{"x": 5, "g": "a", "z": [1]}', "new_data")) == {"x": [5], "g": ["a"], "z": [1]}
+    with pytest.raises(InvalidRequest, match="must be a list"):
+        table_from_json(b'{"x": 5}')

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from inspect import Parameter, Signature, getdoc, signature
 from os import PathLike
 from typing import Any, Generic, ParamSpec, TypeVar, cast
@@ -9,6 +10,7 @@ from typing import Any, Generic, ParamSpec, TypeVar, cast
 import numpy as np
 from pydantic import ValidationError
 
+from betahat.analyses.matching import run_matching_names
 from betahat.analyses.request import Request, SummaryFields, field_names, parse_request
 from betahat.analyses.validation import explain, refuse_unknown
 from betahat.data.options import ReadOptions
@@ -36,7 +38,7 @@ class Analysis(Generic[FieldsP, ResultT_co]):
         self.topic = topic
         # Taken as a callable, so that an editor completes its fields as the keywords of a call.
         self.request_type = cast(type[Request], request)
-        self.run = run
+        self.run: Callable[[Source, Any], ResultT_co] = partial(run_matching_names, run)
         self.result_type: type = signature(run, eval_str=True).return_annotation
         self.__doc__ = getdoc(run)
         self.formula_field = "formulas" if "formulas" in self.request_type.model_fields else "formula"

@@ -1,12 +1,13 @@
 """Tables to and from Arrow. pyarrow is imported on first use, since it would slow every start."""
 
-import re
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from betahat import limits
 from betahat.data.cells import Cells, Style, require_shape
+from betahat.data.column import DeferredColumn
 from betahat.data.layout.names import named_columns
 from betahat.data.table import Column, Notice, Table
 from betahat.data.texts import Texts
@@ -16,7 +17,7 @@ from betahat.errors import UnreadableFile
 if TYPE_CHECKING:
     import pyarrow as pa
 
-_PANDAS_INDEX = re.compile(r"__index_level_\d+__")
+_ROW_NAMES_LEFT_OUT = Notice("row_names", "The unnamed pandas index was left out. `row_names=keep` keeps it.")
 _METADATA_KEY = b"betahat.2"
 
 
@@ -25,31 +26,42 @@ class _Stored(msgspec.Struct):
 
     n_rows: int
     notices: list[Notice]
+    index_names: tuple[str, ...]
     columns: list[tuple[str, bool, Style, str, tuple[str, ...] | None]]
 
 
-def table_from_arrow(source: "pa.Table | pa.RecordBatch", keep_index: bool = False) -> Table:
-    """Doubles in one piece are not copied. pandas' unnamed index is left out unless it is dates."""
+def table_from_arrow(source: "pa.Table | pa.RecordBatch", keep_index: bool = False, defer: bool = False) -> Table:
+    """Make a table, without copying doubles that are in one piece. An unnamed index is left out, unless it is dates.
+
+    With `defer`, a column is converted when it is first used, and `source` is kept alive until then.
+    """
     import pyarrow as pa
 
-    from betahat.data.readers.arrow_cells import cells_from_arrow
+    from betahat.data.readers.arrow_pandas import PandasNotes
 
     arrow = pa.Table.from_batches([source]) if isinstance(source, pa.RecordBatch) else source
     require_shape(arrow.num_rows, arrow.num_columns)
     limits.checkpoint()
+    pandas = PandasNotes(arrow.schema)
     kept = [
-        index
-        for index, field in enumerate(arrow.schema)
-        if keep_index or not _PANDAS_INDEX.fullmatch(field.name) or pa.types.is_temporal(field.type)
+        pair
+        for pair in zip(arrow.schema, arrow.columns, strict=True)
+        if keep_index or not pandas.holds_row_names(pair[0])
     ]
     if not kept:
         raise UnreadableFile("The file has no columns.")
-    notices = [Notice("row_names", "The unnamed pandas index was left out. `row_names=keep` keeps it.")]
-    notices *= len(kept) < arrow.num_columns
-    arrow = arrow.select(kept)
-    columns = map_columns(cells_from_arrow, arrow.columns, arrow.num_rows >= ROWS_WORTH_THREADS)
-    borrowed = _borrowed_bytes(arrow.columns, columns)
-    return Table(named_columns(arrow.column_names, columns), arrow.num_rows, notices, borrowed)
+    notices = [_ROW_NAMES_LEFT_OUT] * (len(kept) < arrow.num_columns)
+    names = [field.name for field, _ in kept]
+    ranges = {name: cells for name, cells in pandas.named_ranges(arrow.num_rows).items() if name not in names}
+    index_names = [] if keep_index else [*filter(pandas.is_index, names), *ranges]
+    if defer and all(names) and len(set(names)) == len(names):
+        deferred = [DeferredColumn(field.name, partial(pandas.cells, field, column)) for field, column in kept]
+        return Table([*deferred, *map(Column, ranges, ranges.values())], arrow.num_rows, notices, 0, index_names)
+    columns = map_columns(lambda pair: pandas.cells(*pair), kept, arrow.num_rows >= ROWS_WORTH_THREADS)
+    borrowed = _borrowed_bytes([column for _, column in kept], columns)
+    return Table(
+        named_columns([*names, *ranges], [*columns, *ranges.values()]), arrow.num_rows, notices, borrowed, index_names
+    )
 
 
 def table_to_bytes(table: Table) -> bytes:
@@ -68,7 +80,9 @@ def table_to_bytes(table: Table) -> bytes:
         (name, c.cells.is_date, c.cells.style, c.cells.fault, c.cells.declared_order)
         for name, c in table.columns.items()
     ]
-    metadata = {_METADATA_KEY: msgspec.json.encode(_Stored(table.n_rows, list(table.notices), facts))}
+    metadata = {
+        _METADATA_KEY: msgspec.json.encode(_Stored(table.n_rows, list(table.notices), table.index_names, facts))
+    }
     return to_stream(pa.table(arrays, names=list(map(str, range(len(arrays)))), metadata=metadata))
 
 
@@ -91,7 +105,7 @@ def table_from_bytes(stored: bytes) -> Table:
     except (pa.ArrowException, OSError, LookupError, ValueError) as error:
         raise UnreadableFile("The stored table is damaged. Send the data again.") from error
     in_columns = sum(part.nbytes for part in parts[::4] + parts[1::4] + parts[3::4] if part is not None)
-    return Table(columns, facts.n_rows, facts.notices, len(stored) - in_columns)
+    return Table(columns, facts.n_rows, facts.notices, len(stored) - in_columns, facts.index_names)
 
 
 def to_stream(arrow: "pa.Table") -> bytes:

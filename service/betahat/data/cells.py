@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from betahat import limits
 from betahat.data.texts import Texts, spread_sample
+from betahat.errors import InvalidRequest, quote
 
 NO_TEXT = -1
 NESTED = -2
@@ -157,6 +158,19 @@ def require_shape(n_rows: int, n_columns: int) -> None:
     """Refuse a table that is past the limits on columns or cells."""
     limits.require("max_table_columns", n_columns, "The table's columns")
     limits.require("max_table_cells", n_rows * n_columns, "The table's rows × columns")
+
+
+def require_equal_lengths(names: Sequence[str], lengths: Sequence[int], table: str) -> int:
+    """Return the number of rows, or refuse a table that has no columns or uneven ones. `table` begins the message."""
+    if not names:
+        raise InvalidRequest(f"{table} has no columns. Send at least one, with a value for each row.")
+    for name, length in zip(names, lengths, strict=True):
+        if length != lengths[0]:
+            raise InvalidRequest(
+                f"{table} is uneven: column {quote(name)} has {length} values but {quote(names[0])} has "
+                f"{lengths[0]}. Make them equally long, with null for a missing value."
+            )
+    return lengths[0]
 
 
 def require_unpacked(n_bytes: float, what: str = "The unpacked file") -> None:

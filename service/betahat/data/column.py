@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from betahat.data.cells import NESTED, NO_TEXT, Cells
+from betahat.data.cells import NESTED, NO_TEXT, Cells, coded_cells
 from betahat.data.texts import MANY_TEXTS, Texts
 from betahat.data.typing.labels import categories_of, is_decimal, tidy
 from betahat.data.typing.typed_cells import TypedCells, number_labels
@@ -104,11 +104,9 @@ class Column:
 
     def describe(self) -> tuple[ColumnKind, int]:
         """Return the type and how many values are missing. The levels of free text are not worked out for this."""
-        typed = None
-        if not self._natural and self.cells.codes is not None and not self._cell_fault():
-            typed = TypedCells(self.name, self.cells)
-            if typed.nature == "free text":
-                return "text", typed.n_missing()
+        typed = None if self.cells.codes is None else TypedCells(self.name, self.cells)
+        if typed and self.is_free_text():
+            return "text", typed.n_missing()
         natural = self._natural or self._type(typed)
         if isinstance(natural, Numbers):
             n_missing = int(np.isnan(natural.values).sum()) if natural.has_missing else 0
@@ -116,9 +114,13 @@ class Column:
         if not isinstance(natural, str):
             is_boolean = isinstance(natural, Categories) and natural.is_boolean
             return "boolean" if is_boolean else "text", int((natural.codes < 0).sum())
-        if self.cells.codes is None:
-            return "invalid", int((~self.cells.filled()).sum())
-        return "invalid", (typed or TypedCells(self.name, self.cells)).n_missing()
+        return "invalid", typed.n_missing() if typed else int((~self.cells.filled()).sum())
+
+    def is_free_text(self) -> bool:
+        """Tell whether the column holds thousands of distinct words, as ids and emails do."""
+        return (
+            self.cells.codes is not None and TypedCells(self.name, self.cells).is_free_text() and not self._cell_fault()
+        )
 
     def extremes(self) -> tuple[float, float]:
         """Return the least and the greatest value of a column of numbers or dates, or NaN if it has none."""
@@ -215,6 +217,34 @@ class Column:
                 f"{infinite.argmax()}. Correct it or leave it empty."
             )
         return None
+
+
+class DeferredColumn(Column):
+    """A column whose cells are made when they are first needed, so that one that is never used costs nothing."""
+
+    __slots__ = ("_load",)
+
+    def __init__(self, name: str, load: Callable[[], Cells]) -> None:
+        super().__init__(name, Cells())
+        del self.cells
+        self._load = load
+
+    def __getattr__(self, name: str) -> Cells:
+        if name != "cells":
+            raise AttributeError(name)
+        self.cells = self._load()
+        return self.cells
+
+
+def as_declared(cells: Cells, order: tuple[str, ...] = ()) -> Cells:
+    """Mark cells as categorical, with their numbers and dates as labels, and their levels in `order` if it is given."""
+    if cells.values is not None:
+        try:
+            found = Column("", cells).categories()
+        except InvalidValue:
+            return cells
+        cells = coded_cells(found.codes, Texts.of(found.levels))
+    return cells if cells.codes is None else cells._replace(declared_order=order)
 
 
 def _packed(found: Categories) -> Categories | _PackedCategories:

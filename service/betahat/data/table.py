@@ -6,15 +6,18 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
 
+import numpy as np
 from blake3 import blake3
+from numpy.typing import NDArray
 
 from betahat import limits
 from betahat.data.column import Column
-from betahat.errors import UnknownColumn
+from betahat.errors import UnknownColumn, quote
 
 __all__ = ["Column", "Notice", "Table"]
 
 _ROWS_WORTH_THREADS = 50_000
+_MOST_SHOWN = 8
 
 
 @dataclass(frozen=True)
@@ -31,10 +34,15 @@ class Notice:
 class Table:
     """Named columns of equal length, and notices about how they were read."""
 
-    __slots__ = ("_digest", "_nbytes", "borrowed_bytes", "columns", "n_rows", "notices")
+    __slots__ = ("_digest", "_nbytes", "borrowed_bytes", "columns", "index_names", "n_rows", "notices")
 
     def __init__(
-        self, columns: Iterable[Column], n_rows: int, notices: Iterable[Notice] = (), borrowed_bytes: int = 0
+        self,
+        columns: Iterable[Column],
+        n_rows: int,
+        notices: Iterable[Notice] = (),
+        borrowed_bytes: int = 0,
+        index_names: Iterable[str] = (),
     ) -> None:
         """`borrowed_bytes` is the rest of any buffer that the columns are views of, and so keep alive."""
         self.columns: Mapping[str, Column] = MappingProxyType({column.name: column for column in columns})
@@ -42,6 +50,8 @@ class Table:
         self.notices = tuple(Notice(*notice) for notice in notices)
         """Codes and messages about how a file was read, which the reader of a fit must know."""
         self.borrowed_bytes = borrowed_bytes
+        self.index_names = tuple(index_names)
+        """The columns that come from a data frame's index. They can be named, but `.` leaves them out."""
         self._digest, self._nbytes = "", 0
 
     def column(self, name: str) -> Column:
@@ -50,6 +60,32 @@ class Table:
             return self.columns[name]
         except KeyError:
             raise UnknownColumn(name, self.columns) from None
+
+    def with_columns(self, columns: Iterable[Column], *notices: Notice) -> Table:
+        """Return a table with other columns in place of these, position by position, and further notices."""
+        columns = list(columns)
+        index_names = (new.name for old, new in zip(self.columns, columns, strict=True) if old in self.index_names)
+        return Table(columns, self.n_rows, (*self.notices, *notices), self.borrowed_bytes, index_names)
+
+    def within(self, kept: NDArray[np.bool_]) -> Table:
+        """Return the table with each column typed by the `kept` rows alone. What the other rows hold is undefined."""
+        return _TypedWithin(self, kept)
+
+    def matching(self, names: Iterable[str]) -> Table:
+        """Give each absent name to the column that has it but for letter case or spacing, if just one does."""
+        alike: dict[str, list[str]] = {}
+        for name in self.columns:
+            alike.setdefault(_likeness(name), []).append(name)
+        found = {name: alike.get(_likeness(name), []) for name in names if name not in self.columns}
+        new_names = {matches[0]: name for name, matches in found.items() if len(matches) == 1}
+        if not new_names:
+            return self
+        shown = ", ".join(f"{quote(new)} for {quote(old)}" for old, new in list(new_names.items())[:_MOST_SHOWN])
+        rest = f" and {len(new_names) - _MOST_SHOWN} more" if len(new_names) > _MOST_SHOWN else ""
+        return self.with_columns(
+            (column.renamed(new_names[name]) if name in new_names else column for name, column in self.columns.items()),
+            Notice("column_matched", f"Columns were matched without regard to case or spacing: {shown}{rest}."),
+        )
 
     @property
     def nbytes(self) -> int:
@@ -64,7 +100,7 @@ class Table:
         if not self._digest:
             limits.checkpoint()
             threads = blake3.AUTO if self.n_rows >= _ROWS_WORTH_THREADS else 1
-            hasher = blake3(b"%a\n" % ((self.n_rows, self.notices),), max_threads=threads)
+            hasher = blake3(b"%a\n" % ((self.n_rows, self.notices, self.index_names),), max_threads=threads)
             for column in self.columns.values():
                 parts = list(column.content())
                 hasher.update(b"%a" % list(map(len, parts)))
@@ -72,3 +108,21 @@ class Table:
                     hasher.update(part)
             self._digest = hasher.hexdigest()
         return self._digest
+
+
+class _TypedWithin(Table):
+    __slots__ = ("_kept", "_retyped")
+
+    def __init__(self, whole: Table, kept: NDArray[np.bool_]) -> None:
+        super().__init__(whole.columns.values(), whole.n_rows, whole.notices, whole.borrowed_bytes, whole.index_names)
+        self._kept = kept
+        self._retyped: dict[str, Column] = {}
+
+    def column(self, name: str) -> Column:
+        if name not in self._retyped:
+            self._retyped[name] = super().column(name).within(self._kept)
+        return self._retyped[name]
+
+
+def _likeness(name: str) -> str:
+    return "".join(name.split()).casefold()

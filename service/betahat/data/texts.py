@@ -126,6 +126,13 @@ class Texts:
             found = found[self.characters[offset:].take(self.bounds[found]) == character]
         return found
 
+    def places_in(self, few: Texts) -> NDArray[np.int32]:
+        """Find each text's place among a few others, or -1."""
+        import pyarrow.compute as pc
+
+        places: Any = pc.index_in(self._as_arrow(), value_set=few._as_arrow())
+        return np.asarray(places.fill_null(-1))
+
     def trimmed(self) -> Texts:
         """Remove ASCII white space from both ends of each text."""
         if len(self) < MANY_TEXTS:

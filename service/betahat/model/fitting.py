@@ -30,7 +30,7 @@ def fit_model(source: Table | Sequence[Summary], fields: ModelSpec, *, allow_wid
     """With `allow_wide`, more columns than rows is no error: the surplus ones are aliased."""
     if not isinstance(source, Table):
         return _fit_summary(source, fields, allow_wide)
-    formula = formula_of(fields, source.columns)
+    formula = formula_of(fields, source.columns, source.index_names)
     sample = without_singletons(sample_of(source, fields, formula.expressions), [formula])
     return fit_sample(sample, formula, fields, allow_wide=allow_wide)
 

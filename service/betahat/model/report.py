@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import GetPydanticSchema
 
+from betahat.data.table import Notice as Notice
+
 
 def described_as(wire_type: object) -> GetPydanticSchema:
     return GetPydanticSchema(lambda _, handler: handler(wire_type))
@@ -20,12 +22,6 @@ FigureMatrix = Annotated[NDArray[np.float64], described_as(list[list[float | Non
 RowNumbers = Annotated[NDArray[np.intp], described_as(list[int])]
 
 Convention = str | bool | int | float | dict[str, str] | None
-
-
-@dataclass(frozen=True)
-class Notice:
-    code: str
-    message: str
 
 
 @dataclass(frozen=True)

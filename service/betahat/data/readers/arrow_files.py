@@ -1,29 +1,39 @@
 """Reads Parquet and Arrow IPC files from strangers: measured before they are unpacked, and validated."""
 
+import base64
+import re
 import struct
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from betahat import limits
 from betahat.data.cells import require_shape, require_unpacked
+from betahat.data.guards.flatbuffers import Flatbuffer
 from betahat.data.guards.parquet_pages import ColumnSize, measure_columns
-from betahat.data.readers.arrow_cells import is_nested, viewed_bytes
+from betahat.data.readers.arrow_cells import INTERVAL, ONLY_ENCODED, is_nested, viewed_bytes
 from betahat.errors import UnreadableFile
 
 _ARROW_FILE_MAGIC = b"ARROW1"
-_NESTED_PLACEHOLDER = pa.struct([])
+_INT, _FIXED_SIZE_BINARY = 2, 15
+_STORED_SCHEMA = re.compile(rb"ARROW:schema\x18[\x80-\xff]*[\0-\x7f]([A-Za-z0-9+/=]+)")
 
 
 def read_ipc(content: bytes | bytearray | memoryview) -> pa.Table:
-    """The file or the stream format. Uncompressed columns stay views of `content`."""
-    buffer = pa.py_buffer(content)
+    """Read the file or the stream format. Uncompressed columns stay views of `content`."""
     is_file = content[: len(_ARROW_FILE_MAGIC)] == _ARROW_FILE_MAGIC
+    open_ipc: Any = pa.ipc.open_file if is_file else pa.ipc.open_stream
     with _refusing_damage("Arrow"):
-        reader: Any = pa.ipc.open_file(buffer) if is_file else pa.ipc.open_stream(buffer)
+        try:
+            hidden, reader = set(), open_ipc(buffer := pa.py_buffer(content))
+        except pa.ArrowNotImplementedError:
+            copy = memoryview(bytearray(content))
+            hidden = _hide_wide_integers(_footer(copy).table(1) if is_file else _schema_in(copy))
+            reader = open_ipc(buffer := pa.py_buffer(copy.toreadonly()))
         width = len(reader.schema.names)
         require_shape(0, width)
         messages: Any = _file_messages(buffer) if is_file else pa.ipc.MessageReader.open_stream(buffer)
@@ -38,7 +48,10 @@ def read_ipc(content: bytes | bytearray | memoryview) -> pa.Table:
             for array in flat:
                 array.validate(full=True)
             batches.append(batch)
-        return pa.Table.from_batches(batches, reader.schema)
+        table = pa.Table.from_batches(batches, reader.schema)
+        for position in hidden:
+            table = table.set_column(position, table.field(position).name, _placeholder(table.num_rows))
+        return table
 
 
 def _require_ipc_within_limits(messages: Iterable[Any], width: int, file_bytes: int) -> None:
@@ -46,7 +59,7 @@ def _require_ipc_within_limits(messages: Iterable[Any], width: int, file_bytes: 
     dictionary_bytes: Counter[int] = Counter()
     for message in messages:
         limits.checkpoint()
-        header = _Flatbuffer(message.metadata.to_pybytes()).table(2)  # header
+        header = Flatbuffer(message.metadata.to_pybytes()).table(2)  # header
         is_dictionary = message.type == "dictionary"
         batch = header.table(1) if header and is_dictionary else header  # data
         if not header or not batch or not (is_dictionary or message.type == "record batch"):
@@ -66,23 +79,34 @@ def _require_ipc_within_limits(messages: Iterable[Any], width: int, file_bytes: 
 
 
 def read_parquet(content: bytes | bytearray | memoryview) -> pa.Table:
+    """Read every column that holds plain values."""
     import pyarrow.parquet as pq
 
     with _refusing_damage("Parquet"):
-        source = pa.BufferReader(pa.py_buffer(content))
-        file: Any = pq.ParquetFile(source)
-        metadata, fields = file.metadata, list(file.schema_arrow)
+        file: Any
+        try:
+            hidden, file = set(), pq.ParquetFile(source := pa.BufferReader(pa.py_buffer(content)))
+        except pa.ArrowNotImplementedError:
+            content = bytearray(content)
+            if not (stored := _STORED_SCHEMA.search(content, max(content.rfind(b"ARROW:schema"), 0))):
+                raise
+            schema = memoryview(bytearray(base64.b64decode(stored[1])))
+            hidden = _hide_wide_integers(_schema_in(schema))
+            content[stored.start(1) : stored.end(1)] = base64.b64encode(schema)
+            file = pq.ParquetFile(source := pa.BufferReader(pa.py_buffer(content)))
+        file_schema = file.schema_arrow
+        metadata, fields = file.metadata, list(file_schema)
         require_shape(metadata.num_rows, max(len(fields), metadata.num_columns))
         require_unpacked(4 * metadata.num_rows * len(fields))
-        # Nested columns cannot be used, so they are never unpacked.
         n_leaves, flat = 0, {}
         for position, field in enumerate(fields):
-            if not is_nested(field.type):
+            if not is_nested(field.type) and position not in hidden:
                 flat[position] = n_leaves
             n_leaves += _count_leaves(field.type)
         texts = _measure_parquet(memoryview(content), metadata.schema, list(flat.values()))
         # As a dictionary, a text takes its room once and not once per row.
-        as_dictionary: Any = [leaf for leaf, size in texts.items() if not size.is_delta_text]
+        declared = {leaf for position, leaf in flat.items() if pa.types.is_dictionary(fields[position].type)}
+        as_dictionary: Any = [leaf for leaf, size in texts.items() if not size.is_delta_text and leaf not in declared]
         file = pq.ParquetFile(source, metadata=metadata, read_dictionary=as_dictionary)
         kinds = file.schema_arrow.types
         expanding = {
@@ -93,9 +117,18 @@ def read_parquet(content: bytes | bytearray | memoryview) -> pa.Table:
         whole = [leaf for leaf in flat.values() if leaf not in expanding]
         read = dict(zip(whole, file.reader.read_all(column_indices=whole).columns, strict=True))
         read |= _read_in_batches(file, expanding)
-        nested = pa.repeat(pa.scalar({}, _NESTED_PLACEHOLDER), metadata.num_rows if len(flat) < len(fields) else 0)
-        columns = [read[flat[position]] if position in flat else nested for position in range(len(fields))]
-        table = pa.table(columns, names=[field.name for field in fields])
+        unusable = _placeholder(metadata.num_rows if len(flat) < len(fields) else 0)
+        columns = [read[flat[position]] if position in flat else unusable for position in range(len(fields))]
+        for position, field in enumerate(fields):
+            if field.type == pa.binary(12) and metadata.schema.column(flat[position]).converted_type == "INTERVAL":
+                columns[position] = _as_intervals(columns[position])
+            marked = (
+                field
+                if pa.types.is_dictionary(field.type)
+                else field.with_metadata((field.metadata or {}) | ONLY_ENCODED)
+            )
+            fields[position] = marked.with_type(columns[position].type)
+        table = pa.Table.from_arrays(columns, schema=pa.schema(fields, file_schema.metadata))
         table.validate(full=True)
     return table
 
@@ -133,48 +166,57 @@ def _read_in_batches(file: Any, longest: dict[int, int]) -> dict[int, Any]:
     return columns
 
 
-class _Flatbuffer:
-    """Enough of the format to read the sizes in Arrow's Message.fbs and File.fbs, which pyarrow hides."""
+def _hide_wide_integers(schema: Flatbuffer | None) -> set[int]:
+    """pyarrow refuses a whole schema for one of polars' 128-bit integers. Calls them 16 bytes, and lists them."""
+    hidden = set()
+    for position, field in enumerate(schema.tables(1) if schema else ()):  # fields
+        require_shape(0, position)
+        kind = field.table(3)
+        if kind and field.number(2, "<B") == _INT and kind.number(0, "<i") == 128:  # type_type, bitWidth
+            field.overwrite(2, "<B", _FIXED_SIZE_BINARY)
+            kind.overwrite(0, "<i", 16)  # byteWidth
+            hidden.add(position)
+    return hidden
 
-    def __init__(self, data: bytes, pointer: int = 0) -> None:
-        self._data = data
-        self._table = pointer + self._read("<I", pointer)
 
-    def _read(self, layout: str, at: int) -> int:
-        if at < 0:
-            raise ValueError("offset out of range")
-        return int(struct.unpack_from(layout, self._data, at)[0])
+def _schema_in(message: memoryview) -> Flatbuffer | None:
+    """From a schema message with its 8 bytes of prefix."""
+    return Flatbuffer(message[8:]).table(2)  # header
 
-    def _field(self, index: int) -> int:
-        slots = self._table - self._read("<i", self._table)
-        offset = self._read("<H", slots + 4 + 2 * index) if 4 + 2 * index < self._read("<H", slots) else 0
-        return offset and self._table + offset
 
-    def number(self, index: int, layout: str) -> int:
-        return self._read(layout, at) if (at := self._field(index)) else 0
+def _footer(file: memoryview) -> Flatbuffer:
+    end = len(file) - len(_ARROW_FILE_MAGIC) - 4
+    (length,) = struct.unpack_from("<i", file, end)
+    return Flatbuffer(file[end - length : end])
 
-    def table(self, index: int) -> "_Flatbuffer | None":
-        return _Flatbuffer(self._data, at) if (at := self._field(index)) else None
 
-    def structs(self, index: int, layout: str) -> Iterator[tuple[int, ...]]:
-        if at := self._field(index):
-            at += self._read("<I", at) + 4
-            yield from struct.iter_unpack(
-                layout, self._data[at : at + self._read("<I", at - 4) * struct.calcsize(layout)]
-            )
+def _placeholder(n_rows: int) -> Any:
+    """Stands for a column that cannot be used, and so is never unpacked."""
+    return pa.repeat(pa.scalar({}, pa.struct([])), n_rows)
+
+
+def _as_intervals(column: Any) -> Any:
+    """Parquet's INTERVAL is three unsigned integers, months, days and milliseconds, which pyarrow leaves as bytes."""
+    array = column.combine_chunks()
+    if array.null_count == len(array):
+        return column
+    parts = np.frombuffer(array.buffers()[1], "<u4", 3 * len(array), 12 * array.offset).reshape(-1, 3)
+    intervals = np.empty(len(array), INTERVAL)
+    intervals["months"], intervals["days"] = parts[:, 0], parts[:, 1]
+    intervals["nanoseconds"] = parts[:, 2].astype(np.int64) * 10**6
+    buffers: Any = [array.is_valid().buffers()[1], pa.py_buffer(intervals.view(np.uint8).data)]
+    return pa.Array.from_buffers(pa.month_day_nano_interval(), len(array), buffers)
 
 
 def _file_messages(buffer: pa.Buffer) -> Iterator[Any]:
     """Those that the footer lists, as often as it lists them."""
-    end = len(buffer) - len(_ARROW_FILE_MAGIC) - 4
-    (length,) = struct.unpack("<i", buffer[end : end + 4].to_pybytes())
-    footer = _Flatbuffer(buffer[end - length : end].to_pybytes())
+    footer = _footer(memoryview(buffer))
     for field in (2, 3):  # dictionaries, recordBatches
         for offset, _, _ in footer.structs(field, "<qi4xq"):
             yield pa.ipc.read_message(buffer[offset:])
 
 
-def _unpacked_bytes(message: Any, batch: _Flatbuffer) -> int:
+def _unpacked_bytes(message: Any, batch: Flatbuffer) -> int:
     is_packed = batch.table(3) is not None or b"ARROW:experimental_compression" in message.metadata.to_pybytes()
     size = 0
     for offset, length in batch.structs(2, "<qq"):  # buffers

@@ -1,44 +1,40 @@
-"""Long JSON arrays of numbers, parsed by Arrow: no Python object per cell, and the GIL is released."""
+"""JSON arrays of numbers, parsed by simdjson with no Python object for each."""
 
-from typing import Any
+import threading
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from betahat.data.cells import EXACT_INTEGERS
 
-_NULL = np.frombuffer(b"null", np.uint8)
+# simdjson's arrays of numbers take no null, so a number stands in that is too large to be accepted otherwise.
+_FOR_NULL = b"1e99"
+_LONGEST_ARRAY = 1 << 19
+_thread = threading.local()
 
 
-def parse_number_run(run: memoryview) -> NDArray[np.float64] | None:
-    """The items of `1.5, null, 2`. None when there is anything else, or more than one space between them."""
-    text = np.frombuffer(run, np.uint8)
-    commas = np.flatnonzero(text == ord(","))
-    # Arrow wants strings end to end, so each separator is a string too, marked as null.
-    offsets = np.empty(2 * len(commas) + 2, np.int32)
-    starts, ends = offsets[::2], offsets[1::2]
-    starts[0], starts[1:] = 0, commas + 1
-    ends[:-1], ends[-1] = commas, len(text)
-    if starts[-1] == len(text):
+def parse_number_array(array: bytes) -> NDArray[np.float64] | None:
+    """Read an array such as `[1.5, null, 2]`. None when it holds anything else, or is not valid JSON."""
+    # simdjson would flatten a nested array. A parser never gives back the memory that a long one took.
+    if len(array) > _LONGEST_ARRAY or b'"' in array or array.find(b"[", 1) >= 0:
         return None
-    if text[starts[-1]] == ord(" "):
-        starts += text[starts] == ord(" ")
-    valid = np.zeros(len(offsets) - 1, np.bool_)
-    valid[::2] = True
-    nulls = np.empty(0, np.intp)
-    if (text == ord("n")).any():
-        nulls = np.flatnonzero(ends - starts == len(_NULL))
-        nulls = nulls[(text[starts[nulls, None] + np.arange(len(_NULL))] == _NULL).all(axis=1)]
-        valid[2 * nulls] = False
-    buffers: Any = [pa.py_buffer(part) for part in (np.packbits(valid, bitorder="little").data, offsets.data, run)]
+    n_nulls = array.count(b"null") if b"n" in array else 0
+    if n_nulls:
+        if _FOR_NULL in array:
+            return None
+        array = array.replace(b"null", _FOR_NULL)
+    if not hasattr(_thread, "parser"):
+        import simdjson
+
+        _thread.parser = simdjson.Parser()
     try:
-        parsed: Any = pa.Array.from_buffers(pa.string(), len(valid), buffers).cast(pa.float64())
-    except pa.ArrowInvalid:
+        values = np.frombuffer(_thread.parser.parse(array).as_buffer(of_type="d")).copy()
+    except (ValueError, TypeError, RuntimeError):
         return None
-    values = np.frombuffer(parsed.buffers()[1], np.float64, len(valid))[::2].copy()
-    values[nulls] = 0
-    if not -EXACT_INTEGERS < values.min() <= values.max() < EXACT_INTEGERS:
-        return None
-    values[nulls] = np.nan
-    return values
+    if n_nulls:
+        is_null = values == float(_FOR_NULL)
+        if np.count_nonzero(is_null) != n_nulls:
+            return None
+        values[is_null] = np.nan
+    # Larger numbers may be ids that a double would merge.
+    return values if np.fmax.reduce(np.abs(values), initial=0) < EXACT_INTEGERS else None

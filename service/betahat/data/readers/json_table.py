@@ -1,21 +1,31 @@
-"""Tables from JSON: an object of columns, or a list of rows."""
+"""Tables from JSON: an object of columns, a list of rows, or one of the forms that pandas writes."""
 
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
-from itertools import chain, repeat
+from itertools import chain, repeat, starmap
 from operator import attrgetter
 from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from betahat import limits
-from betahat.data.cells import Cells, CellsBuilder, PlainNumber, require_few_absent, require_shape, to_array
+from betahat.data.cells import (
+    Cells,
+    CellsBuilder,
+    PlainNumber,
+    require_equal_lengths,
+    require_few_absent,
+    require_shape,
+    to_array,
+)
+from betahat.data.readers.json_numbers import parse_number_array
+from betahat.data.readers.json_pandas import JsonColumns, Named, pandas_columns
 from betahat.data.table import Column, Table
-from betahat.data.threads import map_columns
 from betahat.data.values import Numbers
 from betahat.errors import InvalidRequest, MalformedBody, quote
 
@@ -23,17 +33,15 @@ _Batch = TypeVar("_Batch")
 
 # The decoders hold the GIL, and Python objects for one batch of this size stay in the processor's cache.
 _BATCH_BYTES = 1 << 17
-_ARROW_BATCH_BYTES = 1 << 19
-_BYTES_WORTH_ARROW = 1 << 18
-_BYTES_WORTH_THREADS = 1 << 21
+_BYTES_WORTH_SIMDJSON = 1 << 12
 _MOST_STRUCT_FIELDS = 200
 _MOST_INTEGER_DIGITS = 400
 
 _START = re.compile(rb"\s*([\[{])")
 _KEY = re.compile(rb'\s*("(?:[^"\\]|\\.)*+")\s*:\s*(?=\[)')
 _AFTER_COLUMN = re.compile(rb"\s*(?:(,)|\}\s*\Z)")
-_NUMBERS_AHEAD = re.compile(rb"\[(?:[-0-9]|null)")
 _ROW_END = re.compile(rb"\}\s*,")
+_NO_ITEM = re.compile(rb"\s*+[\],]")
 _COMMA = re.compile(rb",")
 
 
@@ -50,7 +58,7 @@ _decode_complete_columns = msgspec.json.Decoder(dict[str, list[PlainNumber]]).de
 
 
 def table_from_json(raw: msgspec.Raw | bytes, field: str = "data") -> Table:
-    """`field` is what messages call the table."""
+    """Read a table. `field` is what messages call it. `new_data` may also be one row, as in {"x": 5}."""
     text = memoryview(raw)
     try:
         if len(text) <= _BATCH_BYTES and (table := _small_numeric_table(bytes(text))):
@@ -58,7 +66,10 @@ def table_from_json(raw: msgspec.Raw | bytes, field: str = "data") -> Table:
         limits.checkpoint()
         if not (start := _START.match(text)):
             raise _wrong_shape(field)
-        columns = (_from_columns if start[1] == b"{" else _from_rows)(text, start.end(), field)
+        if start[1] == b"{":
+            columns, index_names, notices = _from_object(text, start.end(), field)
+        else:
+            columns, index_names, notices = JsonColumns(list(_from_rows(text, start.end(), field).items()))
     except RecursionError:
         raise InvalidRequest(f"`{field}` is nested too deeply. A cell holds one plain value.") from None
     except ValueError as error:
@@ -66,26 +77,23 @@ def table_from_json(raw: msgspec.Raw | bytes, field: str = "data") -> Table:
             f"`{field}` is not valid JSON: {_first_fault(text, error)}. JSON has no NaN, Infinity or "
             "comments; write null for a missing value."
         ) from None
-    if not columns:
-        raise InvalidRequest(f"`{field}` has no columns. Send at least one, with a value for each row.")
-    first, n_rows = next((name, cells.n_rows) for name, cells in columns.items())
-    for name, cells in columns.items():
-        if cells.n_rows != n_rows:
-            raise InvalidRequest(
-                f"In `{field}`, column {quote(name)} has {cells.n_rows} values but {quote(first)} has "
-                f"{n_rows}. Make them equally long, with null for a missing value."
-            )
-    return Table(map(Column, columns, columns.values()), n_rows)
+    names = [name for name, _ in columns]
+    _refuse_repeats(names, field)
+    n_rows = require_equal_lengths(names, [cells.n_rows for _, cells in columns], f"`{field}`")
+    return Table(starmap(Column, columns), n_rows, notices, index_names=index_names)
 
 
 def _small_numeric_table(text: bytes) -> Table | None:
     """The commonest request, in one call of the decoder."""
+    n_lists = text.count(b"[")
+    if len(text) > n_lists * _BYTES_WORTH_SIMDJSON:
+        return None
     try:
         lists = _decode_complete_columns(text)
     except ValueError:
         return None
     lengths = set(map(len, lists.values()))
-    if len(lengths) != 1 or text.count(b"[") != len(lists):
+    if len(lengths) != 1 or n_lists != len(lists):
         return None
     n_rows = lengths.pop()
     require_shape(n_rows, len(lists))
@@ -96,13 +104,14 @@ def _small_numeric_table(text: bytes) -> Table | None:
     return Table(columns, n_rows)
 
 
-def _from_columns(text: memoryview, start: int, field: str) -> dict[str, Cells]:
-    is_large = len(text) >= _BYTES_WORTH_ARROW
+def _from_object(text: memoryview, start: int, field: str) -> JsonColumns:
     if len(text) > _BATCH_BYTES:
         with suppress(ValueError):
-            return _decode_columns(list(_split_at_brackets(text, start)), is_large, field)
-    arrays = [(name.text, memoryview(raw)) for name, raw in _decode_raw_columns(text).items()]
-    return _decode_columns(arrays, is_large, field)
+            return JsonColumns(_decode_columns(list(_split_at_brackets(text, start)), field))
+    members = [(name.text, raw) for name, raw in _decode_raw_columns(text).items()]
+    _refuse_repeats((name for name, _ in members), field)
+    found = pandas_columns(dict(members), lambda rows: _from_rows(rows, 1, field))
+    return found or JsonColumns(_decode_columns([(name, memoryview(raw)) for name, raw in members], field))
 
 
 def _split_at_brackets(text: memoryview, start: int) -> Iterator[tuple[str, memoryview]]:
@@ -113,7 +122,7 @@ def _split_at_brackets(text: memoryview, start: int) -> Iterator[tuple[str, memo
         require_shape(0, n_columns := n_columns + 1)
         end, step = key.end(), 1 << 12
         while end < len(text) and not (found := characters[end : end + step] == ord("]")).any():
-            end, step = end + step, min(2 * step, _ARROW_BATCH_BYTES)
+            end, step = end + step, min(2 * step, _BATCH_BYTES)
         if end >= len(text) or not (after := _AFTER_COLUMN.match(text, end + int(found.argmax()) + 1)):
             break
         yield _decode_any(key[1]), text[key.end() : after.start()]
@@ -123,35 +132,29 @@ def _split_at_brackets(text: memoryview, start: int) -> Iterator[tuple[str, memo
     raise ValueError("not an object of flat lists")
 
 
-def _decode_columns(arrays: list[tuple[str, memoryview]], is_large: bool, field: str) -> dict[str, Cells]:
+def _decode_columns(arrays: list[tuple[str, memoryview]], field: str) -> Named:
     require_shape(0, len(arrays))
-    _refuse_repeats((name for name, _ in arrays), field)
+    columns = []
     for name, array in arrays:
+        if field == "new_data" and array[0] not in b"[{":
+            array = memoryview(b"[%b]" % array)
         if array[0] != ord("["):
             raise InvalidRequest(f"In `{field}`, column {quote(name)} must be a list, with one value per row.")
-
-    def decode(array: memoryview) -> Cells:
-        builder, n_rows, start = CellsBuilder(), 0, 1
-        while is_large and len(array) - start > _BATCH_BYTES // 8 and _NUMBERS_AHEAD.match(array):
-            from betahat.data.readers.json_numbers import parse_number_run
-
-            limits.checkpoint()
-            cut = _COMMA.search(array, start + _ARROW_BATCH_BYTES)
-            end = cut.start() if cut else len(array) - 1
-            if (values := parse_number_run(array[start:end])) is None:
-                break
-            builder.add_numbers(n_rows, values)
-            n_rows, start = n_rows + len(values), end + 1
-            require_shape(n_rows, len(arrays))
-        if start < len(array):
-            for items in _batches(array, start, _COMMA, _decode):
+        builder, n_rows = CellsBuilder(), 0
+        for items in _batches(array, 1, _COMMA, _decode_column_batch):
+            if isinstance(items, list):
                 builder.add(n_rows, items)
-                n_rows += len(items)
-                require_shape(n_rows, len(arrays))
-        return builder.finish(n_rows)
+            else:
+                builder.add_numbers(n_rows, items)
+            n_rows += len(items)
+            require_shape(n_rows, len(arrays))
+        columns.append((name, builder.finish(n_rows)))
+    return columns
 
-    names, texts = [name for name, _ in arrays], [array for _, array in arrays]
-    return dict(zip(names, map_columns(decode, texts, sum(map(len, texts)) >= _BYTES_WORTH_THREADS), strict=True))
+
+def _decode_column_batch(batch: bytes) -> list[Any] | NDArray[np.float64]:
+    values = parse_number_array(batch) if len(batch) >= _BYTES_WORTH_SIMDJSON else None
+    return _decode(batch) if values is None else values
 
 
 def _from_rows(text: memoryview, opening: int, field: str) -> dict[str, Cells]:
@@ -223,11 +226,13 @@ def _batches(
 
     A cut inside a string or a nested value leaves invalid JSON, so a run that decodes was cut between items.
     """
-    size = _BATCH_BYTES
+    size, opening = _BATCH_BYTES, start
     while True:
         limits.checkpoint()
         cut = boundary.search(array, start + size)
         run = (array[start : cut.end() - 1], b"]") if cut else (array[start:],)
+        if start > opening and _NO_ITEM.match(array, start):
+            raise ValueError("a comma with no item after it")
         try:
             batch = decode(b"".join((b"[", *run)))
         except ValueError:

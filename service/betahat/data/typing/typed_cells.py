@@ -47,7 +47,7 @@ class TypedCells:
         """What most of the cells are. Free text has thousands of distinct words, as ids and emails do."""
         if self._cells.declared_order is not None:
             return "declared"
-        if self._is_free_text():
+        if self.is_free_text():
             return "free text"
         n_values = self._n_rows(self._is_number) + self._n_rows(self._is_date) + len(self._native)
         if not n_values:
@@ -127,9 +127,13 @@ class TypedCells:
             style = style._replace(file_decimal=self._numbers.mark)
         return style._replace(date_order=self._dates.order) if self._dates else style
 
-    def _is_free_text(self) -> bool:
-        """A sample that is nearly all distinct words settles it, and spares finding the shapes of the rest."""
-        if len(self._cells.texts) < MANY_TEXTS or self._cells.values is not None:
+    def is_free_text(self) -> bool:
+        """Tell from a sample whether there are thousands of distinct words, which spares finding all their shapes."""
+        if (
+            len(self._cells.texts) < MANY_TEXTS
+            or self._cells.values is not None
+            or self._cells.declared_order is not None
+        ):
             return False
         used = self._codes if self._codes.min() >= 0 else self._codes[self._codes >= 0]
         rows = used[spread_sample(len(used), _SAMPLE_ROWS)]
