@@ -8,7 +8,9 @@ import numpy as np
 from propcache.api import cached_property
 
 from betahat.engine.covariance.inference import Covariance
+from betahat.engine.covariance.scores import Scores
 from betahat.engine.linalg.dense import Array, Indices
+from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.engine.linalg.factor import Factor
 from betahat.engine.linalg.rows import Rows
 from betahat.engine.linalg.solution import Estimates, Estimator
@@ -85,6 +87,21 @@ class Estimate:
             estimates.values[0] = self.moments.means[-1]
         estimates.values[self.aliased] = estimates.coordinates[:, self.aliased] = np.nan
         return estimates
+
+    @property
+    def estimable(self) -> list[bool]:
+        """For each coefficient, whether the data fix it, whichever column of a dependency is dropped."""
+        if not len(self.aliased):
+            return [True] * len(self.design.columns)
+        units = DoubleDouble(np.eye(len(self.design.names) + 1)[:, self.design.columns])
+        found = self.estimator.is_estimable(units, self.coefficients.coordinates)
+        found[self.aliased] = False
+        return list(map(bool, found))
+
+    def scores(self) -> Scores:
+        """Give the rows in the estimate's orthonormal basis with their residuals, from which sandwiches are made."""
+        data, effects = self.rows_for("A sandwich"), self.absorbed.effects if self.absorbed else None
+        return Scores(data.rows, self.estimator.basis, self.n, data.sample.counted, effects)
 
     @property
     def has_constant_response(self) -> bool:

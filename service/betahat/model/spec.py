@@ -7,7 +7,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 from betahat.errors import InvalidRequest
 from betahat.model.report import Convention
 
-CovarianceKind = Literal["classical", "HC0", "HC1", "HC2", "HC3", "HAC", "CR1", "CR2"]
+CovarianceKind = Literal["classical", "HC0", "HC1", "HC2", "HC3", "HAC", "CR1", "CR2", "CR3"]
 
 
 def _as_list(sent: object) -> object:
@@ -64,7 +64,7 @@ class ClusterFields(Fields):
     covariance: CovarianceKind = "classical"
     """How the covariance of the estimates is estimated."""
     cluster: str | None = None
-    """With CR1 or CR2: the column that names each row's cluster."""
+    """With CR1, CR2 or CR3: the column that names each row's cluster."""
 
 
 class CovarianceFields(ClusterFields):
@@ -88,7 +88,7 @@ class ModelSpec(ErrorFields, RowFields, FormulaFields):
 
     @model_validator(mode="after")
     def _refuse_unsound_combinations(self) -> Self:
-        clustered = self.covariance in ("CR1", "CR2")
+        clustered = self.covariance in ("CR1", "CR2", "CR3")
         counted = self.weight_kind == "frequency"
         by_name = (self.response, self.predictors, self.intercept) != (None, None, None)
         for unsound, message in (
@@ -101,7 +101,7 @@ class ModelSpec(ErrorFields, RowFields, FormulaFields):
                 clustered and self.cluster is None,
                 f"`covariance` {self.covariance} needs `cluster`, the column that names each row's cluster.",
             ),
-            (self.cluster is not None and not clustered, "`cluster` needs `covariance` CR1 or CR2."),
+            (self.cluster is not None and not clustered, "`cluster` needs `covariance` CR1, CR2 or CR3."),
             (self.lags is not None and self.covariance != "HAC", "`lags` needs `covariance` HAC."),
             (
                 counted and (self.covariance == "HAC" or self.errors == "ar1" or self.time is not None),
@@ -111,7 +111,7 @@ class ModelSpec(ErrorFields, RowFields, FormulaFields):
             (
                 clustered and self.errors == "ar1",
                 "`errors` ar1 treats the rows as one series and cannot go with `cluster`. "
-                "CR1 and CR2 already allow for any correlation within a cluster.",
+                "Clustered covariances already allow for any correlation within a cluster.",
             ),
         ):
             if unsound:

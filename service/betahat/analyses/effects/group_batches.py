@@ -159,7 +159,7 @@ def _coefficients(design: Design, fits: ManyFits, confidence_level: float) -> It
     p_values, standardized = 2 * special.stdtr(df, -np.abs(t)), estimates * ratios[:, design.columns]
     figures = (estimates, errors, t, df + 0 * t, p_values, estimates - margins, estimates + margins, standardized)
     names, terms = design.coefficient_names, design.term_names[design.columns[0] :]
-    flat = list(map(Coefficient, names * len(df), terms * len(df), *_flattened(figures), repeat(False)))
+    flat = list(map(Coefficient, names * len(df), terms * len(df), *_flattened(figures), repeat(False), repeat(True)))
     return (flat[start : start + len(names)] for start in range(0, len(flat), len(names)))
 
 

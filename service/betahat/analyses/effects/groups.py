@@ -12,7 +12,7 @@ from betahat.analyses.inference.coefficients import Coefficient
 from betahat.analyses.inference.fit import FitFigures, TermTest, describe_fit
 from betahat.analyses.request import Confidence, ModelRequest
 from betahat.analyses.result import Result
-from betahat.errors import BetahatError, InvalidFormula, InvalidRequest, InvalidValue, TooSlow, listing
+from betahat.errors import BetahatError, Busy, InvalidFormula, InvalidRequest, InvalidValue, TooSlow, listing
 from betahat.formula.terms import column_uses
 from betahat.limits import checkpoint
 from betahat.model.export import ExportedModel
@@ -149,7 +149,7 @@ def _fit_alone(
     try:
         model = fit_sample(segments.sample(index), segments.formula, segments.fields)
         result = vars(describe_fit(model, confidence_level, export)).copy()
-    except (InvalidFormula, TooSlow):
+    except (InvalidFormula, TooSlow, Busy):
         raise
     except BetahatError as error:
         return FailedGroup(name, key, "error", segments.counts[index], GroupError(error.code, str(error)))

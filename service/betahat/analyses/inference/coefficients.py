@@ -8,6 +8,8 @@ from betahat.model.report import Figure
 
 @dataclass
 class Coefficient:
+    """One coefficient with its t test and interval."""
+
     name: str
     term: str
     estimate: Figure
@@ -20,6 +22,8 @@ class Coefficient:
     standardized: Figure
     """b·s_x/s_y for the design column."""
     aliased: bool
+    estimable: bool
+    """False if it is part of a dependency, so that its value hangs on which column was dropped."""
 
 
 def coefficient_table(model: Estimate, confidence_level: float) -> list[Coefficient]:
@@ -27,8 +31,8 @@ def coefficient_table(model: Estimate, confidence_level: float) -> list[Coeffici
     design, aliased = model.design, set(model.aliased.tolist())
     figures = model.covariance.infer(model.coefficients, confidence_level).rows()
     return [
-        Coefficient(design.names[column], design.term_names[column], *row, standardized, position in aliased)
-        for position, (column, row, standardized) in enumerate(
-            zip(design.columns, figures, model.standardized.tolist(), strict=True)
+        Coefficient(design.names[column], design.term_names[column], *row, standardized, position in aliased, estimable)
+        for position, (column, row, standardized, estimable) in enumerate(
+            zip(design.columns, figures, model.standardized.tolist(), model.estimable, strict=True)
         )
     ][model.reported]

@@ -126,8 +126,9 @@ class Fit(Result):
         # Under clusters the denominator is not the residual df.
         dfs = [fit.df_model] if "clusters" in self.conventions else [fit.df_model, fit.df_residual]
         overall = [] if np.isnan(fit.f) else [f"All terms together: {show_f_test(fit.f, dfs, fit.p_value)}."]
+        identified = () if all(each.estimable for each in self.coefficients) else ("estimable",)
         tables = [
-            table("coefficients", "Coefficients", self.coefficients, "name", *INFERENCE),
+            table("coefficients", "Coefficients", self.coefficients, "name", *INFERENCE, *identified),
             table("terms", "Terms (Type II tests)", self.terms, *tests),
             table("fit", "Fit", fit, *figures, notes=overall),
         ]

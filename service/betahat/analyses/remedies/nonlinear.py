@@ -158,7 +158,7 @@ def nonlinear(source: Source, request: NonlinearRequest) -> NonlinearFit:
             intervals="Wald, from the linearized model",
         ),
         coefficients=[
-            Coefficient(name, name, *figures, np.nan, False)
+            Coefficient(name, name, *figures, np.nan, False, True)
             for name, figures in zip(names, inference.rows(), strict=True)
         ],
         fit=_figures(point, sample, residual_norm, estimated.covariance.sigma, descent.evaluations),
