@@ -69,9 +69,9 @@ def running_service(*, workers=1, program=(sys.executable, "-m", "betahat"), **s
 
 
 @contextmanager
-def running_redis(port=None):
+def running_redis(port=None, options=()):
     port = port or free_port()
-    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", "", *options]
     with started(command, port) as server:
         server.wait_for_log("Ready to accept connections")
         yield server

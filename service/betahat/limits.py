@@ -70,14 +70,23 @@ def current_limits() -> Limits:
 
 def require(limit: str, amount: float, what: str) -> None:
     """Refuse `amount` of `what` when it is past the named field of Limits, and reserve its memory."""
+    _refuse_past(limit, amount, what)
+    if limit in _BYTES_PER_UNIT:
+        reserve(amount * _BYTES_PER_UNIT[limit], what)
+
+
+def require_answer(nbytes: int) -> None:
+    """Refuse an answer that is longer than the limit on figures allows, be it in figures or in text."""
+    _refuse_past("max_result_cells", nbytes // _BYTES_PER_UNIT["max_result_cells"], "The answer's length in figures")
+
+
+def _refuse_past(limit: str, amount: float, what: str) -> None:
     allowed = getattr(current_limits(), limit)
     if amount > allowed:
         raise TooLarge(
             f"{what}: {_figure(amount)} is over the limit of {_figure(allowed)}. "
             f"Ask for less, or raise BETAHAT_{limit.upper()}."
         )
-    if limit in _BYTES_PER_UNIT:
-        reserve(amount * _BYTES_PER_UNIT[limit], what)
 
 
 def reserve(nbytes: float, what: str) -> None:

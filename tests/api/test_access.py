@@ -1,6 +1,11 @@
 import pytest
+from fastapi import Depends, Request
+from starlette.testclient import TestClient
 
 from betahat.analyses.examples import SAMPLE
+from betahat.api.app import create_app
+from betahat.errors import Unauthorized
+from betahat.settings import Settings
 
 HOUSES = {"data": SAMPLE, "formula": "price ~ area"}
 ALICE, BOB = {"Authorization": "Bearer alice-key"}, {"Authorization": "bearer bob-key"}
@@ -50,3 +55,41 @@ def test_only_named_origins_are_allowed(locked, client):
 def test_a_named_origin_can_read_a_problem(locked):
     response = locked.post("/v1/fit", json=HOUSES, headers={"Origin": ORIGIN})
     assert (response.status_code, response.headers["access-control-allow-origin"]) == (401, ORIGIN)
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"Origin": "https://other.example.com"}, 403),
+        ({"Origin": "http://testserver:81", "Sec-Fetch-Site": "same-site"}, 403),
+        ({"Origin": "null"}, 403),
+        ({"Origin": "http://testserver"}, 200),
+        ({"Origin": "https://proxy.example.com", "Sec-Fetch-Site": "same-origin"}, 200),
+        ({"Origin": ORIGIN, "Sec-Fetch-Site": "cross-site"}, 200),
+    ],
+)
+def test_a_page_of_another_origin_can_run_nothing(client_with, headers, status):
+    client = client_with(cors_origins=ORIGIN)
+    assert client.post("/v1/fit", json=HOUSES, headers=headers).status_code == status
+    assert ("betahat_cache_bytes 0.0" in client.get("/metrics").text) == (status == 403)
+
+
+def test_a_listed_host_is_let_in(client_with):
+    client = client_with(allowed_hosts="Stats.example.com")
+    assert client.get("/healthz", headers={"Host": "stats.example.com:443"}).status_code == 200
+    assert "BETAHAT_ALLOWED_HOSTS" in client.get("/healthz", headers={"Host": "example.com"}).json()["detail"]
+
+
+def test_a_router_dependency_runs_for_an_analysis_and_can_refuse_it():
+    seen = []
+
+    def tenant(request: Request):
+        seen.append(request.url.path)
+        if "x-tenant" not in request.headers:
+            raise Unauthorized("Name the tenant.")
+
+    with TestClient(create_app(Settings(), dependencies=[Depends(tenant)])) as client:
+        assert client.post("/v1/fit", json=HOUSES, headers={"X-Tenant": "a"}).json()["fit"]["n"] == 24
+        assert client.post("/v1/fit", json=HOUSES).status_code == 401
+        assert client.get("/healthz").status_code == 200
+    assert seen == ["/v1/fit"] * 2

@@ -102,7 +102,7 @@ def test_a_text_part_that_looks_like_json_stays_text(client):
 @pytest.mark.parametrize(
     ("parts", "words"),
     [
-        ({"predictors": "area"}, "`predictors` must be written as JSON"),
+        ({"predictors": "[area]"}, "`predictors` must be written as JSON"),
         ({"predictors": ["area", "age"]}, "'predictors' twice"),
         ({"formla": FORMULA}, "Did you mean 'formula'?"),
         ({"formula": b"pr\xefce ~ area"}, "not UTF-8"),

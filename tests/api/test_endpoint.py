@@ -1,148 +1,160 @@
-"""What `@analysis` gives to any route."""
+"""What the service gives to any analysis of the registry."""
 
+import gzip
+import json
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-import pyarrow as pa
 import pytest
-from fastapi import APIRouter
-from starlette.responses import Response
 from threadpoolctl import threadpool_info
 
+from betahat.analyses.analysis import Analysis
 from betahat.analyses.examples import SAMPLE
-from betahat.api.call import Call
-from betahat.api.endpoint import analysis
-from betahat.api.requests import AnalysisRequest, TableField
-from betahat.api.responses import ARROW, CSV, JSON, negotiate
-from betahat.limits import checkpoint
-from betahat.model.report import FigureMatrix, Figures, Notice, Result
+from betahat.analyses.registry import ANALYSES
+from betahat.analyses.request import ModelRequest
+from betahat.analyses.result import Result
+from betahat.model.report import FigureMatrix, Figures
+from betahat.model.source import Source
 
 HOUSES = {"data": SAMPLE, "formula": "price ~ area"}
-router = APIRouter()
+CSV = b"x,y\n1,2\n2,5\n3,6\n4,9\n"
+GZIPPED = {"Content-Encoding": "gzip"}
 
 
-class ProbeRequest(AnalysisRequest):
-    new_data: TableField
-    operations: float = 0
+class ProbeRequest(ModelRequest):
     penalty: float | Literal["auto"] = 0
+    flag: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
 class Probe(Result):
     strided: Figures
     transposed: FigureMatrix
-    new_rows: int
-    penalty: float | str
-    on_thread: bool
-
-
-def probe(request: ProbeRequest, call: Call) -> Probe:
-    checkpoint()
-    call.table()
-    return Probe(
-        formula="",
-        rows=None,
-        conventions={},
-        notices=[Notice("rows_dropped", "")],
-        strided=(np.arange(4.0) / np.array([0, 1, 4, 1]))[::2],
-        transposed=np.arange(4.0).reshape(2, 2).T,
-        new_rows=np.int64(request.new_data.n_rows),
-        penalty=request.penalty,
-        on_thread=threading.current_thread().name.startswith("betahat"),
-    )
-
-
-analysis(router, "/probe", example={}, per_row=lambda result: {"value": result.strided})(probe)
-
-
-@analysis(router, "/draw", example={}, media_types=("image/svg+xml",))
-def draw(request: AnalysisRequest, call: Call) -> dict[str, str] | Response:
-    return {"shape": "dot"} if call.media_type == JSON else Response("<dot/>", media_type=call.media_type)
-
-
-@analysis(router, "/broken", example={})
-def broken(request: AnalysisRequest, call: Call) -> Probe:
-    raise KeyError(request.formula)
+    sent: list[float | str | bool]
 
 
 @pytest.fixture
-def client(client):
-    client.app.router.routes.extend(router.routes)
-    return client
+def hold(monkeypatch):
+    """Adds /v1/probe. The weights `wait` make it wait at this barrier twice, and `break` makes it fail."""
+    barrier = threading.Barrier(2, timeout=30)
+
+    def probe(source: Source, request: ProbeRequest) -> Probe:
+        if request.weights == "break":
+            raise KeyError(request.formula)
+        for _ in range(2 * (request.weights == "wait")):
+            barrier.wait()
+        return Probe(
+            formula="",
+            rows=None,
+            conventions={},
+            notices=[],
+            strided=(np.arange(4.0) / np.array([0, 1, 4, 1]))[::2],
+            transposed=np.arange(4.0).reshape(2, 2).T,
+            sent=[request.penalty, request.flag],
+        )
+
+    monkeypatch.setitem(ANALYSES, "probe", Analysis("probe", "Tests", ProbeRequest, probe))
+    return barrier
+
+
+@pytest.fixture
+def client(hold, client_with):
+    return client_with(access_log=False, threads=1)
 
 
 def test_arrays_of_any_layout_are_encoded_with_nan_as_null(post):
-    result = post("/probe", **HOUSES, new_data=[{"a": 1}, {"a": 2}])
-    assert result["strided"] == [None, 0.5]
-    assert result["transposed"] == [[0, 2], [1, 3]]
-    assert result["new_rows"] == 2
+    result = post("probe", **HOUSES)
+    assert (result["strided"], result["transposed"]) == ([None, 0.5], [[0, 2], [1, 3]])
 
 
-def test_dear_work_leaves_the_event_loop(post):
-    assert post("/probe", **HOUSES, new_data=SAMPLE, operations=1e12)["on_thread"]
-    assert post("/probe", **HOUSES, new_data={"a": [1.5] * 50_000})["on_thread"]
+def test_small_requests_do_not_wait_behind_a_large_one(client, post, hold):
+    large = post("probe", data={"x": list(range(50_000))})["dataset_id"]
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(post, "probe", dataset_id=large, weights="wait")
+        hold.wait()
+        assert client.get("/healthz").status_code == 200
+        assert post("fit", **HOUSES)["fit"]["n"] == post("diagnostics", **HOUSES)["rows"]["used"] == 24
+        assert client.post("/v1/datasets", content=CSV).status_code == 201
+        hold.wait()
+        assert waiting.result()["dataset_id"] == large
 
 
-def test_cheap_work_stays_on_the_event_loop(post, monkeypatch):
-    monkeypatch.setattr("betahat.api.workers._INLINE_SECONDS", 30)
-    assert not post("/probe", **HOUSES, new_data=SAMPLE)["on_thread"]
+def test_a_tiny_fit_needs_no_thread(post, hold):
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(post, "probe", **HOUSES, weights="wait")
+        hold.wait()
+        assert post("fit", **HOUSES)["fit"]["n"] == 24
+        hold.wait()
+        waiting.result()
 
 
-def test_a_required_table_is_asked_for(refusal):
-    assert "`new_data` is required" in refusal("/probe", **HOUSES)["detail"]
-    assert "`new_data`" in refusal("/probe", **HOUSES, new_data=None)["detail"]
+@pytest.mark.parametrize("fields", [{}, {"new_data": None}])
+def test_a_required_table_is_asked_for(refusal, fields):
+    assert "`new_data` is required" in refusal("predict", **HOUSES, **fields)["detail"]
 
 
-def test_a_summary_has_no_table(refusal):
-    summary = {"n": 9, "columns": ["x"], "means": [0], "covariance": [[1]]}
-    assert refusal("/probe", summary=summary, new_data=SAMPLE)["code"] == "needs_rows"
+def test_every_table_may_come_as_its_id(post, refusal):
+    dataset_id = post("fit", **HOUSES)["dataset_id"]
+    assert post("predict", **HOUSES, new_dataset_id=dataset_id) == post("predict", **HOUSES, new_data=SAMPLE)
+    assert "`new_dataset_id`" in refusal("predict", **HOUSES, new_dataset_id="gone")["detail"]
+    assert "`new_dataset_id`" in refusal("predict", **HOUSES, new_dataset_id=3)["detail"]
+    both = refusal("predict", **HOUSES, new_data=SAMPLE, new_dataset_id=dataset_id)
+    assert "`new_data` with `new_dataset_id`" in both["detail"]
 
 
-@pytest.mark.parametrize(("sent", "understood"), [("auto", "auto"), ("0.5", 0.5)])
-def test_a_part_may_be_a_word_or_a_number(client, sent, understood):
-    files = {"data": b"x,y\n1,2\n", "new_data": b"x,y\n1,2\n3,4\n5,6\n"}
-    result = client.post("/probe", files=files, data={"penalty": sent}).json()
-    assert (result["penalty"], result["new_rows"]) == (understood, 3)
-
-
-def test_rows_come_as_csv_or_arrow_with_the_id_and_notices_in_headers(client):
-    body = {**HOUSES, "new_data": SAMPLE}
-    as_csv = client.post("/probe", json=body, headers={"Accept": CSV})
-    as_arrow = client.post("/probe", json=body, headers={"Accept": ARROW})
-    assert as_csv.headers["content-type"].startswith(CSV)
-    assert as_csv.text.splitlines()[-1] == "0.5"
-    assert pa.ipc.open_stream(as_arrow.content).read_all().to_pydict() == {"value": [None, 0.5]}
-    assert as_csv.headers["betahat-dataset-id"] == client.post("/probe", json=body).json()["dataset_id"]
-    assert as_arrow.headers["betahat-notices"] == "rows_dropped"
+@pytest.mark.parametrize("field", ["data", "new_data"])
+def test_a_table_is_never_a_path_on_the_server(client, tmp_path, field):
+    (path := tmp_path / "table.csv").write_bytes(CSV)
+    fields = {"data": {"x": [1, 2, 3], "y": [2, 5, 6]}, "new_data": {"x": [1]}, "formula": "y ~ x"}
+    assert client.post("/v1/predict", json=fields | {field: str(path)}).json()["code"] == "invalid_request"
 
 
 @pytest.mark.parametrize(
-    ("accept", "chosen"),
+    ("parts", "understood"),
     [
-        ("", JSON),
-        ("*/*", JSON),
-        ("text/html", JSON),
-        ("TEXT/CSV; charset=utf-8", CSV),
-        ("text/*", CSV),
-        ("*/*, text/csv", CSV),
-        ("application/json;q=0.5, text/csv;q=0.9", CSV),
-        ("text/csv;q=0", JSON),
-        ("text/csv;q=high", JSON),
+        ({"penalty": "auto", "flag": "TRUE"}, ["auto", True]),
+        ({"penalty": "0.5", "flag": "False"}, [0.5, False]),
+        ({"penalty": "", "flag": "", "dataset_id": "", "covariance": ""}, [0, False]),
     ],
 )
-def test_negotiation(accept, chosen):
-    assert negotiate(accept.encode(), (JSON, CSV, ARROW)) == chosen
+def test_parts_are_read_as_forms_write_them(client, parts, understood):
+    assert client.post("/v1/probe", files={"data": CSV}, data=parts).json()["sent"] == understood
 
 
-def test_a_route_answers_its_own_media_types(client, post):
-    assert post("/draw") == {"shape": "dot"}
-    assert client.post("/draw", json={}, headers={"Accept": "image/*"}).text == "<dot/>"
+@pytest.mark.parametrize("written", ["2024", '["2024"]'])
+def test_one_name_in_a_part_is_a_list_of_one(client, written):
+    form = {"response": "y", "predictors": written}
+    result = client.post("/v1/fit?header=true", files={"data": CSV.replace(b"x", b"2024")}, data=form).json()
+    assert result["formula"] == "y ~ `2024`"
+
+
+def test_a_gzipped_body_is_unpacked(client, post):
+    body = json.dumps(HOUSES).encode().ljust(3_000_000)
+    for packed in (gzip.compress(body), gzip.compress(body[:99]) + gzip.compress(body[99:])):
+        assert client.post("/v1/fit", content=packed, headers=GZIPPED).json() == post("fit", **HOUSES)
+    form = client.build_request("POST", "/v1/fit", files={"data": CSV}, data={"formula": "y ~ x"})
+    headers = GZIPPED | {"Content-Type": form.headers["content-type"]}
+    assert client.post("/v1/fit", content=gzip.compress(form.read()), headers=headers).json()["fit"]["n"] == 4
+
+
+@pytest.mark.parametrize("setting", ["max_body_mb", "max_unpacked_mb", "max_unpack_ratio"])
+def test_a_gzipped_body_is_held_to_the_limits(client_with, setting):
+    response = client_with(**{setting: 2}).post("/v1/fit", content=gzip.compress(b" " * 40_000_000), headers=GZIPPED)
+    assert (response.status_code, setting.upper() in response.json()["detail"]) == (413, True)
+
+
+@pytest.mark.parametrize(
+    ("body", "encoding", "status"), [(b"{}", "gzip", 400), (gzip.compress(b"{}")[:-3], "gzip", 400), (b"{}", "br", 415)]
+)
+def test_a_body_that_cannot_be_unpacked_is_refused(client, body, encoding, status):
+    assert client.post("/v1/fit", content=body, headers={"Content-Encoding": encoding}).status_code == status
 
 
 def test_a_fault_of_ours_shows_nothing_to_the_client(client):
-    response = client.post("/broken", json={"formula": "secret"})
+    response = client.post("/v1/probe", json={"formula": "secret", "weights": "break"})
     assert (response.status_code, response.json()["code"]) == (500, "internal_error")
     assert "secret" not in response.text
     assert "KeyError" not in response.text

@@ -47,8 +47,7 @@ def test_an_exception_is_logged_without_its_message():
     assert salary not in str(line["stack"]) + line["message"]
 
 
-def test_metrics_count_requests_refusals_and_the_cache(client, post, refusal, monkeypatch):
-    monkeypatch.setattr("betahat.api.workers._INLINE_SECONDS", 30)
+def test_metrics_count_requests_refusals_and_the_cache(client, post, refusal):
     post("fit", dataset_id=post("fit", **HOUSES)["dataset_id"], formula=HOUSES["formula"])
     refusal("fit", dataset_id="gone", formula="y ~ x")
     values = {
@@ -70,4 +69,5 @@ def test_large_responses_are_gzipped_when_asked(client):
 
     assert encoding("/openapi.json", "gzip") == "gzip"
     assert encoding("/openapi.json", "identity") is None
+    assert encoding("/openapi.json", "gzip;q=0, identity") is None
     assert encoding("/healthz", "gzip") is None

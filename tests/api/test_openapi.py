@@ -37,14 +37,24 @@ def test_the_example_runs_and_both_ends_follow_their_schemas(client, name):
     example = request["example"]
     response = client.post(path, content=example if isinstance(example, str) else json.dumps(example))
     assert response.is_success, response.text
-    reply = operation["responses"][str(response.status_code)]["content"]["application/json"]
-    for schema, value in ((request["schema"], example), (reply["schema"], response.json())):
+    media_type = response.headers["content-type"].partition(";")[0]
+    reply = operation["responses"][str(response.status_code)]["content"][media_type]
+    answer = response.json() if media_type == "application/json" else response.text
+    for schema, value in ((request["schema"], example), (reply["schema"], answer)):
         jsonschema_rs.validate(schema | {"components": DOCUMENT["components"]}, value)
 
 
-def test_the_docs_page_needs_no_other_host(client):
+def test_the_docs_page_needs_no_other_host_and_works_behind_a_prefix(client):
     links = re.findall(r'(?:src|href)="([^"]+)"', client.get("/docs").text)
     assert len(links) >= 2
     for link in links:
-        assert link.startswith("/")
-        assert client.get(link).status_code == 200
+        assert not re.match(r"/|\w+:", link)
+        assert client.get(f"/{link}").status_code == 200
+    assert DOCUMENT["servers"] == [{"url": "."}]
+
+
+def test_a_schema_offers_a_summary_only_where_one_can_serve():
+    schemas = DOCUMENT["components"]["schemas"]
+    assert "summary" in schemas["FitRequest"]["properties"]
+    assert "summary" not in schemas["DiagnosticsRequest"]["properties"]
+    assert {"new_data", "new_dataset_id"} <= set(schemas["PredictRequest"]["properties"])

@@ -9,10 +9,11 @@ import sys
 import time
 import urllib.error
 import urllib.request
-from contextlib import closing
+from contextlib import closing, suppress
 from http.client import HTTPConnection
 
 import httpx
+import psutil
 import pytest
 
 from betahat.analyses.examples import SAMPLE
@@ -117,6 +118,40 @@ def test_workers_without_redis_issue_no_ids_and_share_their_metrics(serve):
     assert {fit(service, json=HOUSES).json()["dataset_id"] for _ in range(20)} == {None}
     for _ in range(6):
         wait_for_metric(service, 'betahat_requests_total{method="POST",route="/v1/fit",status="200"} 20.0')
+
+
+def test_workers_stop_when_their_supervisor_is_killed(serve):
+    service = serve(workers=2)
+    children = psutil.Process(service.process.pid).children()
+    service.process.kill()
+    try:
+        deadline = time.monotonic() + 30
+        while service.log().count("Finished server process") < 2:
+            assert time.monotonic() < deadline, service.log()
+            time.sleep(0.05)
+        with pytest.raises(httpx.ConnectError):
+            fit(service, json=HOUSES)
+    finally:
+        for child in children:
+            with suppress(psutil.NoSuchProcess):
+                child.kill()
+
+
+@pytest.mark.parametrize("chunked", [False, True])
+def test_an_offer_to_upgrade_is_declined_and_the_request_answered(service, chunked):
+    offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": "AAMAAABk"}
+    with closing(HTTPConnection("127.0.0.1", service.port, timeout=30)) as connection:
+        for body in (json.dumps(HOUSES).encode(), PADDED):
+            connection.request("POST", "/v1/fit", iter([body]) if chunked else body, offer)
+            assert json.load(connection.getresponse())["fit"]["n"] == 24
+
+
+def test_a_keyless_service_on_loopback_answers_only_to_local_names(service):
+    def status(host):
+        return fit(service, json=HOUSES, headers={"Host": host}).status_code
+
+    assert {status(host) for host in ("localhost", "LOCALHOST:80", "[::1]:80", "[::1]", "127.0.0.1")} == {200}
+    assert {status(host) for host in ("example.com", "localhost.example.com", "127.0.0.1.example.com:80")} == {403}
 
 
 def test_starting_imports_nothing_slow():

@@ -57,7 +57,12 @@ def test_the_notices_of_one_file_are_not_given_for_another(client, client_with):
 
 
 @pytest.mark.parametrize(
-    ("headers", "formula"), [({"Cache-Control": "max-age=0, No-Store"}, "price ~ area"), ({}, "price ~ nothing")]
+    ("headers", "formula"),
+    [
+        ({"Cache-Control": "max-age=0, No-Store"}, "price ~ area"),
+        ([("Cache-Control", "no-store"), ("Cache-Control", "no-cache")], "price ~ area"),
+        ({}, "price ~ nothing"),
+    ],
 )
 def test_nothing_is_kept_on_no_store_or_after_a_refusal(client, headers, formula):
     response = client.post("/v1/fit", json=HOUSES | {"formula": formula}, headers=headers)

@@ -14,7 +14,7 @@ from redis import Redis
 
 from betahat.analyses.examples import SAMPLE
 from betahat.data.arrow import to_stream
-from tests.servers import running_redis
+from tests.servers import free_port, running_redis
 
 pytestmark = pytest.mark.integration
 
@@ -148,3 +148,11 @@ def test_a_long_transfer_is_no_outage(serve, redis):
         service = serve(redis_url=f"redis://127.0.0.1:{port}")
         assert upload(service, 12)
         assert "Redis failed" not in service.log()
+
+
+def test_redis_cluster_is_refused_at_start_up(serve):
+    with (
+        running_redis(options=["--cluster-enabled", "yes", "--cluster-port", str(free_port())]) as node,
+        pytest.raises(AssertionError, match="Redis Cluster, which is not supported"),
+    ):
+        serve(redis_url=f"redis://127.0.0.1:{node.port}")

@@ -7,7 +7,7 @@ type Schemas = components["schemas"];
 declare const process: { argv: string[] };
 
 const [baseUrl, key, columns, csv] = process.argv.slice(2);
-const client = createClient<paths>({ baseUrl, headers: { Authorization: `Bearer ${key}` } });
+const client = createClient<paths, `${string}/${string}json`>({ baseUrl, headers: { Authorization: `Bearer ${key}` } });
 const data: Schemas["Columns"] = JSON.parse(columns);
 const formula = "price ~ area + age + district";
 

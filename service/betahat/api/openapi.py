@@ -1,192 +1,225 @@
-"""Builds the OpenAPI document from the operations' contracts."""
+"""The OpenAPI document: FastAPI's own, with the corrections that client generators and the /docs page need."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, is_dataclass
+from inspect import getdoc
+from typing import Annotated, Any, Literal
 
-from fastapi import FastAPI
+from fastapi import Body, FastAPI, Query
 from fastapi.openapi.utils import get_openapi
-from pydantic import ConfigDict, TypeAdapter
-from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode
+from fastapi.responses import JSONResponse, Response
+from fastapi.routing import APIRoute, iter_route_contexts
+from pydantic import ConfigDict, Field, create_model, with_config
+from pydantic.fields import FieldInfo
+from typing_extensions import TypedDict
 
-from betahat.api.client_types import SCHEMAS, Schema, VegaLiteSpec, never_null, suit_generators
-from betahat.api.decoding import RequestDecoder
-from betahat.api.operation import Contract, Operation
+from betahat.analyses.analysis import Analysis
+from betahat.analyses.request import COMMON_FIELDS
+from betahat.api.decoding import BodyDecoder
+from betahat.api.negotiation import MEDIA_TYPES, formats_of
 from betahat.api.problems import PROBLEM_JSON, STATUS_OF, Problem
-from betahat.api.responses import CSV, DATASET_ID_HEADER, JSON, NOTICES_HEADER, SVG
-from betahat.data.readers.files import ReadOptions
+from betahat.api.responses import DATASET_ID_HEADER, NOTICES_HEADER
+from betahat.api.route import TableRoute
+from betahat.data.options import ReadOptions
+from betahat.model.report import Convention, Notice, RowCounts
+from betahat.render.plots.vega_lite import Plot
 
-_FILE = {"type": "string", "format": "binary"}
-_FILE_DESCRIPTION = "Delimited text, xlsx, Parquet, Arrow IPC or JSON, gzipped or not."
+Schema = dict[str, Any]
+
+FILE = {"type": "string", "format": "binary", "description": "A table's file, of any kind that the service reads."}
+_SCHEMAS = "#/components/schemas/"
 _REFUSALS = {
-    400: "Malformed",
-    401: "Unauthorized",
-    404: "NotFound",
-    408: "Stalled",
-    413: "TooLarge",
-    422: "Unprocessable",
-    503: "Busy",
+    **{400: "Malformed", 401: "Unauthorized", 403: "Forbidden", 404: "NotFound", 406: "NotAcceptable"},
+    **{408: "Stalled", 413: "TooLarge", 415: "UnsupportedEncoding", 422: "Unprocessable", 503: "Busy"},
 }
 _RESULT_HEADERS = {
-    DATASET_ID_HEADER: {
-        "description": "The `dataset_id`, if the table was kept.",
-        "schema": {"type": "string"},
-    },
+    DATASET_ID_HEADER: {"description": "The `dataset_id`, if the table was kept.", "schema": {"type": "string"}},
     NOTICES_HEADER: {"description": "The codes of the notices, if any.", "schema": {"type": "string"}},
 }
+# Written in place, each of these would be a class of its own in every operation of a generated client.
+_TYPE_NAMES = {
+    **{"covariance": "CovarianceKind", "decimal": "DecimalMark", "errors": "ErrorProcess", "missing": "MissingPolicy"},
+    **{name: name.title().replace("_", "") for name in ("conventions", "levels", "weight_kind")},
+    **{name: name.title().replace("_", "") for name in ReadOptions.model_fields if name != "decimal"},
+}
+
+
+@dataclass(frozen=True)
+class PlotReport:
+    """What every other analysis reports beside its figures."""
+
+    formula: str
+    rows: RowCounts
+    conventions: dict[str, Convention]
+    notices: list[Notice]
+
+
+@with_config(ConfigDict(extra="allow", use_attribute_docstrings=True))
+class VegaLiteSpec(TypedDict):
+    """A whole Vega-Lite spec, with its data. Only what betahat adds to it is described here."""
+
+    usermeta: PlotReport
+
+
+def described(result_type: Any) -> Any:
+    """Have pydantic describe a result's fields by their docstrings, and promise those that have defaults too."""
+    config = ConfigDict(use_attribute_docstrings=True, json_schema_serialization_defaults_required=True)
+    return with_config(config)(result_type) if is_dataclass(result_type) else result_type  # type: ignore[type-var]
+
+
+def declare_analysis(analysis: Analysis[..., Any], fields: Mapping[str, FieldInfo], decoder: BodyDecoder) -> APIRoute:
+    """Make the route that a plain FastAPI app would have for the analysis. It is described, and never run."""
+    request_type, formats, is_plot = (
+        analysis.request_type,
+        formats_of(analysis.result_type),
+        analysis.result_type is Plot,
+    )
+    wire: dict[str, Any] = {}
+    for name in sorted(fields, key=lambda name: (name not in ("data", "formula"), name in COMMON_FIELDS)):
+        field = fields[name]
+        if name in decoder.table_fields and field.is_required():
+            # Its id may come in its place.
+            wire[name] = (field.rebuild_annotation() | None, Field(default=None, description=field.description))
+        elif name != "summary" or name in request_type.model_fields or not request_type.needs_rows:
+            wire[name] = (field.annotation, field)
+    body_type = _WIRE_TYPES.setdefault(
+        request_type, create_model(request_type.__name__, __config__=ConfigDict(extra="forbid"), **wire)
+    )
+    asked: dict[str, Any] = {"format": (Literal[formats] | None, Field(None, description="In place of `Accept`."))}
+    if not is_plot:
+        asked["table"] = (str | None, Field(None, description="Only the result's table of this name. Not for JSON."))
+    query_type = create_model("Options", __base__=ReadOptions, **asked)
+
+    def endpoint(
+        body: Annotated[body_type, Body()],  # type: ignore[valid-type]
+        query: Annotated[query_type, Query()],
+    ) -> None: ...
+
+    text, binary = {"type": "string"}, {"type": "string", "format": "binary"}
+    others = {MEDIA_TYPES[each]: {"schema": binary if each in ("arrow", "png") else text} for each in formats}
+    has_json = others.pop(MEDIA_TYPES["json"], None) is not None
+    summary, _, description = (getdoc(analysis.run) or "").partition("\n")
+    parts = {"files": decoder.table_fields, "texts": decoder.text_fields}
+    return APIRoute(
+        f"/v1/{analysis.name}",
+        endpoint,
+        methods=["POST"],
+        operation_id=analysis.name.removeprefix("plots/").replace("-", "_") + "_plot" * is_plot,
+        tags=[analysis.topic],
+        summary=summary.rstrip("."),
+        description=description.strip(),
+        response_model=VegaLiteSpec if is_plot else described(analysis.result_type) if has_json else None,
+        response_class=JSONResponse if has_json else Response,
+        responses={200: {"description": "The result.", "content": others, "headers": _RESULT_HEADERS}},
+        openapi_extra={
+            "requestBody": {"content": {MEDIA_TYPES["json"]: {"example": request_type.example}}},
+            "x-form": parts,
+        },
+    )
+
+
+_WIRE_TYPES: dict[type, Any] = {}
+"""Analyses that share a request share its schema."""
 
 
 def build_openapi(app: FastAPI) -> Schema:
+    """Give the app's document, which is made on first use."""
     if app.openapi_schema:
         return app.openapi_schema
-    operations = [route for route in app.routes if isinstance(route, Operation)]
-    schema_of, definitions = _schemas(list(_types_in(operations)))
-    suit_generators(definitions)
-    document = get_openapi(title=app.title, version=app.version, description=app.description, routes=app.routes)
-    paths: dict[str, Schema] = {}
-    for operation in operations:
-        described = _operation(operation, schema_of, definitions)
-        paths.setdefault(operation.path, {})[operation.method.lower()] = described
-    options = definitions.pop(ReadOptions.__name__)["properties"]
-    definitions |= document.get("components", {}).get("schemas", {})
-    problem = schema_of[Problem, "serialization"]
-    app.openapi_schema = document | {
-        "paths": paths | document["paths"],
-        "components": {
-            "schemas": dict(sorted(definitions.items())),
-            "parameters": {name: _query_parameter(name, schema) for name, schema in options.items()},
-            "responses": {name: _refusal(status, problem) for status, name in _REFUSALS.items()},
-            "securitySchemes": {
-                "apiKey": {
-                    "type": "http",
-                    "scheme": "bearer",
-                    "description": "Needed if the service has keys.",
-                }
-            },
-        },
-        "security": [{}, {"apiKey": []}],
-    }
+    routes = [
+        each.original_route.declare() if isinstance(each.original_route, TableRoute) else each
+        for each in iter_route_contexts(app.routes)
+    ]
+    # This route only brings the problem's schema in.
+    routes.append(APIRoute("/problem", lambda: None, response_model=described(Problem)))
+    # A relative server is wherever the document was fetched from, a proxy's path prefix included.
+    document = get_openapi(
+        title=app.title, version=app.version, description=app.description, routes=routes, servers=[{"url": "."}]
+    )
+    del document["paths"]["/problem"]
+    components = document["components"]
+    schemas = components["schemas"]
+    for unused in ("HTTPValidationError", "ValidationError"):
+        del schemas[unused]
+    for definition in list(schemas.values()):
+        for name, field in definition.get("properties", {}).items():
+            _suit_generators(name, field, schemas)
+    components["parameters"] = {}
+    for path, operations in document["paths"].items():
+        for operation in operations.values() if path.startswith("/v1/") else ():
+            _correct(operation, components)
+    components["schemas"] = dict(sorted(schemas.items()))
+    components["responses"] = {name: _refusal(status) for status, name in _REFUSALS.items()}
+    key = {"type": "http", "scheme": "bearer", "description": "Needed if the service has keys."}
+    components["securitySchemes"] = {"apiKey": key}
+    app.openapi_schema = document | {"security": [{}, {"apiKey": []}]}
     return app.openapi_schema
 
 
-class _ForClients(GenerateJsonSchema):
-    def field_title_should_be_set(self, schema: Any) -> bool:
-        # Client generators name a class after each title, and fields of one name would collide.
-        return False
-
-    def field_is_required(self, field: Any, total: bool) -> bool:
-        # A result has every one of its fields, those with a default too.
-        is_in_result = self.mode == "serialization" and field["type"] == "dataclass-field"
-        return is_in_result or super().field_is_required(field, total)
-
-
-def _types_in(operations: Sequence[Operation]) -> Iterator[tuple[Any, JsonSchemaMode]]:
-    yield Problem, "serialization"
-    yield ReadOptions, "validation"
-    for operation in operations:
-        contract = operation.contract
-        if contract.decoder:
-            yield contract.decoder.request_type, "validation"
-        yield from ((path_type, "validation") for path_type in contract.path_types.values())
-        yield from ((reply, "serialization") for _, reply in _replies(contract).values() if reply)
-
-
-def _replies(contract: Contract) -> Mapping[int, tuple[str, Any]]:
-    # A spec is built as a plain dict, whose type would tell a client nothing.
-    return {200: ("The plot.", VegaLiteSpec)} if SVG in contract.media_types else contract.replies
+def _correct(operation: Schema, components: Schema) -> None:
+    """Add the form and the problems, and state each option for reading a file only once."""
+    responses = operation["responses"]
+    del responses["422"]
+    for status, name in _REFUSALS.items():
+        if "requestBody" in operation or status in (401, 403, 404, 503):
+            responses[str(status)] = {"$ref": f"#/components/responses/{name}"}
+    for index, parameter in enumerate(operation["parameters"]):
+        name = parameter["name"]
+        _suit_generators(name, parameter["schema"], components["schemas"])
+        parameter["schema"] = _never_null(parameter["schema"])
+        parameter["schema"].pop("description", None)
+        if name in ReadOptions.model_fields:
+            components["parameters"][name] = parameter | {"description": f"For a file. {parameter['description']}"}
+            operation["parameters"][index] = {"$ref": f"#/components/parameters/{name}"}
+    if parts := operation.pop("x-form", None):
+        content = operation["requestBody"]["content"]
+        name = content[MEDIA_TYPES["json"]]["schema"]["$ref"].removeprefix(_SCHEMAS)
+        request = components["schemas"][name]
+        fields = {name: _part(name, field, **parts) for name, field in request["properties"].items()}
+        components["schemas"][f"{name}Form"] = request | {"title": f"{name}Form", "properties": fields}
+        content["multipart/form-data"] = {"schema": {"$ref": f"{_SCHEMAS}{name}Form"}}
 
 
-def _schemas(types: Sequence[tuple[Any, JsonSchemaMode]]) -> tuple[dict[Any, Schema], Schema]:
-    """Each type's schema, and the definitions that they refer to."""
-    config = ConfigDict(use_attribute_docstrings=True)
-    # A plain dataclass takes its configuration from what holds it, so each type is put in a list.
-    lists = [(each, mode, TypeAdapter(list[each], config=config)) for each, mode in dict.fromkeys(types)]  # type: ignore[valid-type]
-    schemas, shared = TypeAdapter.json_schemas(lists, ref_template=SCHEMAS + "{model}", schema_generator=_ForClients)
-    return {key: schema["items"] for key, schema in schemas.items()}, shared["$defs"]
+def _part(name: str, field: Schema, files: list[str], texts: list[str]) -> Schema:
+    """Without an empty example, the /docs page would fill the part in with a made-up value."""
+    if name in files:
+        return FILE | {"example": ""}
+    written = {"type": "string", "description": f"Written as JSON. {field.get('description', '')}".strip()}
+    return (_never_null(field) if name in texts else written) | {"example": ""}
 
 
-def _operation(operation: Operation, schema_of: dict[Any, Schema], definitions: Schema) -> Schema:
-    contract = operation.contract
-    summary, description = contract.summary_and_description
-    parameters: list[Schema] = [
-        {"name": name, "in": "path", "required": True, "schema": schema_of[path_type, "validation"]}
-        for name, path_type in contract.path_types.items()
-    ]
-    content = _request_content(contract, schema_of, definitions)
-    if content:
-        parameters += [{"$ref": f"#/components/parameters/{name}"} for name in ReadOptions.model_fields]
-    responses: dict[int, Schema] = {
-        status: {"$ref": f"#/components/responses/{name}"}
-        for status, name in _REFUSALS.items()
-        if content or status in (401, 404, 503)
-    }
-    for status, (meaning, reply) in _replies(contract).items():
-        responses[status] = {"description": meaning}
-        if reply:
-            responses[status]["content"] = {
-                media_type: {"schema": _reply_schema(media_type, schema_of[reply, "serialization"])}
-                for media_type in contract.media_types
-            }
-        if len(contract.media_types) > 1:
-            responses[status]["headers"] = _RESULT_HEADERS
-    described = {
-        "tags": [contract.topic] if contract.topic else operation.tags,
-        "operationId": contract.name or operation.name,
-        "summary": summary,
-        "description": description,
-        "parameters": parameters,
-        "requestBody": content and {"required": True, "content": content},
-        "responses": {str(status): responses[status] for status in sorted(responses)},
-    }
-    return {key: value for key, value in described.items() if value}
+def _never_null(schema: Schema) -> Schema:
+    """For a query option or a form's part, since text has no null."""
+    plain = {key: value for key, value in schema.items() if key != "anyOf"}
+    members = [member for member in schema.get("anyOf", ()) if member != {"type": "null"}]
+    return plain | ({"anyOf": members} if len(members) > 1 else members[0] if members else {})
 
 
-def _reply_schema(media_type: str, json_schema: Schema) -> Schema:
-    if media_type.endswith("json"):
-        return json_schema
-    return {"type": "string"} if media_type == CSV or media_type.endswith("xml") else _FILE
+def _suit_generators(name: str, field: Schema, schemas: Schema) -> None:
+    # Generators name a class after each title, and fields of one name would collide.
+    field.pop("title", None)
+    # openapi-typescript makes a field with a `default` required, and openapi-python-client always sends it.
+    if (default := field.pop("default", None)) is not None:
+        field["description"] = f"{field.get('description', '')} Default: `{json.dumps(default)}`.".lstrip()
+    if name in _TYPE_NAMES:
+        _share([field, *field.get("anyOf", ())], _TYPE_NAMES[name], schemas)
 
 
-def _request_content(contract: Contract, schema_of: dict[Any, Schema], definitions: Schema) -> Schema:
-    if contract.takes_file:
-        schema = _FILE | {"description": _FILE_DESCRIPTION}
-        return {"application/octet-stream": {"schema": schema, "example": contract.example}}
-    if not contract.decoder:
-        return {}
-    reference = schema_of[contract.decoder.request_type, "validation"]
-    name = reference["$ref"].removeprefix(SCHEMAS)
-    definitions[f"{name}Form"] = _form(contract.decoder, definitions[name])
-    return {
-        JSON: {"schema": reference, "example": contract.example},
-        "multipart/form-data": {"schema": {"$ref": f"{SCHEMAS}{name}Form"}},
-    }
+def _share(candidates: Iterable[Schema], name: str, schemas: Schema) -> None:
+    for schema in candidates:
+        shape = {key: value for key, value in schema.items() if key != "description"}
+        # A field of the same name and another type keeps its own.
+        if shape.keys() & {"enum", "const", "additionalProperties"} and schemas.setdefault(name, shape) == shape:
+            for key in shape:
+                del schema[key]
+            schema["$ref"] = _SCHEMAS + name
 
 
-def _form(decoder: RequestDecoder[Any], request: Schema) -> Schema:
-    def part(name: str, schema: Schema) -> Schema:
-        if name in decoder.table_fields:
-            return _FILE | {"description": _FILE_DESCRIPTION}
-        if name in decoder.text_fields:
-            return never_null(schema)
-        return {"type": "string", "description": f"Written as JSON. {schema.get('description', '')}".strip()}
-
-    parts = {name: part(name, schema) for name, schema in request["properties"].items()}
-    return request | {"title": f"{request['title']}Form", "properties": parts}
-
-
-def _query_parameter(name: str, schema: Schema) -> Schema:
-    schema = never_null(schema)
-    description = schema.pop("description", "")
-    return {
-        "name": name,
-        "in": "query",
-        "description": f"For a file. {description}".strip(),
-        "schema": schema,
-    }
-
-
-def _refusal(status: int, problem: Schema) -> Schema:
+def _refusal(status: int) -> Schema:
     codes = ", ".join(f"`{code}`" for code in STATUS_OF if STATUS_OF[code] == status)
-    response: Schema = {"description": f"Refused: {codes}.", "content": {PROBLEM_JSON: {"schema": problem}}}
+    content = {PROBLEM_JSON: {"schema": {"$ref": f"{_SCHEMAS}Problem"}}}
+    response: Schema = {"description": f"Refused: {codes}.", "content": content}
     if status == STATUS_OF["busy"]:
         response["headers"] = {"Retry-After": {"description": "Seconds to wait.", "schema": {"type": "integer"}}}
     return response

@@ -11,11 +11,33 @@ from betahat.errors import BetahatError
 PROBLEM_JSON = "application/problem+json"
 
 
+class Forbidden(BetahatError):
+    """The request comes from a page, or names a host, that the operator has not allowed."""
+
+    code = "forbidden"
+
+
+class NotAcceptable(BetahatError):
+    """`Accept` admits no format that the result has."""
+
+    code = "not_acceptable"
+
+
+class UnsupportedEncoding(BetahatError):
+    """The body is compressed in a way other than gzip."""
+
+    code = "unsupported_encoding"
+
+
 class NotFound(BetahatError):
+    """The service has no such path."""
+
     code = "not_found"
 
 
 class MethodNotAllowed(BetahatError):
+    """The path does not take this method."""
+
     code = "method_not_allowed"
 
     def __init__(self, allowed: str) -> None:
@@ -24,21 +46,28 @@ class MethodNotAllowed(BetahatError):
 
 
 class UploadStalled(BetahatError):
+    """The body stopped, or came too slowly."""
+
     code = "upload_stalled"
 
 
 class InternalError(BetahatError):
+    """The fault is ours."""
+
     code = "internal_error"
 
 
 STATUS_OF = {
     "malformed_body": 400,
     "unauthorized": 401,
+    "forbidden": 403,
     "dataset_not_cached": 404,
     "not_found": 404,
     "method_not_allowed": 405,
+    "not_acceptable": 406,
     "upload_stalled": 408,
     "too_large": 413,
+    "unsupported_encoding": 415,
     "invalid_request": 422,
     "invalid_formula": 422,
     "unknown_column": 422,
@@ -72,6 +101,7 @@ class Problem:
 
 
 def problem_response(error: BetahatError, request_id: str) -> Response:
+    """Write a refusal as its problem."""
     problem = Problem(
         type=f"urn:betahat:problem:{error.code}",
         title=error.code.replace("_", " ").capitalize(),

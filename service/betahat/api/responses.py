@@ -1,65 +1,137 @@
-"""Chooses a response's media type, encodes it and sends it."""
+"""Writes a result in the format chosen. A long one is written piece by piece, as the client reads it."""
 
-import asyncio
-from collections.abc import Sequence
-from functools import lru_cache
-from time import monotonic
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import is_dataclass
+from itertools import chain
+from typing import Any
 
-from starlette.requests import ClientDisconnect
-from starlette.responses import Response
-from starlette.types import Send
+import numpy as np
+from starlette.responses import Response, StreamingResponse
 
-from betahat.api.ops.admission import Ticket
-from betahat.api.uploads import transfer_allowance
+from betahat.api.negotiation import MEDIA_TYPES
+from betahat.data.writers import ResultColumns, write_arrow, write_csv
+from betahat.limits import require_answer, reserve
 from betahat.render.json_text import as_json
-from betahat.settings import MEGABYTE, Settings
+from betahat.render.plots.vega_lite import Plot
+from betahat.settings import MEGABYTE
 
-JSON = "application/json"
-CSV = "text/csv"
-ARROW = "application/vnd.apache.arrow.stream"
-SVG = "image/svg+xml"
-PNG = "image/png"
 DATASET_ID_HEADER = "Betahat-Dataset-Id"
 NOTICES_HEADER = "Betahat-Notices"
 
-
-@lru_cache(maxsize=64)
-def negotiate(accept: bytes, offered: Sequence[str]) -> str:
-    """The offer that `Accept` likes best; the first one if it likes none."""
-    qualities = {}
-    for entry in accept.decode("latin-1").lower().replace(" ", "").split(","):
-        name, *parameters = entry.split(";")
-        try:
-            qualities[name] = next((float(each[2:]) for each in parameters if each.startswith("q=")), 1.0)
-        except ValueError:
-            continue
-
-    def liking(offer: str) -> tuple[float, int]:
-        for vagueness, name in enumerate((offer, offer.partition("/")[0] + "/*", "*/*")):
-            if name in qualities:
-                return (qualities[name], -vagueness) if qualities[name] > 0 else (0, 0)
-        return 0, 0
-
-    return max(offered, key=liking)
+_PAGE_POLICY = (
+    "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'; "
+    "frame-ancestors 'none'; sandbox"
+)
+_PIECE_BYTES = 2 * MEGABYTE
+_FIGURE_BYTES = 20
+_SCALARS = frozenset({float, int, bool, type(None)})
 
 
-def json_response(content: object, status: int = 200) -> Response:
-    return Response(as_json(content), status, media_type=JSON)
+def result_response(result: Any, format: str, table: str | None, dataset_id: str | None, is_tiny: bool) -> Response:
+    """Answer with the result, or with its table of that name. `is_tiny` spares a measure of its length."""
+    # Only JSON has a place for the id and the notices.
+    headers = {"Vary": "Accept"}
+    if dataset_id:
+        headers[DATASET_ID_HEADER] = dataset_id
+    if notices := getattr(result, "notices", None):
+        headers[NOTICES_HEADER] = ", ".join(dict.fromkeys(notice.code for notice in notices))
+    if format == "html":
+        headers["Content-Security-Policy"] = _PAGE_POLICY
+    content = result.spec if isinstance(result, Plot) else result
+    if hasattr(result, "dataset_id"):
+        content = vars(result) | {"dataset_id": dataset_id}
+    length = 0 if is_tiny else _length_of(content)
+    require_answer(length)
+    body: bytes | str | Iterator[bytes]
+    if format == "json":
+        body = as_json(content) if length <= _PIECE_BYTES else _json_pieces(content, length)
+    elif format in ("csv", "arrow"):
+        is_per_row = table is None and hasattr(result, "per_row")
+        if not is_per_row:
+            reserve(2 * length, "The answer's tables")
+        body = _columns_as(format, result.per_row() if is_per_row else result.table(table).data, length)
+    else:
+        reserve(4 * length, "The written answer")
+        body = result.render(format, table)
+    if isinstance(body, bytes | str):
+        return Response(body, headers=headers, media_type=MEDIA_TYPES[format])
+    return StreamingResponse(body, headers=headers, media_type=MEDIA_TYPES[format])
 
 
-async def send_response(response: Response, send: Send, ticket: Ticket, settings: Settings) -> None:
-    await send({"type": "http.response.start", "status": response.status_code, "headers": response.raw_headers})
-    body = response.body
-    if len(body) <= MEGABYTE:
-        await send({"type": "http.response.body", "body": body})
+def _columns_as(format: str, columns: ResultColumns, length: int) -> bytes | Iterator[bytes]:
+    if format == "arrow":
+        reserve(length, "The answer as Arrow")
+        return write_arrow(columns)
+    return write_csv(columns) if length <= _PIECE_BYTES else _csv_pieces(columns, length)
+
+
+def _csv_pieces(columns: ResultColumns, length: int) -> Iterator[bytes]:
+    yield (header := write_csv({name: column[:0] for name, column in columns.items()}))
+    for rows in _slices(len(next(iter(columns.values()), ())), length):
+        yield write_csv({name: column[rows] for name, column in columns.items()})[len(header) :]
+
+
+def _json_pieces(value: Any, length: int) -> Iterator[bytes]:
+    """Together the pieces are `as_json(value)`."""
+    if length <= _PIECE_BYTES or not (_fields_of(value) or isinstance(value, list | tuple | np.ndarray)):
+        yield as_json(value)
+    elif fields := _fields_of(value):
+        for index, (name, each) in enumerate(fields.items()):
+            yield (b"," if index else b"{") + as_json(str(name)) + b":"
+            yield from _json_pieces(each, _length_of(each))
+        yield b"}"
+    else:
+        yield b"["
+        yield from _item_pieces(value, length)
+        yield b"]"
+
+
+def _item_pieces(items: Sequence[Any], length: int) -> Iterator[bytes]:
+    if len(items) == 1:
+        yield from _json_pieces(items[0], length)
         return
-    # In pieces, so that the memory a slow reader holds is counted, and taken back if it stalls.
-    ticket.hold(len(body))
-    started = monotonic()
-    for start in range(0, len(body), MEGABYTE):
-        piece, more = body[start : start + MEGABYTE], start + MEGABYTE < len(body)
-        try:
-            async with asyncio.timeout(transfer_allowance(settings, started, start)):
-                await send({"type": "http.response.body", "body": piece, "more_body": more})
-        except TimeoutError:
-            raise ClientDisconnect from None
+    for index, part in enumerate(items[each] for each in _slices(len(items), length)):
+        comma = b"," if index else b""
+        # Items can differ greatly in length.
+        if (part_length := _length_of(part)) <= 2 * _PIECE_BYTES:
+            yield comma + as_json(part)[1:-1]
+        else:
+            yield comma
+            yield from _item_pieces(part, part_length)
+
+
+def _slices(count: int, length: int) -> Iterator[slice]:
+    step = max(count * _PIECE_BYTES // length, 1)
+    return (slice(start, start + step) for start in range(0, count, step))
+
+
+def _fields_of(value: Any) -> Mapping[Any, Any] | None:
+    return value if isinstance(value, Mapping) else vars(value) if is_dataclass(value) else None
+
+
+def _length_of(value: Any) -> int:
+    """About the bytes of its JSON. A label counts each time that it is repeated, though memory holds it once."""
+    if isinstance(value, str):
+        return len(value) + 3
+    if isinstance(value, np.ndarray):
+        return _length_of(value.tolist()) if value.dtype.kind in "OUT" else value.size * _FIGURE_BYTES
+    if isinstance(value, list | tuple):
+        # Without a Python call for each item, where the list has one for each row.
+        kinds = set(map(type, value))
+        if kinds <= _SCALARS:
+            return len(value) * _FIGURE_BYTES
+        if kinds <= {str, list, tuple, type(None)} and (texts := _texts_in(value, kinds)) is not None:
+            return sum(map(len, texts)) + 3 * len(value)
+        return sum(map(_length_of, value))
+    if type(value) not in _SCALARS and (fields := _fields_of(value)):
+        return _length_of(list(fields)) + sum(map(_length_of, fields.values()))
+    return _FIGURE_BYTES
+
+
+def _texts_in(items: Sequence[Any], kinds: set[type]) -> list[str] | None:
+    """The texts of a list of texts, or of a list of such lists."""
+    present = filter(None, items)
+    if str in kinds:
+        return list(present) if kinds.isdisjoint((list, tuple)) else None
+    inner = list(chain.from_iterable(present))
+    return inner if set(map(type, inner)) <= {str} else None

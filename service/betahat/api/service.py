@@ -10,7 +10,6 @@ from threadpoolctl import threadpool_limits
 from betahat.api.cache.memory import MemoryCache
 from betahat.api.ops.admission import Admission
 from betahat.api.ops.allocator import release_free_pages
-from betahat.api.ops.auth import Keys
 from betahat.api.ops.metrics import Metrics
 from betahat.api.ops.workers import Workers
 from betahat.settings import MEGABYTE, Settings
@@ -20,16 +19,18 @@ _SWEEPS_PER_RELEASE = 60
 
 
 class Service:
+    """The cache, the memory, the threads and the metrics that all requests share."""
+
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.keys = Keys(settings.api_keys)
-        self.admission = Admission(int(settings.max_in_flight_mb * MEGABYTE))
-        self.workers = Workers(settings)
         self.cache = _cache_for(settings)
+        self.admission = Admission(settings, self.cache)
+        self.small_workers, self.large_workers = Workers(settings), Workers(settings)
         self.metrics = Metrics()
 
     @asynccontextmanager
     async def lifespan(self, _: object) -> AsyncIterator[None]:
+        """Run for as long as the app does."""
         # numpy's and scipy's BLAS pools fight each other, and the requests, for the cores.
         threadpool_limits(1, user_api="blas")
         sweeper = asyncio.create_task(self._keep_sweeping())
@@ -37,7 +38,8 @@ class Service:
             yield
         finally:
             sweeper.cancel()
-            self.workers.close()
+            self.small_workers.close()
+            self.large_workers.close()
             self.cache.close()
 
     def sweep(self) -> None:

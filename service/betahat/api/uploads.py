@@ -1,7 +1,9 @@
 """Receives a request's body into memory, once, within the limits on its size and pace."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+import zlib
+from collections.abc import AsyncIterator, Callable, Mapping
+from dataclasses import dataclass
 from time import monotonic
 
 import numpy as np
@@ -12,53 +14,79 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive
 
 from betahat.api.ops.admission import Ticket
-from betahat.api.problems import UploadStalled
+from betahat.api.problems import UnsupportedEncoding, UploadStalled
+from betahat.data.cells import file_bytes, require_unpacked
 from betahat.errors import InvalidRequest, MalformedBody, quote
 from betahat.limits import Budget, require, within
 from betahat.settings import MEGABYTE, Settings
 
-Body = memoryview | dict[str, memoryview]
-"""The bytes sent, or those of each part of a form."""
-
 _SLOWEST_BYTES_PER_SECOND = 2**15
 _MOST_PARTS = 64
+_SMALL_BODY = 2**18
+_GZIP = 16 + zlib.MAX_WBITS
+_OTHER_COMPRESSIONS = {b"br", b"compress", b"deflate", b"zstd"}
+
+
+@dataclass
+class Body:
+    """What a request sent."""
+
+    content: memoryview | dict[str, memoryview]
+    """The bytes, or those of each part of a form."""
+    size: int
+    is_form: bool = False
+    file_parts: frozenset[str] = frozenset()
+    """The parts that came with a file's name."""
+
+    @property
+    def is_small(self) -> bool:
+        """Whether it can be read on the threads for small work."""
+        return self.size <= _SMALL_BODY
+
+    def take(self) -> memoryview | dict[str, memoryview]:
+        """Hand the content over, so that its memory is freed as soon as it has been read."""
+        content, self.content = self.content, {}
+        return content
 
 
 def transfer_allowance(settings: Settings, started: float, nbytes: int) -> float:
-    """Seconds to wait for the next piece: a trickle must not hold memory for longer than a silence."""
+    """Give the seconds to wait for the next piece: a trickle must not hold memory for longer than a silence."""
     behind = monotonic() - started - nbytes / _SLOWEST_BYTES_PER_SECOND
     return settings.stall_seconds - max(behind, 0)
 
 
 async def receive_body(headers: Mapping[bytes, bytes], receive: Receive, ticket: Ticket, settings: Settings) -> Body:
+    """Take the body, unpack it if it is gzipped, and split it if it is a form."""
     most = int(settings.max_body_mb * MEGABYTE)
 
     def admit(nbytes: int) -> None:
         if nbytes > most:
             with within(Budget(settings)):
                 require("max_body_mb", nbytes / MEGABYTE, "Megabytes in the request's body")
-        ticket.ask_for(nbytes)
+        ticket.admit(nbytes)
 
-    declared = int(headers.get(b"content-length", 0))
-    admit(declared)
+    admit(declared := int(headers.get(b"content-length", 0)))
+    chunks = _chunks(receive, settings, admit)
+    if b"content-encoding" in headers and _is_gzipped(headers[b"content-encoding"]):
+        chunks, declared = _unpacked(chunks, declared, settings), 0
     content_type = headers.get(b"content-type", b"")
-    if not content_type.lower().startswith(b"multipart/form-data"):
-        buffer = _Buffer(declared or most)
-        await _pour(receive, buffer.write, admit, settings)
-        return buffer.content()
     try:
-        form = _Form(content_type, declared or most)
-        await _pour(receive, form.parser.write, admit, settings)
+        is_form = content_type.lower().startswith(b"multipart/form-data")
+        sink = _Form(content_type, declared or most) if is_form else _Buffer(declared or most)
+        size = 0
+        async for chunk in chunks:
+            admit(size := size + len(chunk))
+            sink.write(chunk)
     except FormParserError:
         raise MalformedBody(
             "The body is not valid multipart/form-data. Let the client write the form and its Content-Type."
         ) from None
-    return form.parts()
+    if isinstance(sink, _Form):
+        return Body(sink.parts(), size, is_form=True, file_parts=frozenset(sink.file_parts))
+    return Body(sink.content(), size)
 
 
-async def _pour(
-    receive: Receive, write: Callable[[bytes], object], admit: Callable[[int], None], settings: Settings
-) -> None:
+async def _chunks(receive: Receive, settings: Settings, admit: Callable[[int], None]) -> AsyncIterator[bytes]:
     started, received, more = monotonic(), 0, True
     while more:
         try:
@@ -72,9 +100,41 @@ async def _pour(
         if message["type"] == "http.disconnect":
             raise ClientDisconnect
         chunk, more = message.get("body", b""), message.get("more_body", False)
-        received += len(chunk)
-        admit(received)
-        write(chunk)
+        admit(received := received + len(chunk))
+        yield chunk
+
+
+def _is_gzipped(content_encoding: bytes) -> bool:
+    # Some clients name a character set here, which is no compression and can be passed over.
+    codings = [each.strip().removeprefix(b"x-") for each in content_encoding.lower().split(b",")]
+    if _OTHER_COMPRESSIONS.intersection(codings) or codings.count(b"gzip") > 1:
+        raise UnsupportedEncoding("The only `Content-Encoding` that the service reads is gzip.")
+    return b"gzip" in codings
+
+
+async def _unpacked(chunks: AsyncIterator[bytes], declared: int, settings: Settings) -> AsyncIterator[bytes]:
+    """Unpack a little at a time, so that the limits bind before the memory is taken and other requests get turns."""
+    inflater, packed, size = zlib.decompressobj(_GZIP), 0, 0
+    try:
+        async for chunk in chunks:
+            packed += len(chunk)
+            while chunk:
+                if inflater.eof:
+                    inflater = zlib.decompressobj(_GZIP)
+                piece = inflater.decompress(chunk, MEGABYTE)
+                chunk = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
+                token = file_bytes.set(max(declared, packed))
+                try:
+                    with within(Budget(settings)):
+                        require_unpacked(size := size + len(piece), "The unpacked body")
+                finally:
+                    file_bytes.reset(token)
+                yield piece
+                await asyncio.sleep(0)
+        if not inflater.eof:
+            raise zlib.error
+    except zlib.error:
+        raise MalformedBody("The body is not whole gzip, as its `Content-Encoding` says it is.") from None
 
 
 class _Buffer:
@@ -110,6 +170,7 @@ class _Form:
         buffers: dict[str, _Buffer] = {}
         header, disposition = bytearray(), bytearray()
         ended: list[bool] = []
+        file_parts: set[str] = set()
 
         def end_header() -> None:
             if header.lower().startswith(b"content-disposition"):
@@ -117,7 +178,10 @@ class _Form:
             header.clear()
 
         def begin_content() -> None:
-            name = parse_options_header(bytes(disposition))[1].get(b"name", b"").decode(errors="replace")
+            parameters = parse_options_header(bytes(disposition))[1]
+            name = parameters.get(b"name", b"").decode(errors="replace")
+            if parameters.get(b"filename"):
+                file_parts.add(name)
             disposition.clear()
             if name in buffers:
                 raise InvalidRequest(f"The form has the part {quote(name)} twice. Write a list as JSON, in one.")
@@ -128,8 +192,8 @@ class _Form:
         def add_content(data: bytes, start: int, end: int) -> None:
             next(reversed(buffers.values())).write(memoryview(data)[start:end])
 
-        self._buffers, self._ended = buffers, ended
-        self.parser = MultipartParser(
+        self._buffers, self._ended, self.file_parts = buffers, ended, file_parts
+        self._parser = MultipartParser(
             boundary,
             {
                 "on_header_field": lambda data, start, end: header.extend(data[start:end]),
@@ -140,6 +204,9 @@ class _Form:
                 "on_end": lambda: ended.append(True),
             },
         )
+
+    def write(self, chunk: bytes) -> None:
+        self._parser.write(chunk)
 
     def parts(self) -> dict[str, memoryview]:
         if not self._ended:

@@ -7,21 +7,19 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from math import ceil
 from secrets import token_hex
-from typing import Any, cast
+from typing import cast
 
 from blake3 import blake3
 from pydantic import TypeAdapter
-from redis import ConnectionError, Redis, RedisError, ResponseError
-from redis.backoff import NoBackoff
-from redis.retry import Retry
+from redis import Redis, RedisError, ResponseError
 
+from betahat.api.cache.connection import connect
 from betahat.api.cache.memory import Dataset, MemoryCache
 from betahat.data.arrow import table_from_bytes, table_to_bytes
 from betahat.data.readers.files import Reading
 from betahat.errors import Busy, TooLarge
 from betahat.limits import checkpoint, reserve
 
-_TIMEOUT_SECONDS = 1
 _PROBE_SECONDS = 0.5
 # A table travels in pieces, so that the timeout tells of an outage whatever the table's size. With its header, a
 # piece is just within one of the sizes that Redis allocates, and under the least `proto-max-bulk-len`.
@@ -30,23 +28,6 @@ _PIECE_BYTES = 2**19 - 64
 _DRAFT_MILLISECONDS = 10_000
 
 log = logging.getLogger("betahat")
-
-
-def connect(url: str) -> Redis:
-    """Make a client that outlives a restart of Redis, and never waits out a timeout twice."""
-    return Redis.from_url(
-        url,
-        socket_connect_timeout=_TIMEOUT_SECONDS,
-        socket_timeout=_TIMEOUT_SECONDS,
-        retry=Retry(NoBackoff(), 1, supported_errors=(ConnectionError,)),
-    )
-
-
-def is_cluster(url: str) -> bool:
-    """Say whether the server is known to be a node of Redis Cluster, which holds only some of the keys."""
-    with suppress(RedisError), connect(url) as redis:
-        return bool(cast(dict[str, Any], redis.info("cluster")).get("cluster_enabled"))
-    return False
 
 
 class SharedCache(MemoryCache):
@@ -111,7 +92,8 @@ class SharedCache(MemoryCache):
         """Restart a table's time to live, and get its `reading` and `content`."""
         with self._connection() as redis:
             pipeline = redis.pipeline(transaction=False)
-            pipeline.pexpire(key, self._ttl_milliseconds).hmget(key, ["reading", "content"])
+            pipeline.pexpire(key, self._ttl_milliseconds)
+            pipeline.hmget(key, ["reading", "content"])
             return cast(list[bytes | None], pipeline.execute()[1])
 
     def _fetch(self, key: str, checksum: str, size: str) -> bytes | None:
@@ -137,12 +119,16 @@ class SharedCache(MemoryCache):
                     checkpoint()
                     step = redis.pipeline()
                     step.hset(draft, f"{checksum}:{offset}", memoryview(stored)[offset : offset + _PIECE_BYTES])
+                    step.pexpire(draft, _DRAFT_MILLISECONDS)
+                    step.hlen(draft)
                     # Fewer pieces than were sent means that Redis has evicted the draft.
-                    if step.pexpire(draft, _DRAFT_MILLISECONDS).hlen(draft).execute()[-1] != count:
+                    if step.execute()[-1] != count:
                         raise ResponseError
-                step = redis.pipeline().rename(draft, key)
+                step = redis.pipeline()
+                step.rename(draft, key)
                 step.hset(key, mapping={"reading": reading, "content": f"{checksum}:{len(stored)}"})
-                step.pexpire(key, self._ttl_milliseconds).execute()
+                step.pexpire(key, self._ttl_milliseconds)
+                step.execute()
             except ResponseError:
                 redis.unlink(draft)
                 raise
@@ -173,7 +159,7 @@ class SharedCache(MemoryCache):
 def _has_room(redis: Redis, nbytes: int) -> bool:
     """A table may take free memory. It may push older ones out only if it needs under a quarter of all."""
     try:
-        memory = cast(dict[str, Any], redis.info("memory"))
+        memory = redis.info("memory")
     except ResponseError:
         # Some hosts forbid INFO.
         return True

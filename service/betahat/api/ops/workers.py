@@ -1,10 +1,9 @@
-"""Where work runs: on one of a few threads."""
+"""A few threads, and the queue of work that waits for them."""
 
 import asyncio
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from time import monotonic
 from typing import TypeVar
 
@@ -20,32 +19,29 @@ T = TypeVar("T")
 
 
 class Workers:
+    """Runs work off the event loop, with a bound on how much may wait and for how long."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._pool = ThreadPoolExecutor(settings.threads, thread_name_prefix="betahat")
         self._free = asyncio.Semaphore(settings.threads)
         self._unfinished = 0
 
-    async def on_thread(self, work: Callable[[], T], receive: Receive, claim: Callable[[int], None] | None = None) -> T:
-        """The work stops at its next checkpoint once its time is up or its client has gone."""
-        with self._waiting_place():
-            return await self._watched(work, receive, claim)
-
-    def close(self) -> None:
-        self._pool.shutdown(cancel_futures=True)
-
-    @contextmanager
-    def _waiting_place(self) -> Iterator[None]:
+    async def on_thread(self, work: Callable[[], T], receive: Receive, budget: Budget) -> T:
+        """Run the work, which stops at its next checkpoint once its time is up or its client has gone."""
         if self._unfinished >= self._settings.threads + self._settings.max_waiting:
             raise Busy("Too many requests are waiting. Try again shortly, or raise BETAHAT_MAX_WAITING.")
         self._unfinished += 1
         try:
-            yield
+            return await self._watched(work, receive, budget)
         finally:
             self._unfinished -= 1
 
-    async def _watched(self, work: Callable[[], T], receive: Receive, claim: Callable[[int], None] | None) -> T:
-        budget = Budget(self._settings, reserve=claim and (lambda nbytes, _: claim(int(nbytes))))
+    def close(self) -> None:
+        """Drop the work that waits, and let the rest end."""
+        self._pool.shutdown(cancel_futures=True)
+
+    async def _watched(self, work: Callable[[], T], receive: Receive, budget: Budget) -> T:
         waiting = asyncio.timeout(self._settings.max_compute_seconds)
         started = gone = False
 
@@ -69,7 +65,7 @@ class Workers:
             try:
                 if not gone:
                     budget.deadline = monotonic() + self._settings.max_compute_seconds
-                return await asyncio.get_running_loop().run_in_executor(self._pool, _under, budget, work)
+                return await asyncio.get_running_loop().run_in_executor(self._pool, run_within, budget, work)
             finally:
                 self._free.release()
         finally:
@@ -79,7 +75,8 @@ class Workers:
                 raise ClientDisconnect
 
 
-def _under(budget: Budget, work: Callable[[], T]) -> T:
+def run_within(budget: Budget, work: Callable[[], T]) -> T:
+    """Run the work on this thread, held to the budget."""
     # NaN is how the analyses say "undefined", so making one is no cause for a warning.
     with within(budget), np.errstate(all="ignore"):
         return work()

@@ -1,21 +1,23 @@
 """Upload a file once, and name it by its id from then on."""
 
-import asyncio
 from dataclasses import dataclass
+from typing import Annotated
 
-from fastapi import APIRouter
-from starlette.responses import Response
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.routing import APIRoute
 
 from betahat.analyses.examples import SAMPLE
 from betahat.api.cache.memory import Dataset
-from betahat.api.decoding import read_options
-from betahat.api.operation import Contract, Operation, Visit
-from betahat.api.responses import json_response
+from betahat.api.context import SMALL_TABLE, Context, Place
+from betahat.api.decoding import split_query
+from betahat.api.openapi import FILE, described
+from betahat.api.route import TableRoute
 from betahat.api.uploads import Body
 from betahat.data.column import ColumnKind
-from betahat.data.readers.files import Reading, read_file
+from betahat.data.readers.files import Reading, ReadOptions, read_file
 from betahat.errors import InvalidRequest
 from betahat.model.report import Notice
+from betahat.render.json_text import as_json
 
 router = APIRouter(tags=["Data"])
 
@@ -37,6 +39,7 @@ class DatasetColumn:
     missing: int
 
 
+@described
 @dataclass(frozen=True)
 class DatasetDescription:
     """A table as the service understood it."""
@@ -50,53 +53,77 @@ class DatasetDescription:
     notices: list[Notice]
 
 
-async def upload_dataset(visit: Visit) -> Response:
-    """Upload a table
-
-    The body is the file itself: delimited text, xlsx, Parquet, Arrow IPC or JSON, gzipped or not.
-    It is known by its content, whatever the Content-Type says.
-    """
-    options = read_options(visit.query)
-    content = _the_file(await visit.body())
-    cache = visit.service.cache
+async def upload_dataset(context: Context) -> Response:
+    """Read a file, keep its table and describe it."""
+    options, _ = split_query(context.query)
+    body = await context.body()
+    cache = context.service.cache
 
     def read_and_keep() -> Response:
-        dataset = Dataset(*read_file(content, options))
-        if visit.no_store:
+        dataset = Dataset(*read_file(_the_file(body), options))
+        if context.no_store:
             reason = "the request says `Cache-Control: no-store`"
         elif not cache.max_bytes:
             reason = "this service has its cache off"
         elif not cache.has_room_for(dataset.table):
             reason = "it is larger than the cache (BETAHAT_CACHE_MB)"
-        elif not cache.keep(visit.key_scope, dataset):
+        elif not cache.keep(context.key_scope, dataset):
             reason = "the store of data sets cannot be reached, or is full"
         else:
             return _describe(dataset, dataset.table.digest, 201)
         message = f"The table was not kept, since {reason}. Send the file with each analysis, as the part `data`."
         return _describe(dataset, None, 200, Notice("not_cached", message))
 
-    return await visit.on_thread(read_and_keep)
+    return await context.run(Place.SMALL_THREADS if body.is_small else Place.LARGE_THREADS, read_and_keep)
 
 
-async def describe_dataset(visit: Visit) -> Response:
-    """Describe an uploaded table"""
-    dataset_id = visit.path_params["dataset_id"]
-    return await visit.on_thread(lambda: _describe(visit.find(dataset_id), dataset_id, 200))
+def _declare_upload() -> APIRoute:
+    def upload(options: Annotated[ReadOptions, Query()]) -> None:
+        """The body is the file itself, gzipped or not. It is known by its content, whatever the Content-Type says."""
+
+    example = "".join(",".join(map(str, row)) + "\n" for row in (SAMPLE, *zip(*SAMPLE.values(), strict=True)))
+    content = {"application/octet-stream": {"schema": FILE, "example": example}}
+    return APIRoute(
+        "/v1/datasets",
+        upload,
+        methods=["POST"],
+        operation_id="upload_dataset",
+        tags=router.tags,
+        summary="Upload a table",
+        status_code=201,
+        response_model=DatasetDescription,
+        response_description="The table is kept.",
+        responses={200: {"model": DatasetDescription, "description": "It was read, but not kept."}},
+        openapi_extra={"requestBody": {"required": True, "content": content}},
+    )
 
 
-async def delete_dataset(visit: Visit) -> Response:
-    """Forget a table and every model fitted to it"""
-    if not await asyncio.to_thread(visit.service.cache.forget, visit.key_scope, visit.path_params["dataset_id"]):
-        raise visit.not_cached()
-    return Response(status_code=204)
+router.routes.append(TableRoute("/v1/datasets", upload_dataset, _declare_upload, methods=["POST"]))
+
+
+@router.get("/v1/datasets/{dataset_id}", operation_id="describe_dataset", response_model=DatasetDescription)
+async def describe_dataset(dataset_id: str, request: Request) -> Response:
+    """Describe an uploaded table."""
+    context: Context = request.scope["context"]
+    dataset = await context.run(Place.SMALL_THREADS, lambda: context.find(dataset_id))
+    place = Place.SMALL_THREADS if dataset.table.nbytes <= SMALL_TABLE else Place.LARGE_THREADS
+    return await context.run(place, lambda: _describe(dataset, dataset_id, 200))
+
+
+@router.delete("/v1/datasets/{dataset_id}", operation_id="delete_dataset", status_code=204)
+def delete_dataset(dataset_id: str, request: Request) -> None:
+    """Forget a table and every model fitted to it."""
+    context: Context = request.scope["context"]
+    if not context.service.cache.forget(context.key_scope, dataset_id):
+        raise context.not_cached()
 
 
 def _the_file(body: Body) -> memoryview:
-    if isinstance(body, memoryview):
-        return body
-    if len(body) != 1:
+    if isinstance(content := body.take(), memoryview):
+        return content
+    if len(content) != 1:
         raise InvalidRequest("Send the file as the body, or as a form's only part. Options go in the query.")
-    return next(iter(body.values()))
+    return content.popitem()[1]
 
 
 def _describe(dataset: Dataset, dataset_id: str | None, status: int, *notices: Notice) -> Response:
@@ -108,29 +135,4 @@ def _describe(dataset: Dataset, dataset_id: str | None, status: int, *notices: N
         dataset.reading,
         [*(Notice(*notice) for notice in table.notices), *notices],
     )
-    response = json_response(description, status)
-    response.headers["Cache-Control"] = "no-store"
-    return response
-
-
-_SAMPLE_CSV = "".join(",".join(map(str, row)) + "\n" for row in (SAMPLE, *zip(*SAMPLE.values(), strict=True)))
-_UPLOAD = Contract(
-    function=upload_dataset,
-    takes_file=True,
-    example=_SAMPLE_CSV,
-    replies={
-        201: ("The table is kept.", DatasetDescription),
-        200: ("It was read, but not kept.", DatasetDescription),
-    },
-)
-_DESCRIBE = Contract(
-    function=describe_dataset,
-    path_types={"dataset_id": str},
-    replies={200: ("The table.", DatasetDescription)},
-)
-_DELETE = Contract(function=delete_dataset, path_types={"dataset_id": str}, replies={204: ("It is gone.", None)})
-router.routes += [
-    Operation(router, "POST", "/v1/datasets", upload_dataset, _UPLOAD),
-    Operation(router, "GET", "/v1/datasets/{dataset_id}", describe_dataset, _DESCRIBE),
-    Operation(router, "DELETE", "/v1/datasets/{dataset_id}", delete_dataset, _DELETE),
-]
+    return Response(as_json(description), status, {"Cache-Control": "no-store"}, "application/json")

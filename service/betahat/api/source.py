@@ -1,0 +1,47 @@
+"""The data of a request, with the models that the cache has for it."""
+
+from collections.abc import Sequence
+
+from betahat.api.cache.memory import Dataset
+from betahat.api.context import Context
+from betahat.model.estimators.least_squares import LeastSquares
+from betahat.model.source import Source
+from betahat.model.spec import ModelSpec
+from betahat.model.summary import Summary
+
+
+class CachedSource(Source):
+    """A source that fits no model twice."""
+
+    def __init__(self, context: Context, sent: Dataset | str | Sequence[Summary] | None) -> None:
+        """`sent` is a table, a table's id, or summaries."""
+        self._context, self._cache = context, context.service.cache
+        self._cached: Dataset | None = None
+        """The table, if the cache has it or is going to."""
+        self._is_new = isinstance(sent, Dataset)
+        self._new_models: dict[str, LeastSquares] = {}
+        if isinstance(sent, str):
+            sent = self._cached = context.find(sent)
+        elif isinstance(sent, Dataset) and not context.no_store and self._cache.has_room_for(sent.table):
+            sent = self._cached = Dataset(self._cache.twin_of(context.key_scope, sent.table), sent.reading)
+        super().__init__(sent.table if isinstance(sent, Dataset) else sent)
+
+    def model(self, spec: ModelSpec) -> LeastSquares:
+        """Give the cached fit of `spec`, or else fit it."""
+        if self._cached is None:
+            return super().model(spec)
+        key = spec.cache_key()
+        model = self._cache.find_model(self._context.key_scope, self._cached.table, key)
+        self._context.service.metrics.count_lookup("model", model is not None)
+        if model is None:
+            model = self._new_models[key] = super().model(spec)
+        return model
+
+    def keep(self) -> str | None:
+        """Cache what the request used, now that it has succeeded, and give the table's id."""
+        scope = self._context.key_scope
+        if self._cached is None or (self._is_new and not self._cache.keep(scope, self._cached)):
+            return None
+        for key, model in () if self._context.no_store else self._new_models.items():
+            self._cache.keep_model(scope, self._cached.table, key, model)
+        return self._cached.table.digest
