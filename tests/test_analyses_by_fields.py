@@ -41,6 +41,8 @@ ANALYSES = {
     "select": ({}, DEPENDENCE, ()),
     "importance": ({}, DEPENDENCE, ()),
     "means": ({"variable": "g"}, (), ()),
+    "slopes": ({"variable": "x"}, (), ()),
+    "calibrate": ({"variable": "x", "observed": [27], "at": {"z": [5], "g": ["a"], "w": [1]}}, ("ar1",), ()),
     "fit-groups": ({"by": ["h"]}, (), ()),
     "ridge": ({}, DEPENDENCE, ()),
     "lasso": ({}, DEPENDENCE, ()),
@@ -60,6 +62,7 @@ ANALYSES = {
     "plots/lasso-path": ({}, DEPENDENCE, ()),
     "plots/box-cox": ({}, DEPENDENCE, ()),
     "plots/importance": ({}, DEPENDENCE, ()),
+    "plots/slopes": ({"variable": "x"}, (), ()),
     "plots/means": ({"variable": "g"}, (), ()),
 }
 

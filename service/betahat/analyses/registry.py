@@ -4,8 +4,10 @@ from typing import Any
 
 from betahat.analyses.analysis import Analysis
 from betahat.analyses.diagnostics import diagnose as _diagnose
+from betahat.analyses.effects import calibrate as _calibrate
 from betahat.analyses.effects import groups as _groups
 from betahat.analyses.effects import means as _means
+from betahat.analyses.effects import slopes as _slopes
 from betahat.analyses.inference import anova as _anova
 from betahat.analyses.inference import collinearity as _collinearity
 from betahat.analyses.inference import extra_ss as _extra_ss
@@ -14,6 +16,7 @@ from betahat.analyses.inference import hypothesis as _hypothesis
 from betahat.analyses.inference import partial_r2 as _partial_r2
 from betahat.analyses.inference import standardized as _standardized
 from betahat.analyses.plots import drivers as _drivers
+from betahat.analyses.plots import effects as _effects
 from betahat.analyses.plots import estimates as _estimates
 from betahat.analyses.plots import influence as _influence
 from betahat.analyses.plots import remedies as _remedies
@@ -52,6 +55,8 @@ select = Analysis("select", "Selection", _select.SelectRequest, _select.select)
 importance = Analysis("importance", "Selection", _importance.ImportanceRequest, _importance.importance)
 
 means = Analysis("means", "Selection", _means.MeansRequest, _means.means)
+slopes = Analysis("slopes", "Effects", _slopes.SlopesRequest, _slopes.slopes)
+calibrate = Analysis("calibrate", "Effects", _calibrate.CalibrateRequest, _calibrate.calibrate)
 fit_groups = Analysis("fit-groups", "Selection", _groups.FitGroupsRequest, _groups.fit_groups)
 
 
@@ -73,7 +78,8 @@ class plots:  # noqa: N801
     lasso_path = Analysis("plots/lasso-path", "Remedies", _lasso.LassoPathRequest, _remedies.lasso_path)
     box_cox = Analysis("plots/box-cox", "Remedies", _box_cox.BoxCoxRequest, _remedies.box_cox_profile)
     importance = Analysis("plots/importance", "Selection", _importance.ImportanceRequest, _drivers.importance_bars)
-    means = Analysis("plots/means", "Selection", _drivers.MeansPlotRequest, _drivers.means_with_intervals)
+    means = Analysis("plots/means", "Selection", _effects.MeansPlotRequest, _effects.means_plot)
+    slopes = Analysis("plots/slopes", "Effects", _slopes.SlopesRequest, _effects.slopes_plot)
 
 
 ANALYSES: dict[str, Analysis[..., Any]] = {

@@ -1,85 +1,232 @@
-"""The design's mean row, when every row in use is given chosen levels of some factors."""
+"""The mean row of the design, or its derivative, when some columns are set in every row.
 
-from collections.abc import Sequence
-from dataclasses import replace
+A mean prediction or slope is then a linear function of the coefficients. The part of a term that the settings fix is
+the same in every row, so one pass over the rows serves a whole grid.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from math import prod
+from typing import ClassVar, Self
 
 import numpy as np
 
-from betahat.data.values import Categories
+from betahat.analyses.effects.grid import Axis, columns_read
+from betahat.data.values import Categories, Numbers
 from betahat.engine.linalg.dense import Array, Indices
 from betahat.engine.linalg.double_double import DoubleDouble
-from betahat.engine.linalg.factor import choose_shift
-from betahat.engine.linalg.rows import Indicators, Rows
+from betahat.engine.linalg.group_means import part_means
+from betahat.errors import InvalidValue, quote
+from betahat.formula.derivatives import derivative
+from betahat.formula.design import Term, Variable
 from betahat.formula.evaluation import Evaluator
-from betahat.formula.frame import without_unused_levels
-from betahat.model.estimators.least_squares import LeastSquares
+from betahat.formula.frame import Frame, relabel, without_unused_levels
+from betahat.formula.syntax import show
+from betahat.limits import paced, require
+from betahat.model.estimate import Estimate
+
+Values = DoubleDouble | Categories
+
+_FIGURES_PER_ENTRY = 160
 
 
-def mean_rows(model: LeastSquares, settings: dict[int, Indices]) -> DoubleDouble:
-    """One column for each cell, with minus the mean offset for a response.
+@dataclass(frozen=True)
+class _SetFrame(Frame):
+    """Rows in which some columns hold given values, one for each row."""
 
-    `settings` gives, for each variable that is set, its level in each cell.
-    """
-    design, sample = model.design, model.rows_for("Averaging predictions").sample
-    evaluator, n = Evaluator(sample.frame, learned=design.learned), sample.frame.n
-    # With ones for the variables that are set, each term is the product of its other variables.
-    ones = DoubleDouble(np.broadcast_to(1.0, (1, n)))
-    values = [ones if index in settings else _values(model, index) for index in range(len(design.variables))]
-    response = DoubleDouble(np.zeros(n))
-    for offset in design.formula.offsets:
-        response -= evaluator.numbers(offset)
-    rows = design.rows(values, response)
-    means = _part_means(rows, sample.weights if sample.counted else None, model.estimator.basis.exact)
+    is_new: ClassVar[bool] = True
+    settings: Mapping[str, Axis] = field(default_factory=dict)
 
-    cells = len(next(iter(settings.values())))
-    blocks = [DoubleDouble(np.ones((1, cells)))]
-    for term, own in zip(design.terms, means, strict=False):
-        position, present = np.zeros(len(term.columns), dtype=np.intp), np.ones((len(term.columns), cells))
+    def read(self, name: str, as_categories: bool = False) -> Numbers | Categories:
+        if (axis := self.settings.get(name)) is None:
+            return super().read(name, as_categories)
+        is_factor = as_categories or name in self.levels or isinstance(super().read(name), Categories)
+        return axis.categories if is_factor or axis.numbers is None else axis.numbers
+
+
+@dataclass(frozen=True)
+class Averaging:
+    """The rows of a model, in groups that each get their own average."""
+
+    model: Estimate
+    frame: Frame
+    """Sorted by group."""
+    sizes: Indices
+    weights: Array | None
+    levels: Sequence[str | None]
+    """The name of each group."""
+    _passes: dict[object, list[DoubleDouble | None]] = field(default_factory=dict)
+
+    @classmethod
+    def over(cls, model: Estimate, column: str | None) -> Self:
+        """One group for each level of a column, without the rows that lack it; or else one group of all rows."""
+        sample = model.rows_for("Averaging predictions").sample
+        frame, weights = sample.frame, sample.weights if sample.counted else None
+        if column is None:
+            return cls(model, frame, np.array([frame.n]), weights, [None])
+        found = frame.read(column, as_categories=True)
+        assert isinstance(found, Categories)
+        found = frame.ordered(column, found)
+        if not len(present := np.flatnonzero(found.codes >= 0)):
+            raise InvalidValue(f"`over` names {quote(column)}, which has no value in any fitted row.")
+        found = without_unused_levels(found.take(present))
+        require("max_groups", len(found.levels), "The number of levels of `over`")
+        # numpy sorts 16-bit numbers by radix, several times as fast.
+        order = present[np.argsort(found.codes.astype(np.min_scalar_type(len(found.levels))), kind="stable")]
+        weights = None if weights is None else weights[order]
+        return cls(model, frame.take(order), np.bincount(found.codes), weights, found.levels)
+
+    def of_single_rows(self, rows: Indices) -> "Averaging":
+        """These of the rows, each a group by itself."""
+        return Averaging(self.model, self.frame.take(rows), np.ones(len(rows), np.intp), None, [None] * len(rows))
+
+    def counts(self, axes: Sequence[Axis]) -> Indices:
+        """How many observations each group has at each combination of levels, in the order of `mean_rows`."""
+        cells, evaluator = np.zeros(self.frame.n, dtype=np.intp), self._evaluator(self.frame, {})
+        for axis in axes:
+            assert axis.variable is not None
+            found = self._values(evaluator, self.model.design.variables[axis.variable], None)
+            assert isinstance(found, Categories)
+            cells = cells * len(axis) + found.codes
+        cells = cells * len(self.sizes) + np.repeat(np.arange(len(self.sizes)), self.sizes)
+        copies = self.weights if self.model.rows_for("Counting").sample.counted else None
+        return np.bincount(cells, copies, prod(map(len, axes)) * len(self.sizes)).astype(np.intp)
+
+    def mean_rows(self, axes: Sequence[Axis], by: str | None = None) -> DoubleDouble:
+        """One column for each combination of settings and each group, with the group varying fastest.
+
+        With `by`, it is the mean derivative by that column. Its last entry, the response, is minus the offset.
+        """
+        design, count = self.model.design, prod(map(len, axes))
+        size = count * len(self.sizes) * (len(design.names) + _FIGURES_PER_ENTRY)
+        require("max_result_cells", size, "Settings × groups × the figures behind each")
+        places = np.indices([len(axis) for axis in axes]).reshape(len(axes), count)
+        columns = {
+            axis.name: axis.take(place) for axis, place in zip(axes, places, strict=True) if axis.variable is None
+        }
+        on_grid = self._evaluator(self.frame.take(np.zeros(count, dtype=np.intp)), columns)
+
+        variables = [*design.variables, *map(Variable, design.formula.offsets)]
+        reads = [columns_read(variable.node, self.frame.names) for variable in variables]
+        fixed: dict[int, Values] = {
+            index: self._values(on_grid, variable, None)
+            for index, variable in enumerate(design.variables)
+            if reads[index] <= columns.keys()
+        }
+        for axis, place in zip(axes, places, strict=True):
+            if axis.variable is not None:
+                fixed[axis.variable] = axis.categories.take(place)
+        # A variable such as I(a * b), of which only `a` is set, needs a pass for each value of `a`.
+        shared = [
+            name for name in columns if any(name in reads[index] for index in range(len(reads)) if index not in fixed)
+        ]
+        keys = np.zeros(count, dtype=np.intp)
+        for axis, place in zip(axes, places, strict=True):
+            keys = keys * len(axis) + place if axis.name in shared else keys
+
+        # By the product rule, a term's derivative is a sum over those of its variables that depend on the column.
+        varied = (
+            [None]
+            if by is None
+            else [index for index, each in enumerate(variables) if by in reads[index] and not each.levels]
+        )
+        slopes = {index: self._values(on_grid, variables[index], by) for index in fixed if index in varied}
+        blocks = []
+        for key in paced(np.unique(keys).tolist()):
+            cells = np.flatnonzero(keys == key)
+            settings = {name: columns[name].take(cells[:1]) for name in shared}
+            total = DoubleDouble(np.zeros((len(design.names) + 1, len(cells) * len(self.sizes))))
+            total.hi[0] = by is None
+            for index in varied:
+                means = self._means(variables, frozenset(fixed), settings, index, by)
+                total += self._assembled(means, fixed | ({index: slopes[index]} if index in slopes else {}), cells)
+            blocks.append(total.transposed())
+        order = np.argsort(np.argsort(np.repeat(keys, len(self.sizes)), kind="stable"))
+        return DoubleDouble.stack(blocks).transposed()[:, order]
+
+    def _means(
+        self,
+        variables: Sequence[Variable],
+        fixed: frozenset[int],
+        settings: Mapping[str, Axis],
+        varied: int | None,
+        by: str | None,
+    ) -> list[DoubleDouble | None]:
+        """For each term and then the offset: each group's mean of what the settings leave free, or None for 0."""
+        key = (fixed, varied, by, *((name, *axis.labels) for name, axis in settings.items()))
+        if key in self._passes:
+            return self._passes[key]
+        design, n = self.model.design, self.frame.n
+        evaluator = self._evaluator(
+            self.frame, {name: axis.take(np.zeros(n, np.intp)) for name, axis in settings.items()}
+        )
+        terms = [place for place, term in enumerate(design.terms) if varied is None or varied in term.variables]
+        offsets = [index for index in range(len(design.variables), len(variables)) if varied in (None, index)]
+        free = {index for place in terms for index in design.terms[place].variables}.union(offsets) - fixed
+        ones = DoubleDouble(np.broadcast_to(1.0, (1, n)))
+        values = [
+            self._values(evaluator, variable, by if index == varied else None) if index in free else ones
+            for index, variable in enumerate(variables)
+        ]
+        response = DoubleDouble(np.zeros(n))
+        for offset in (values[index] for index in offsets):
+            assert isinstance(offset, DoubleDouble)
+            response -= offset[0]
+        rows, wanted = design.rows(values, response), [*terms, len(design.terms)]
+        rows = replace(rows, parts=tuple(rows.parts[place] for place in wanted))
+        found = dict(
+            zip(wanted, part_means(rows, self.sizes, self.weights, self.model.estimator.basis.exact), strict=True)
+        )
+        self._passes[key] = [found.get(place) for place in range(len(design.terms) + 1)]
+        return self._passes[key]
+
+    def _assembled(
+        self, means: Sequence[DoubleDouble | None], fixed: Mapping[int, Values], cells: Indices
+    ) -> DoubleDouble:
+        """Each term's fixed part times the mean of its free part."""
+        groups, (*of_terms, of_offset) = len(self.sizes), means
+        assert of_offset is not None
+        blocks = [DoubleDouble(np.zeros((1, len(cells) * groups)))]
+        for term, mean in zip(self.model.design.terms, of_terms, strict=True):
+            if mean is None:
+                blocks.append(DoubleDouble(np.zeros((len(term.columns), len(cells) * groups))))
+                continue
+            part, positions = self._fixed_part(term, fixed, cells)
+            blocks.append(part.map(lambda each: np.repeat(each, groups, axis=1)) * _tiled(mean[positions], len(cells)))
+        return DoubleDouble.stack([*blocks, _tiled(of_offset, len(cells))])
+
+    def _fixed_part(self, term: Term, fixed: Mapping[int, Values], cells: Indices) -> tuple[DoubleDouble, Indices]:
+        """For each column of a term: the product of its fixed variables, and which column of the free ones it has."""
+        part, positions = DoubleDouble(np.ones((len(term.columns), len(cells)))), np.zeros(len(term.columns), np.intp)
         remaining, stride = np.arange(len(term.columns)), 1
         for index in term.variables:
             skipped = index in term.categoricals and index not in term.full
-            width = len(design.variables[index].suffixes(all_levels=not skipped))
+            width = len(self.model.design.variables[index].suffixes(all_levels=not skipped))
             remaining, place = np.divmod(remaining, width)
-            if index in settings:
-                present *= place[:, None] + skipped == settings[index]
+            if (values := fixed.get(index)) is None:
+                positions, stride = positions + place * stride, stride * width
+            elif isinstance(values, Categories):
+                part = part.scaled(place[:, None] + skipped == values.codes[cells])
             else:
-                position, stride = position + place * stride, stride * width
-        blocks.append(own[position, None].scaled(present))
-    return DoubleDouble.stack([*blocks, means[-1][:, None].scaled(np.ones(cells))])
+                part *= values[place[:, None], cells]
+        return part, positions
+
+    def _evaluator(self, frame: Frame, settings: Mapping[str, Axis]) -> Evaluator:
+        held = _SetFrame(**vars(frame), settings=settings) if settings else frame
+        return Evaluator(held, strict=False, learned=self.model.design.learned)
+
+    def _values(self, evaluator: Evaluator, variable: Variable, by: str | None) -> Values:
+        values = evaluator.variable(variable.node) if by is None else derivative(evaluator, variable.node, by)
+        if isinstance(values, Categories) and variable.levels:
+            values = Categories(relabel(values, variable.levels), variable.levels)
+        if (values.codes < 0).any() if isinstance(values, Categories) else not np.isfinite(values.hi).all():
+            lacking = "a level that was fitted" if variable.levels else "a finite slope" if by else "a finite value"
+            raise InvalidValue(
+                f"{quote(show(variable.node))} lacks {lacking} at some of the values asked for. "
+                "Choose others in `at`, or leave such rows out with `where`."
+            )
+        return values
 
 
-def cell_counts(model: LeastSquares, factors: Sequence[int]) -> list[int]:
-    """How many observations each combination of levels has. The last factor varies fastest."""
-    sample = model.rows_for("Counting").sample
-    cells, size = np.zeros(sample.frame.n, dtype=np.intp), 1
-    for index in factors:
-        found = _values(model, index)
-        assert isinstance(found, Categories)
-        cells, size = cells * len(found.levels) + found.codes, size * len(found.levels)
-    counts: list[int] = np.bincount(cells, sample.weights if sample.counted else None, size).astype(int).tolist()
-    return counts
-
-
-def _values(model: LeastSquares, variable: int) -> DoubleDouble | Categories:
-    evaluator = Evaluator(model.rows_for("Averaging predictions").sample.frame, learned=model.design.learned)
-    values = evaluator.variable(model.design.variables[variable].node)
-    return without_unused_levels(values) if isinstance(values, Categories) else values
-
-
-def _part_means(rows: Rows, copies: Array | None, exact: bool) -> Sequence[DoubleDouble]:
-    """In double-double, since the basis of an ill-conditioned fit would magnify a mean's rounding."""
-    count = DoubleDouble.of(rows.n if copies is None else copies.sum())
-    coded = {
-        index: DoubleDouble(np.bincount(part[0].codes + 1, copies, part[0].width + 1)[1:].astype(float)) / count
-        for index, part in enumerate(rows.parts)
-        if len(part) == 1 and isinstance(part[0], Indicators)
-    }
-    rest = replace(rows, parts=tuple(part for index, part in enumerate(rows.parts) if index not in coded))
-    shift, sums = choose_shift(rest), DoubleDouble(np.zeros(rest.width))
-    for span in rest.spans():
-        block = rest.block(span, shift, exact)
-        weights = np.ones(block.hi.shape[1]) if copies is None else copies[span]
-        sums += (block @ DoubleDouble(weights[:, None]))[:, 0] if exact else DoubleDouble(block.hi @ weights)
-    means = DoubleDouble(shift) + sums / count
-    others = (means[start:stop] for start, stop in zip(rest.starts, rest.starts[1:], strict=False))
-    return [coded[index] if index in coded else next(others) for index in range(len(rows.parts))]
+def _tiled(means: DoubleDouble, count: int) -> DoubleDouble:
+    return means.map(lambda each: np.tile(each, count))

@@ -1,73 +1,84 @@
-"""Adjusted means of a factor's levels, and the difference between each pair."""
+"""Adjusted means at each level or value of a variable, and the difference between each pair."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
+from typing import Literal
 
 import numpy as np
 
-from betahat.analyses.effects.averaging import cell_counts, mean_rows
-from betahat.analyses.inference.term_tests import undefined_test_notices
+from betahat.analyses.effects.averaging import Averaging
+from betahat.analyses.effects.grid import Axis, GridFields, Setting, axes_at, columns_read, combinations, factor_axis
+from betahat.analyses.effects.linear import (
+    Interval,
+    averaging_notices,
+    differences,
+    in_percent,
+    infer,
+    shift_notices,
+    undefined_notices,
+)
 from betahat.analyses.request import Confidence, ModelRequest
 from betahat.analyses.result import Result
+from betahat.engine.covariance.inference import Inference
+from betahat.engine.covariance.multiplicity import holm, tukey
 from betahat.engine.linalg.dense import Array, Indices
-from betahat.engine.linalg.double_double import DoubleDouble
-from betahat.errors import InvalidFormula, InvalidRequest, UnknownColumn, UnknownTerm, listing, quote
-from betahat.formula.functions import column_of
-from betahat.formula.grammar import parse
-from betahat.formula.inverse import Inverse, logarithm_of
-from betahat.formula.syntax import Name, plain, show
-from betahat.formula.terms import column_uses
-from betahat.limits import checkpoint, require
-from betahat.model.estimators.least_squares import LeastSquares
+from betahat.errors import InvalidRequest, listing, quote
+from betahat.formula.inverse import inverse_of, logarithm_of
+from betahat.model.estimate import Estimate
 from betahat.model.report import Convention, Figure, Notice
 from betahat.model.source import Source
+from betahat.render.tables import INFERENCE, ResultTable, Shown, table
 
-_BLOCK_CELLS = 1 << 18
-_FIGURES_PER_ROW = 16
+Adjustment = Literal["holm", "tukey", "none"]
 
 
-class MeansRequest(Confidence, ModelRequest):
+class MeansFields(GridFields, Confidence, ModelRequest):
+    """What the means and their plot both take."""
+
     example = {**ModelRequest.example, "variable": "district"}
     needs_rows = True
 
-    variable: str
-    """A factor of the model."""
     within: str | None = None
     """Another factor: the means and contrasts are given for each of its levels."""
 
 
-@dataclass
-class Interval:
-    estimate: Figure
-    ci_low: Figure
-    ci_high: Figure
+class MeansRequest(MeansFields):
+    variable: str
+    """A factor of the model, or a column whose values `at` gives."""
+    adjust: Adjustment = "holm"
+    """How the p-values allow for the number of contrasts."""
 
 
 @dataclass
-class GeometricMean(Interval):
+class OriginalMean(Interval):
     of: str
-    """What it measures: the column, or the expression, inside the logarithm."""
+    """What the figures measure."""
 
 
 @dataclass
 class Mean:
     name: str
     within: str | None
+    at: dict[str, Setting] | None
+    over: str | None
     n: int
-    """How many of the rows are observed at this level."""
+    """How many of the rows averaged are observed at this level; all of them for a variable in `at`."""
     estimate: Figure
     std_error: Figure
     df: Figure
     ci_low: Figure
     ci_high: Figure
-    original_scale: GeometricMean | None
-    """For a log response: the geometric mean."""
+    original_scale: OriginalMean | None
+    """For a transformed response: the mean with the transform undone, which under a log is the geometric mean."""
 
 
 @dataclass
 class Contrast:
     name: str
     within: str | None
+    at: dict[str, Setting] | None
+    over: str | None
     estimate: Figure
     std_error: Figure
     t: Figure
@@ -76,170 +87,177 @@ class Contrast:
     ci_low: Figure
     ci_high: Figure
     adjusted_p_value: Figure
-    """Holm's, among the contrasts of one level of `within`."""
+    """Among the contrasts that share `within`, `at` and `over`."""
     percent_difference: Interval | None
     """For a log response: by how many percent the later level's geometric mean is above the earlier's."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Means(Result):
+    title = "Adjusted means"
+
     variable: str
     within: str | None
+    over: str | None
     means: list[Mean]
     contrasts: list[Contrast]
+
+    def tables(self) -> list[ResultTable]:
+        """Give the means, the same in the response's own units, and the contrasts."""
+        first = self.means[0]
+        place = [Shown(f"at.{name}", name, "value") for name in first.at or () if name != self.variable]
+        place += [Shown("over", self.over), Shown("within", self.within)]
+        named = [*place, Shown("name", self.variable)]
+        tables = [table("means", "Means", self.means, *named, "n", "estimate", "std_error", "ci_low", "ci_high")]
+        if original := first.original_scale:
+            undone = [
+                {
+                    "name": each.name,
+                    "within": each.within,
+                    "at": each.at,
+                    "over": each.over,
+                    **vars(each.original_scale),
+                }
+                for each in self.means
+            ]
+            heading = f"Means in the units of {original.of}"
+            tables.append(table("original_scale", heading, undone, *named, "estimate", "ci_low", "ci_high"))
+        percent = Shown("percent_difference.estimate", "Percent")
+        is_adjusted = not str(self.conventions["adjustment"]).startswith("none")
+        figures: list[str | Shown] = [*INFERENCE, *["adjusted_p_value"] * is_adjusted, percent]
+        return [*tables, table("contrasts", "Contrasts", self.contrasts, *place, "name", *figures)]
 
 
 def means(source: Source, request: MeansRequest) -> Means:
     """Adjusted means and pairwise contrasts."""
     source.table()
-    return adjusted_means(source.model(request.spec()), request.variable, request.within, request.confidence_level)
+    return adjusted_means(source.model(request.spec()), request)
 
 
-def adjusted_means(
-    model: LeastSquares, variable: str, within: str | None, confidence_level: float, *, with_contrasts: bool = True
-) -> Means:
-    model.rows_for("Averaging predictions")
-    inner = _find_factor(model, variable, "variable")
-    outer = None if within is None else _find_factor(model, within, "within")
-    if inner == outer:
-        raise InvalidRequest("`within` must be another factor than `variable`.")
-    levels = model.design.variables[inner].levels or ()
-    strata = (None,) if outer is None else model.design.variables[outer].levels or ()
-    pairs = len(levels) * (len(levels) - 1) // 2 if with_contrasts else 0
-    size = len(strata) * (len(levels) + pairs) * (model.factor.width + 10 * _FIGURES_PER_ROW)
-    require("max_result_cells", size, "Means and contrasts × the figures behind each")
+def adjusted_means(model: Estimate, request: MeansRequest, *, with_contrasts: bool = True) -> Means:
+    """Average the predictions with the variable set to each of its values, and compare each pair."""
+    at, level = axes_at(model, request.at), request.confidence_level
+    within = [] if request.within is None else [factor_axis(model, request.within, "within")]
+    factors = within if request.variable in request.at else [*within, factor_axis(model, request.variable, "variable")]
+    axes, averaging = [*at, *factors], Averaging.over(model, request.over)
+    place = list(request.at).index(request.variable) if request.variable in request.at else len(axes) - 1
+    variable = axes[place]
+    _require_apart(model, at, factors)
 
-    stratum, level = np.divmod(np.arange(len(strata) * len(levels)), len(levels))
-    settings = {inner: level} if outer is None else {outer: stratum, inner: level}
-    vectors, counts = mean_rows(model, settings), cell_counts(model, list(settings))
-    figures, estimable = _infer(model, vectors, np.arange(len(level)), None, confidence_level)
-    logarithm = logarithm_of(model.design.formula.response, model.design.learned)
-    original = _geometric_means(figures, logarithm)
-    means = [
-        Mean(levels[own], strata[other], count, estimate, error, df, low, high, interval)
-        for own, other, count, (estimate, error, _, df, _, low, high), interval in zip(
-            level, stratum, counts, figures.T.tolist(), original, strict=True
+    # Entries are listed by `at`, then `over`, `within` and the factor.
+    vectors, sizes = averaging.mean_rows(axes), [*map(len, axes), len(averaging.levels)]
+    order = np.moveaxis(np.arange(vectors.hi.shape[1]).reshape(sizes), -1, len(at))
+    found, counts = infer(model, vectors, order.ravel(), None, level), averaging.counts(factors)
+    strata: Sequence[str | None] = within[0].labels if within else [None]
+    keys = product(
+        combinations(at), averaging.levels, strata, range(len(variable) if variable.variable is not None else 1)
+    )
+    names = np.array(variable.labels, dtype=object)[np.unravel_index(order.ravel(), sizes)[place]]
+    entries = [
+        Mean(name, stratum, setting, group, count, estimate, error, df, low, high, original)
+        for name, (setting, group, stratum, _), count, (estimate, error, _, df, _, low, high), original in zip(
+            names, keys, counts[order.ravel() % len(counts)].tolist(), found.rows(), _undone(model, found), strict=True
         )
     ]
 
-    earlier, later = np.triu_indices(len(levels) if with_contrasts else 0, 1)
-    names = [f"{levels[second]} - {levels[first]}" for first, second in zip(earlier, later, strict=True)]
-    contrasts, unknown = [], np.count_nonzero(~estimable)
-    untested = np.isnan(figures[1, estimable]).any()
-    for start, name_of_stratum in zip(range(0, len(level), len(levels)), strata if pairs else (), strict=False):
-        figures, estimable = _infer(model, vectors, start + later, start + earlier, confidence_level)
-        unknown += np.count_nonzero(~estimable)
-        untested |= np.isnan(figures[1, estimable]).any()
-        rows, percents = np.vstack([figures, holm(figures[4])]).T.tolist(), _percents(figures, logarithm)
-        for name, row, percent in zip(names, rows, percents, strict=True):
-            contrasts.append(Contrast(name, name_of_stratum, *row, percent))  # type: ignore[call-arg]
-
-    conventions: dict[str, Convention] = {
-        "averaged_over": f"all rows used, with {'`variable`' if outer is None else '`variable` and `within`'} set",
-        "adjustment": f"Holm{'' if outer is None else ', in each level of `within`'}; intervals are not adjusted",
-    }
-    notices = [
-        *_notices(model, inner, outer, int(unknown)),
-        *undefined_test_notices(model, [(1, np.nan)] * int(untested)),
+    positions = np.arange(order.size).reshape(order.shape)
+    families = np.moveaxis(positions, place + (place >= len(at)), -1).reshape(-1, len(variable))
+    later, earlier, pairs = differences(variable.labels if with_contrasts else [])
+    seconds, firsts = families[:, later].ravel(), families[:, earlier].ravel()
+    compared = infer(model, vectors, order.ravel()[seconds], order.ravel()[firsts], level)
+    logarithm = logarithm_of(model.design.formula.response, model.design.learned)
+    adjusted = _adjusted(compared, np.count_nonzero(~np.isnan(found.estimate[families]), axis=1), request.adjust)
+    contrasts = [
+        Contrast(name, mean.within, _without(mean.at, variable.name), mean.over, *figures, p_value, percent)
+        for name, mean, figures, p_value, percent in zip(
+            pairs * len(families),
+            (entries[index] for index in seconds),
+            compared.rows(),
+            adjusted.tolist(),
+            in_percent(compared, logarithm),
+            strict=True,
+        )
     ]
-    spelt = [None if index is None else plain(model.design.variables[index].node) for index in (inner, outer)]
+    notices = [
+        *undefined_notices(model, [found, compared], "mean(s)"),
+        *_interaction_notices(model, variable, axes, request),
+        *averaging_notices(averaging, axes, "mean(s)"),
+        *shift_notices(logarithm),
+    ]
     return Means(
-        **model.report.adding(*notices, **conventions),
-        variable=spelt[0] or variable,
-        within=spelt[1],
-        means=means,
+        **model.report.adding(*notices, **_conventions(request), confidence_level=level),
+        variable=variable.name,
+        within=within[0].name if within else None,
+        over=request.over,
+        means=entries,
         contrasts=contrasts,
     )
 
 
-def holm(p_values: Array) -> Array:
-    """Undefined p-values stay so, and do not count in the family."""
-    order = np.argsort(p_values)[: np.count_nonzero(~np.isnan(p_values))]
-    adjusted = np.full(len(p_values), np.nan)
-    adjusted[order] = np.minimum(np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1)), 1)
-    return adjusted
+def _require_apart(model: Estimate, at: Sequence[Axis], factors: Sequence[Axis]) -> None:
+    if len({axis.variable for axis in factors}) < len(factors):
+        raise InvalidRequest("`within` must be another factor than `variable`.")
+    for axis in factors:
+        if both := _columns(model, axis) & {each.name for each in at}:
+            raise InvalidRequest(f"`at` sets {listing(both)}, which already decides {quote(axis.name)}. Set only one.")
 
 
-def _find_factor(model: LeastSquares, name: str, field: str) -> int:
-    design, columns = model.design, model.rows_for("Averaging predictions").sample.frame.names
-    try:
-        written = Name(name) if name in columns else parse(name, field)
-    except InvalidFormula:
-        written = Name(name)
-    column = column_of(written)
-    factors = {index: each.node for index, each in enumerate(design.variables) if each.levels}
-    found = [index for index, node in factors.items() if node == written or (column and column_of(node) == column)]
-    users = [node for node in design.formula.expressions[1:] if column in dict(column_uses(node, columns))]
-    if not found:
-        if users:
-            raise InvalidRequest(
-                f"`{field}` must be a factor of the model, but {quote(column)} enters it as {listing(map(show, users))}"
-                ". Make it one with C() or `levels`, name the factor made from it, or use `predict` for chosen values."
-            )
-        if isinstance(written, Name) and written.value not in columns:
-            raise UnknownColumn(name, columns)
-        raise UnknownTerm(name, map(plain, factors.values()), "factor")
-    if len(users) > 1:
-        raise InvalidRequest(
-            f"{quote(column)} enters the model as {listing(map(show, users))}, which cannot be set apart. "
-            "Write the model with the factor alone, or use `predict`."
-        )
-    return found[0]
+def _columns(model: Estimate, axis: Axis) -> set[str]:
+    if axis.variable is None:
+        return {axis.name}
+    return columns_read(model.design.variables[axis.variable].node, model.rows_for("Averaging").sample.frame.names)
 
 
-def _infer(
-    model: LeastSquares, vectors: DoubleDouble, cells: Indices, baselines: Indices | None, confidence_level: float
-) -> tuple[Array, np.typing.NDArray[np.bool_]]:
-    """The figures of each cell, less its baseline if any, as the rows of an Inference; and which are estimable."""
-    estimator, step = model.estimator, max(1, _BLOCK_CELLS // model.factor.width)
-    figures, estimable = np.empty((7, len(cells))), np.empty(len(cells), dtype=bool)
-    for start in range(0, len(cells), step):
-        some = slice(start, start + step)
-        own = vectors[:, cells[some]]
-        checkpoint()
-        own -= DoubleDouble(estimator.basis.shift[:, None]) if baselines is None else vectors[:, baselines[some]]
-        estimates = estimator.estimates(estimator.basis.of_shifted(own).hi)
-        unshifted = vectors[:, cells[some]] if baselines is None else own
-        estimable[some] = estimator.is_estimable(unshifted, estimates.coordinates)
-        figures[:, some] = list(vars(model.covariance.infer(estimates, confidence_level)).values())
-    figures[:, ~estimable] = np.nan
-    return figures, estimable
+def _without(at: dict[str, Setting] | None, name: str) -> dict[str, Setting] | None:
+    return {other: value for other, value in (at or {}).items() if other != name} or None
 
 
-def _geometric_means(figures: Array, logarithm: Inverse | None) -> list[GeometricMean | None]:
-    if logarithm is None:
-        return [None] * figures.shape[1]
-    columns = np.array([logarithm.undo(figures[0]), *logarithm.interval(figures[5], figures[6])])
-    return [GeometricMean(estimate, low, high, logarithm.of) for estimate, low, high in columns.T.tolist()]
+def _undone(model: Estimate, found: Inference) -> Sequence[OriginalMean | None]:
+    response, learned = model.design.formula.response, model.design.learned
+    inverse = inverse_of(response, learned, model.rows_for("Averaging").sample.frame) or logarithm_of(response, learned)
+    if inverse is None or not inverse.steps:
+        return [None] * len(found.estimate)
+    figures = np.array([inverse.undo(found.estimate), *inverse.interval(found.ci_low, found.ci_high)])
+    return [OriginalMean(estimate, low, high, inverse.of) for estimate, low, high in figures.T.tolist()]
 
 
-def _percents(figures: Array, logarithm: Inverse | None) -> list[Interval | None]:
-    if logarithm is None:
-        return [None] * figures.shape[1]
-    rate = logarithm.log_rate or np.nan
-    percents = 100 * np.expm1(rate * figures[[0, 5, 6] if rate > 0 else [0, 6, 5]])
-    return [Interval(*row) for row in percents.T.tolist()]
+def _adjusted(found: Inference, means: Indices, adjust: Adjustment) -> Array:
+    """`means` has the number of estimable means in each family of contrasts."""
+    if adjust == "none":
+        return found.p_value
+    t, df, p_values = (np.split(figures, len(means)) for figures in (found.t, found.df, found.p_value))
+    return np.concatenate(list(map(holm, p_values) if adjust == "holm" else map(tukey, t, df, means.tolist())))
 
 
-def _notices(model: LeastSquares, inner: int, outer: int | None, unknown: int) -> Iterator[Notice]:
-    design = model.design
-    if unknown:
-        yield Notice(
-            "not_estimable",
-            f"{unknown:,} mean(s) and contrast(s) are null, because they rest on an empty cell or an aliased column. "
-            "Merge levels, or drop the interaction or the aliased term.",
-        )
-    crossed = [term for term in design.terms if inner in term.variables and set(term.variables) - {inner, outer}]
-    if crossed:
-        yield Notice(
-            "averaged_over_interaction",
-            f"The differences vary with {listing(term.name for term in crossed)}. Those shown are their averages.",
-        )
-    if outer is not None and not any({inner, outer} <= set(term.variables) for term in design.terms):
+def _conventions(request: MeansRequest) -> dict[str, Convention]:
+    held = [f"`{name}`" for name in ("variable", "within", "at") if getattr(request, name)]
+    rows = "all rows used" if request.over is None else "the rows at each level of `over`"
+    family = "".join(f", in each level of `{name}`" for name in ("within", "over") if getattr(request, name))
+    method = {"holm": f"Holm{family}", "tukey": f"Tukey{family}", "none": "none"}[request.adjust]
+    return {
+        "averaged_over": f"{rows}, with {' and '.join(held)} set",
+        "adjustment": f"{method}; intervals are not adjusted",
+    }
+
+
+def _interaction_notices(
+    model: Estimate, variable: Axis, axes: Sequence[Axis], request: MeansRequest
+) -> Iterator[Notice]:
+    design, names = model.design, model.rows_for("Averaging").sample.frame.names
+    reads = [columns_read(each.node, names) for each in design.variables]
+    held = {request.over}.union(*(_columns(model, axis) for axis in axes))
+    own = (
+        {variable.variable}
+        if variable.variable is not None
+        else {j for j, read in enumerate(reads) if variable.name in read}
+    )
+    terms = [term for term in design.terms if own.intersection(term.variables)]
+    if crossed := [term.name for term in terms if any(reads[index] - held for index in term.variables)]:
+        message = f"The differences vary with {listing(crossed)}. Those shown are their averages; `at` sets a column."
+        yield Notice("averaged_over_interaction", message)
+    others = [axis.variable for axis in axes if axis.variable is not None and axis is not variable]
+    if others and not any(others[0] in term.variables for term in terms):
         yield Notice(
             "no_interaction",
             "The model does not cross `variable` with `within`, so it makes the contrasts equal in every level.",
         )
-    if (logarithm := logarithm_of(design.formula.response, design.learned)) and not logarithm.is_proportional:
-        message = f"Percent differences are those of what the logarithm is taken of, and not of {quote(logarithm.of)}."
-        yield Notice("percent_of_shifted", message)
