@@ -9,7 +9,7 @@ from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.errors import InvalidFormula, quote
 from betahat.formula.design import Variable
 from betahat.formula.evaluation import ARITHMETIC, Evaluator
-from betahat.formula.functions import function_of, operands_of, transform_of, unwrapped
+from betahat.formula.functions import function_of, lag_of, operands_of, transform_of, unwrapped
 from betahat.formula.operands import as_numbers
 from betahat.formula.syntax import Call, Chain, Name, Node, Unary, children, show
 from betahat.formula.terms import column_uses
@@ -100,21 +100,29 @@ def derivative(evaluator: Evaluator, node: Node, column: str) -> DoubleDouble:
     """Differentiates a numeric variable by a column, on the evaluator's rows and with what it has learned.
 
     The result is shaped as `evaluator.variable(node)` is, and is not finite where there is no derivative.
-    Conditions and categories count as constant, as they are between their `jumps`.
+    Conditions and categories count as constant, as they are between their `jumps`. The column moves in every
+    period at once, so lag(x) has the derivative 1 and diff(x) has 0.
     """
     names = evaluator.frame.names
     if not _reads(node, column, names):
         return DoubleDouble(np.zeros((len(Variable(node).suffixes(all_levels=False)), evaluator.frame.n)))
 
     def is_leaf(part: Node) -> bool:
-        return isinstance(part, Name) or _is_stepwise(part) or not _reads(part, column, names)
+        return isinstance(part, Name) or bool(lag_of(part)) or _is_stepwise(part) or not _reads(part, column, names)
 
     differentiator, lenient = Differentiator(is_leaf, evaluator.learned), replace(evaluator, strict=False)
     program = differentiator.program(node)
-    leaves = [
-        (as_numbers(leaf, lenient.value(leaf)), {0: ONE} if leaf == Name(column) else {})
-        for leaf in differentiator.leaves
-    ]
+
+    def dual(leaf: Node) -> Dual:
+        value = as_numbers(leaf, lenient.value(leaf))
+        if not (isinstance(leaf, Call) and lag_of(leaf) and _reads(leaf, column, names)):
+            return value, {0: ONE} if leaf == Name(column) else {}
+        earlier = derivative(lenient.looking_back(leaf)[0], leaf.arguments[0], column)[0]
+        return value, {
+            0: earlier if leaf.function == "lag" else derivative(lenient, leaf.arguments[0], column)[0] - earlier
+        }
+
+    leaves = list(map(dual, differentiator.leaves))
     value, gradient = program(leaves, PRECISE)
     slopes, undefined = (
         gradient.get(0, DoubleDouble.of(0)),
@@ -140,7 +148,7 @@ def _is_stepwise(node: Node) -> bool:
             return first not in ARITHMETIC
         case Unary("!", _):
             return True
-        case Call() if function_of(node) not in ("I", "c"):
+        case Call() if function_of(node) not in ("I", "c", "lag", "diff"):
             return (transform := transform_of(node)) is None or transform.levels is not None
     return False
 

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from betahat.data.periods import as_dates, days_of
 from betahat.data.values import Categories, Numbers
-from betahat.engine.linalg.dense import Array
+from betahat.engine.linalg.dense import Array, Indices
 from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.errors import InvalidFormula, InvalidRequest, InvalidValue, UnknownColumn, listing, quote
 from betahat.formula.frame import Frame, relabel
-from betahat.formula.functions import function_of, operands_of, reference_of, transform_of
+from betahat.formula.functions import function_of, lag_of, operands_of, reference_of, transform_of
 from betahat.formula.operands import (
     COMPARISONS,
     Quantity,
@@ -24,6 +24,7 @@ from betahat.formula.operands import (
     compare,
     either_category,
     is_condition,
+    is_missing,
     joined,
 )
 from betahat.formula.slips import misplaced_text
@@ -117,6 +118,35 @@ class Evaluator:
                 raise InvalidFormula(f"{quote(show(node))} chains comparisons. Join them with &.")
         raise InvalidFormula(f"{quote(show(node))} is not an expression that has a value for each row.")
 
+    def looking_back(self, node: Call) -> tuple["Evaluator", NDArray[np.bool_]]:
+        """For lag() or diff(): gives an evaluator on the rows looked back to, and marks the rows that have one."""
+        if self.frame.timeline is None or (lag := lag_of(node)) is None or lag.by not in self.frame.timeline.series:
+            raise InvalidFormula(f"{node.function}() can only stand in a formula that has `time`.")
+        own = self.frame.row_numbers
+
+        def on(rows: Indices) -> Evaluator:
+            # A row with nothing to look back to stands in for it, so that every array keeps its length.
+            frame = replace(self.frame, chosen=np.where(rows < 0, own, rows))
+            return replace(self, frame=frame, strict=self.strict & (rows >= 0))
+
+        rows, *fallbacks = (layer[own] for layer in self.frame.timeline.earlier(lag))
+        for fallback in fallbacks:
+            lacking = (rows < 0) | is_missing(node, on(rows).value(node.arguments[0]))
+            rows = np.where(lacking & (fallback >= 0), fallback, rows)
+        return on(rows), rows >= 0
+
+    def _lagged(self, node: Call, operand: Node) -> Value:
+        earlier, exists = self.looking_back(node)
+        if node.function == "diff":
+            change = self.numbers(operand) - earlier.numbers(operand)
+            return Quantity(change.map(lambda part: np.where(exists, part, np.nan)))
+        value = earlier.value(operand)
+        if isinstance(value, Categories):
+            value = earlier.frame.ordered(operand.value, value) if isinstance(operand, Name) else value
+            return replace(value, codes=np.where(exists, value.codes, -1))
+        values = as_numbers(node, value).map(lambda part: np.where(exists, part, np.nan))
+        return Quantity(values, value.kind if isinstance(value, Quantity) else "number")
+
     def _comparison(self, node: Node, symbol: str, left: Node, right: Node) -> Array:
         members = (
             right.arguments if isinstance(right, Call) and right.function == "c" and symbol == "%in%" else (right,)
@@ -157,9 +187,9 @@ class Evaluator:
             case "C":
                 return self._factor(operands[0], reference_of(node))
             case "is.na":
-                value = self.value(operands[0])
-                gaps = value.codes < 0 if isinstance(value, Categories) else np.isnan(as_numbers(node, value).hi)
-                return Quantity(DoubleDouble(gaps.astype(float)), "truth")
+                return Quantity(DoubleDouble(is_missing(node, self.value(operands[0])).astype(float)), "truth")
+            case "lag" | "diff":
+                return self._lagged(node, operands[0])
         return self._calendar(node.function, operands[0])
 
     def _transformed(self, node: Call, transform: Transform, operands: Operands) -> DoubleDouble:

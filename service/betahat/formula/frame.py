@@ -12,15 +12,20 @@ from betahat.data.table import Table
 from betahat.data.values import Categories, Numbers
 from betahat.engine.linalg.dense import Indices
 from betahat.errors import InvalidValue, quote
+from betahat.formula.transforms.lags import Timeline
 
 
 @dataclass(frozen=True)
 class Frame:
+    """The rows of a table that a model uses, in its order."""
+
     table: Table
     levels: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """Columns that are categorical whatever they hold, each with its order of levels if it has one."""
     chosen: Indices | None = None
     """The rows in use and their order, or None for all as sent."""
+    timeline: Timeline | None = field(default=None, kw_only=True)
+    """Where lag() and diff() look, if the model has any."""
     is_new: ClassVar[bool] = False
     """Whether these are rows to predict, from which nothing may be learned."""
 
@@ -51,7 +56,12 @@ class Frame:
 
     def gaps(self, name: str, as_categories: bool = False) -> np.typing.NDArray[np.bool_] | None:
         """Says which rows have no value in a column, or gives None if every row of the table has one."""
-        gaps = missing_in(self._whole(name, as_categories))
+        if as_categories and name not in self.levels:
+            # Naming a million levels would take longer than the fit.
+            keys = self.table.column(name).keys()
+            gaps = empty if (empty := np.isnan(keys) if keys.dtype.kind == "f" else keys < 0).any() else None
+        else:
+            gaps = missing_in(self._whole(name, as_categories))
         return gaps if gaps is None or self.chosen is None else gaps[self.chosen]
 
     def ordered(self, name: str, found: Categories) -> Categories:

@@ -1,15 +1,15 @@
 """The functions that an expression may call: their names, their arguments and the transform behind each."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
-from types import SimpleNamespace
 
 from betahat.errors import InvalidFormula, quote, suggest
-from betahat.formula.slips import DECIMAL_POINT, FOREIGN_FUNCTIONS
-from betahat.formula.syntax import Call, Chain, Group, Name, Node, Number, show
+from betahat.formula.slips import DECIMAL_POINT, FOREIGN_FUNCTIONS, misplaced_text
+from betahat.formula.syntax import Call, Chain, Group, Name, Node, Number, Text, children, show, walk
 from betahat.formula.transforms.elementwise import ELEMENTWISE
+from betahat.formula.transforms.lags import Lag
 from betahat.formula.transforms.options import Options
 from betahat.formula.transforms.pieces import Choice, Cut, Extreme
 from betahat.formula.transforms.polynomials import Centring, polynomials
@@ -50,9 +50,13 @@ _FUNCTIONS = {
     "pmin": _Function(Extreme(largest=False), "pmin(x, 10)", None),
     "ifelse": _Function(Choice(), "ifelse(x > 10, z, 0)", 3),
     "C": _Function(None, 'C(g) or C(g, ref = "b")', 1, ("ref",)),
+    "lag": _Function(None, "lag(x, 2) or lag(x, 2, by = unit)", 1, ("k",), ("by",)),
+    "diff": _Function(None, "diff(x), diff(x, 12) or diff(x, by = unit)", 1, ("k",), ("by",)),
     "row": _Function(None, "row()", 0),
     **dict.fromkeys((*SEASONS, "year", "I", "offset", "is.na"), _Function()),
 }
+_LONGEST_LAG = 1_000_000
+_MOST_NESTED_LAGS = 6
 _NUMPY = {name: name for name in ELEMENTWISE} | {
     "absolute": "abs",
     "arctan": "atan",
@@ -75,6 +79,8 @@ def function_of(node: Node) -> str | None:
 
 def operands_of(call: Call) -> tuple[Node, ...]:
     """Gives the arguments that are expressions, and refuses a call that is not well-formed."""
+    if (lag := lag_of(call)) and lag.by is not None:
+        return call.arguments[0], Call("C", (Name(lag.by),))
     return call.arguments if call.function == "c" else _bind(call)[1]
 
 
@@ -107,6 +113,33 @@ def reference_of(node: Node) -> str | None:
     if len(labels := options.labels("ref")) > 1:
         raise options.misuse()
     return labels[0] if labels else None
+
+
+def lag_of(node: Node) -> Lag | None:
+    """Gives what a call of lag() or diff() asks for, or None for any other node."""
+    if not isinstance(node, Call) or node.function not in ("lag", "diff"):
+        return None
+    options = _bind(node)[2]
+    if isinstance(by := options.given.get("by"), Text):
+        raise misplaced_text(by.value)
+    if by is not None and not isinstance(by, Name):
+        raise options.misuse()
+    return Lag(options.whole("k", 1, 1, _LONGEST_LAG), by.value if by else None)
+
+
+def lags_in(expressions: Iterable[Node]) -> dict[Node, Lag]:
+    """Finds every call of lag() or diff(), the outer ones first."""
+    calls = (node for each in expressions if not isinstance(each, Name) for node in walk(each))
+    lags = {node: lag for node in calls if (lag := lag_of(node))}
+    # Each diff() computes its operand twice.
+    if any(sum(lag_of(inner) is not None for inner in walk(node)) > _MOST_NESTED_LAGS for node in lags):
+        raise InvalidFormula(f"A lag() or diff() can hold {_MOST_NESTED_LAGS - 1} others at most.")
+    return lags
+
+
+def reach_of(node: Node) -> int:
+    """Counts the periods that an expression looks back, at the farthest."""
+    return (lag.steps if (lag := lag_of(node)) else 0) + max(map(reach_of, children(node)), default=0)
 
 
 def unwrapped(node: Node) -> Node:
@@ -158,8 +191,3 @@ def _misuse(call: Call, function: _Function) -> InvalidFormula:
         return Options(call, function.usage, {}).misuse(comma if function.operands != 1 else "")
     count = f"{call.function}() takes one argument, but {quote(show(call))} has {len(call.arguments)}."
     return InvalidFormula(f"{count} {comma}".strip())
-
-
-def polynomial_of(call: Call) -> SimpleNamespace:
-    """Says whether a call of poly() is `raw`."""
-    return SimpleNamespace(raw=_bind(call)[2].flag("raw", False))

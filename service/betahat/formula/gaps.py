@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from betahat.formula.evaluation import Evaluator
-from betahat.formula.functions import function_of, operands_of
-from betahat.formula.syntax import Call, Chain, Name, Node, children
+from betahat.formula.functions import function_of, lag_of, operands_of
+from betahat.formula.syntax import Call, Chain, Name, Node, children, show
 from betahat.formula.terms import column_uses
 from betahat.limits import checkpoint
 
@@ -17,6 +17,7 @@ Mask = NDArray[np.bool_]
 def gaps_by_column(evaluator: Evaluator, expressions: Iterable[Node]) -> dict[str, Mask]:
     """Gives, for each column whose gaps leave some expression without a value, the rows in which they do.
 
+    A lag with no row to look back to is listed under its own text.
     A gap does no harm inside is.na() or %in%, in the branch that ifelse() does not take, or in a condition that
     the other side of & or | settles. The evaluator, which computes those conditions, must not be strict.
     """
@@ -35,6 +36,11 @@ def _gaps(evaluator: Evaluator, node: Node) -> Iterator[tuple[str, Mask]]:
         for name, as_categories in column_uses(node, frame.names):
             if (rows := frame.gaps(name, as_categories)) is not None:
                 yield name, rows
+    elif isinstance(node, Call) and lag_of(node):
+        yield from gaps_by_column(evaluator, parts if function == "diff" else parts[1:]).items()
+        earlier, exists = evaluator.looking_back(node)
+        yield show(node), ~exists
+        yield from ((name, rows & exists) for name, rows in _gaps(earlier, parts[0]))
     elif function == "ifelse":
         yield from _gaps(evaluator, parts[0])
         yes, no = (gaps_by_column(evaluator, [branch]) for branch in parts[1:])

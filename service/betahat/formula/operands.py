@@ -87,6 +87,11 @@ def is_condition(value: Value) -> bool:
     return value.is_boolean if isinstance(value, Categories) else isinstance(value, Quantity) and value.kind == "truth"
 
 
+def is_missing(node: Node, value: Value) -> np.typing.NDArray[np.bool_]:
+    """Says in which rows the value of `node` is missing."""
+    return value.codes < 0 if isinstance(value, Categories) else np.isnan(as_numbers(node, value).hi)
+
+
 def either_category(test: Array, yes: Categories, no: Categories) -> Categories:
     """Chooses between two categories row by row, as ifelse() does. The levels come in alphabetical order."""
     levels = tuple(sorted({*yes.levels, *no.levels}, key=lambda level: (level.casefold(), level)))

@@ -68,16 +68,20 @@ class Formula:
         )
 
 
-def column_uses(node: Node, columns: Collection[str]) -> Iterator[tuple[str, bool]]:
-    """Each column that an expression reads, and whether it is read as categories whatever it holds."""
+def column_uses(node: Node, columns: Collection[str], *, looking_back: bool = True) -> Iterator[tuple[str, bool]]:
+    """Yields each column that an expression reads, and whether it is read as categories whatever it holds.
+
+    Unless `looking_back`, what lag() reads from earlier rows is left out.
+    """
     match node:
         case Name(name) if name in columns or name not in CONSTANTS:
             yield name, False
         case Call(_, (Name(name), *_)) if function_of(node) == "C" and operands_of(node):
             yield name, True
         case _:
-            for child in operands_of(node) if isinstance(node, Call) else children(node):
-                yield from column_uses(child, columns)
+            parts = operands_of(node) if isinstance(node, Call) else children(node)
+            for child in parts if looking_back or function_of(node) != "lag" else parts[1:]:
+                yield from column_uses(child, columns, looking_back=looking_back)
 
 
 def require_columns(node: Node, columns: Collection[str]) -> None:

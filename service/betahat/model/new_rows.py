@@ -1,25 +1,30 @@
 """Replays a design on new rows. A row that cannot be used gets a status, and harms no other."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from betahat.data.cells import Cells
+from betahat.data.column import Column
 from betahat.data.table import Table
 from betahat.data.values import Categories, Numbers
+from betahat.engine.linalg.dense import Array
 from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.engine.linalg.rows import Rows
 from betahat.errors import InvalidRequest, InvalidValue, UnknownColumn, quote
 from betahat.formula.design import require_room
 from betahat.formula.evaluation import Evaluator
 from betahat.formula.frame import Frame, missing_in, relabel
-from betahat.formula.functions import column_of
+from betahat.formula.functions import column_of, lags_in
 from betahat.formula.gaps import gaps_by_column
-from betahat.formula.syntax import show
+from betahat.formula.grammar import parse
+from betahat.formula.syntax import Name, Node, show
 from betahat.formula.terms import column_uses
 from betahat.limits import require
+from betahat.model.history import Columns, History
 from betahat.model.predictor import InputColumn, Predictor
 
 Mask = NDArray[np.bool_]
@@ -37,33 +42,34 @@ class NewRows:
 
 @dataclass(frozen=True)
 class _NewFrame(Frame):
-    """Reads each column as the type it had when fitted, whatever these few rows look like."""
+    """Holds each column as the type it had when fitted, whatever these few rows look like."""
 
     is_new: ClassVar[bool] = True
-    read_columns: dict[str, Numbers | Categories] = field(default_factory=dict)
-    spellings: Mapping[str | None, tuple[str, ...]] = field(default_factory=dict)
-
-    fitted_names: Collection[str] = ()
+    columns: Columns = field(default_factory=dict)
 
     @property
     def names(self) -> Collection[str]:
-        # Otherwise a stray column called pi would stand in for the constant.
-        return self.fitted_names
+        # Not the table's, or a stray column called pi would stand in for the constant.
+        return {name for name, _ in self.columns}
 
     def gaps(self, name: str, as_categories: bool = False) -> Mask | None:
         return missing_in(self.read(name, as_categories))
 
     def read(self, name: str, as_categories: bool = False) -> Numbers | Categories:
-        if not as_categories and name in self.read_columns:
-            return self.read_columns[name]
-        return self.spelt(name)[0]
+        return self._chosen(self.columns[name, as_categories])
 
-    def spelt(self, name: str) -> tuple[Categories, Mask]:
-        return self.table.column(name).categories_where_possible(self.spellings.get(name, ()))
+
+@dataclass(frozen=True)
+class _NewColumn:
+    values: Numbers | Categories
+    unreadable: Mask
+    """The cells that hold something which is not of the column's type."""
+    unknown_level: Mask | bool = False
+    out_of_range: Mask | bool = False
 
 
 def read_numbers(table: Table, column: InputColumn) -> tuple[Numbers, Mask]:
-    """The numbers of a column of `new_data`, and which of its cells held something else."""
+    """Reads the numbers of a column of `new_data`, and marks the cells that held something else."""
     numbers, unreadable = table.column(column.name).numbers_where_possible()
     if numbers.is_date and column.type == "number":
         raise InvalidValue(f"Column {quote(column.name)} of `new_data` holds dates, but was fitted on numbers.")
@@ -71,40 +77,25 @@ def read_numbers(table: Table, column: InputColumn) -> tuple[Numbers, Mask]:
 
 
 def replay(predictor: Predictor, table: Table) -> NewRows:
+    """Builds the design's rows for a table of new rows, and says which of them cannot be used and why."""
     design, n = predictor.design, table.n_rows
-    formula, fitted = design.formula, {column.name: column for column in predictor.columns}
+    formula = design.formula
     require("max_design_cells", n * len(design.columns), "Rows of `new_data` × design columns")
     require_room(formula, n)
-    spellings = {column_of(each.node): each.levels for each in design.variables if each.levels}
-    frame = _NewFrame(table, spellings=spellings, fitted_names=fitted)
-    missing, unknown, undefined, outside = np.zeros((4, n), dtype=bool)
-    empty: dict[str, Mask] = {}
-
     expressions = (*formula.variables, *formula.offsets)
-    for name, as_categories in dict.fromkeys(use for node in expressions for use in column_uses(node, fitted)):
-        if name not in table.columns:
-            raise UnknownColumn(name, table.columns, "`new_data`")
-        column = None if as_categories else fitted.get(name)
-        if column is None or column.type in ("category", "boolean"):
-            read, unreadable = frame.spelt(name)
-            empty[name] = (read.codes < 0) & ~unreadable
-            undefined |= unreadable
-            if column is not None and column.type == "boolean":
-                lowered = replace(read, levels=tuple(level.lower() for level in read.levels))
-                read = Categories(relabel(lowered, ("false", "true")), ("false", "true"), is_boolean=True)
-                unknown |= (read.codes < 0) & ~unreadable & ~empty[name]
-                frame.read_columns[name] = read
-            continue
-        numbers, unreadable = read_numbers(table, column)
-        frame.read_columns[name] = numbers
-        empty[name] = np.isnan(numbers.values) & ~unreadable
-        undefined |= unreadable
-        if column.low is not None and column.high is not None:
-            outside |= (numbers.values < column.low) | (numbers.values > column.high)
+    evaluator, own_columns = _evaluator(predictor, table, expressions)
+    missing, unknown, undefined, outside = np.zeros((4, n), dtype=bool)
+    for column in own_columns.values():
+        undefined |= column.unreadable
+        unknown |= column.unknown_level
+        outside |= column.out_of_range
+    gaps = gaps_by_column(evaluator, expressions)
+    for (name, _), column in own_columns.items():
+        if name in gaps:
+            gaps[name] = gaps[name] & ~(column.unreadable | column.unknown_level)
+    for rows in gaps.values():
+        missing |= rows
 
-    evaluator = Evaluator(frame, strict=False, learned=design.learned)
-    for name, rows in gaps_by_column(evaluator, expressions).items():
-        missing |= rows & empty[name]
     values: list[DoubleDouble | Categories] = []
     for variable in design.variables:
         value = evaluator.variable(variable.node)
@@ -120,3 +111,54 @@ def replay(predictor: Predictor, table: Table) -> NewRows:
     for offset in formula.offsets:
         response -= evaluator.numbers(offset)
     return NewRows(design.rows(values, response), missing, unknown, undefined, outside)
+
+
+def new_weights(predictor: Predictor, table: Table) -> Array:
+    """Gives the precision weight of each new row, or NaN where the row lacks what it takes."""
+    text, fitted = predictor.weights or "", [column.name for column in predictor.columns]
+    node = parse(text, "model") if predictor.parts.weights_are_computed else Name(text)
+    if any(name not in table.columns for name, _ in column_uses(node, [*fitted, text])):
+        return np.full(table.n_rows, np.nan)
+    if isinstance(node, Name):
+        return read_numbers(table, InputColumn(text, "number"))[0].values
+    return _evaluator(predictor, table, [node])[0].numbers(node).hi
+
+
+def _evaluator(
+    predictor: Predictor, table: Table, expressions: Sequence[Node]
+) -> tuple[Evaluator, dict[tuple[str, bool], _NewColumn]]:
+    """An evaluator of the expressions on the new rows, and the columns of which each row needs its own value."""
+    design, fitted = predictor.design, {column.name: column for column in predictor.columns}
+    spellings = {column_of(each.node): each.levels for each in design.variables if each.levels}
+    own = {use for node in expressions for use in column_uses(node, fitted, looking_back=False)}
+    read = {}
+    for use in dict.fromkeys(use for node in expressions for use in column_uses(node, fitted)):
+        name, source = use[0], table
+        if name not in table.columns:
+            if use in own:
+                raise UnknownColumn(name, table.columns, "`new_data`")
+            # A column that is only lagged may come wholly from the fitted rows.
+            source = Table([Column(name, Cells(np.full(table.n_rows, np.nan)))], table.n_rows)
+        column = InputColumn(name, "category") if use[1] or name not in fitted else fitted[name]
+        read[use] = _read(source, column, spellings.get(name, ()))
+    frame = _NewFrame(table, columns={use: column.values for use, column in read.items()})
+    if lags_in(expressions):
+        past = predictor.parts.past_rows
+        if (history := predictor.history or (past and History.exported(past))) is None:
+            raise InvalidRequest("`model` lacks the past rows that its lags need. Send it as it was exported.")
+        columns, timeline = history.behind(table, frame.columns, expressions)
+        frame = replace(frame, columns=columns, timeline=timeline, chosen=np.arange(table.n_rows))
+    return Evaluator(frame, strict=False, learned=design.learned), {use: read[use] for use in own}
+
+
+def _read(table: Table, fitted: InputColumn, spellings: Sequence[str] = ()) -> _NewColumn:
+    if fitted.type in ("category", "boolean"):
+        found, unreadable = table.column(fitted.name).categories_where_possible(spellings)
+        if fitted.type == "category":
+            return _NewColumn(found, unreadable)
+        codes = relabel(replace(found, levels=tuple(level.lower() for level in found.levels)), ("false", "true"))
+        return _NewColumn(Categories(codes, ("false", "true"), True), unreadable, (codes < 0) & (found.codes >= 0))
+    numbers, unreadable = read_numbers(table, fitted)
+    low, high = -np.inf if fitted.low is None else fitted.low, np.inf if fitted.high is None else fitted.high
+    outside = (numbers.values < low) | (numbers.values > high)
+    return _NewColumn(numbers, unreadable, out_of_range=outside)

@@ -14,7 +14,9 @@ from betahat.formula.design import Design
 from betahat.formula.inverse import logarithm_of
 from betahat.formula.syntax import plain
 from betahat.formula.terms import column_uses
+from betahat.model.history import History, PastRows
 from betahat.model.report import Report
+from betahat.model.sample import weights_expression
 from betahat.model.series import SeriesEnd, series_end
 from betahat.model.spec import Fields
 
@@ -67,6 +69,10 @@ class Parts(Fields):
 
     series_end: SeriesEnd | None = None
     """Under AR(1) errors, the end of the fitted series."""
+    past_rows: PastRows | None = None
+    """For lag() and diff(), the last values of the columns that they read."""
+    weights_are_computed: bool | None = None
+    """Whether `weights` is an expression, and no column's name."""
 
 
 @dataclass(frozen=True)
@@ -81,12 +87,14 @@ class Predictor:
     columns: tuple[InputColumn, ...]
     """The columns that new rows need, apart from those read only through C()."""
     weights: str | None = None
-    """The column of precision weights."""
+    """The column or expression that gives precision weights."""
     max_leverage: float | None = None
     """The largest x'(X'WX)⁻¹x among the fitted rows; None for a summary."""
     smearing: float | None = None
     """For a log response: the mean of the residuals on the original scale."""
     parts: Parts = field(default_factory=Parts)
+    history: History | None = None
+    """For lag() and diff(), all the fitted rows. It is not exported."""
 
 
 def predictor_of(model: Estimate) -> Predictor:
@@ -102,7 +110,11 @@ def predictor_of(model: Estimate) -> Predictor:
         return Predictor(method, design, estimator, covariance, report, columns)
 
     sample, rows = model.data.sample, model.data.rows
-    uses = (use for node in expressions for use in column_uses(node, sample.frame.names))
+    weights = model.spec.weights if method.has_prediction_intervals and not sample.counted else None
+    is_computed = weights is not None and weights not in sample.frame.names
+    computed = [weights_expression(weights, sample.frame.names)] if weights and is_computed else []
+    history = History.of(sample.frame, model.spec.time, expressions)
+    uses = (use for node in (*expressions, *computed) for use in column_uses(node, sample.frame.names))
     names = dict.fromkeys(name for name, as_categories in uses if not as_categories)
     logarithm, leverage, smeared = logarithm_of(design.formula.response, design.learned), 0.0, 0.0
     for span in rows.spans():
@@ -118,10 +130,15 @@ def predictor_of(model: Estimate) -> Predictor:
         covariance,
         report,
         tuple(_input_column(model.data, name) for name in names),
-        weights=model.spec.weights if method.has_prediction_intervals and not sample.counted else None,
+        weights=weights,
         max_leverage=float(leverage),
         smearing=float(smeared / model.n) if logarithm and np.isfinite(smeared) else None,
-        parts=Parts(series_end=_series_end(model, model.data)),
+        parts=Parts(
+            series_end=_series_end(model, model.data),
+            past_rows=history and history.last,
+            weights_are_computed=is_computed or None,
+        ),
+        history=history,
     )
 
 

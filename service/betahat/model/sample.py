@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -12,13 +13,15 @@ from propcache.api import cached_property
 from betahat.data.table import Table
 from betahat.data.values import Categories, label_of
 from betahat.engine.linalg.dense import Array
-from betahat.errors import InvalidRequest, InvalidValue, TooFewRows, listing, quote
+from betahat.errors import InvalidFormula, InvalidRequest, InvalidValue, TooFewRows, UnknownColumn, listing, quote
 from betahat.formula.evaluation import Evaluator
-from betahat.formula.frame import Frame, missing_in, without_unused_levels
+from betahat.formula.frame import Frame, without_unused_levels
+from betahat.formula.functions import function_of, transform_of
+from betahat.formula.gaps import gaps_by_column
 from betahat.formula.grammar import parse
-from betahat.formula.syntax import Name, Node
-from betahat.formula.terms import Formula, column_uses, expand, from_names
-from betahat.limits import checkpoint
+from betahat.formula.syntax import Call, Name, Node, show, walk
+from betahat.formula.terms import Formula, column_uses, expand, from_names, require_columns
+from betahat.model.history import in_panel_order, with_timeline
 from betahat.model.ids import Numbering
 from betahat.model.report import Notice, RowCounts
 from betahat.model.series import gap_notices, in_time_order
@@ -95,7 +98,8 @@ def sample_of(table: Table, fields: ModelSpec, expressions: Sequence[Node]) -> S
         frame = _kept(frame, weights != 0)
     zero_weight = table.n_rows - filtered - frame.n
 
-    complete, by_column = complete_rows(frame, columns_used(table, fields, expressions), fields.missing == "error")
+    frame = with_timeline(frame, fields.time, expressions)
+    complete, by_column = complete_rows(frame, needed(table, fields, expressions), fields.missing == "error")
     counts = RowCounts(table.n_rows, complete.n, frame.n - complete.n, filtered, zero_weight, by_column)
     return ordered_sample(complete, fields, expressions, counts)
 
@@ -105,9 +109,11 @@ def ordered_sample(frame: Frame, fields: ModelSpec, expressions: Sequence[Node],
     if not counts.used:
         raise TooFewRows(f"No row is left to fit{account_for(counts)}.")
     notices = row_notices(frame.table, counts)
+    is_one_series = fields.covariance == "HAC" or fields.errors == "ar1"
     if fields.time is not None:
-        frame = in_time_order(frame, fields.time)
-    if fields.time is not None or fields.covariance == "HAC" or fields.errors == "ar1":
+        frame = (None if is_one_series else in_panel_order(frame)) or in_time_order(frame, fields.time)
+    # A lag does not reach across a gap, so it needs no warning of one.
+    if is_one_series or (fields.time is not None and frame.timeline is None):
         notices += gap_notices(frame, fields.time)
     _refuse_identifiers(frame, expressions)
     return Sample(frame, weights_of(frame, fields), fields.weight_kind == "frequency", counts, tuple(notices))
@@ -117,13 +123,35 @@ def passing(frame: Frame, where: str) -> Mask:
     return np.equal(Evaluator(frame, strict=False).truth(parse(where, "where")), 1)
 
 
-def columns_used(table: Table, fields: ModelSpec, expressions: Sequence[Node]) -> Collection[tuple[str, bool]]:
-    """Each column in which a gap drops the row, and whether it is read as categories."""
-    uses = [use for node in expressions for use in column_uses(node, table.columns)]
-    for name, as_categories in ((fields.weights, False), (fields.cluster, True), (fields.time, False)):
-        if name is not None:
-            uses.append((name, as_categories))
-    return dict.fromkeys(uses)
+def needed(table: Table, fields: ModelSpec, expressions: Sequence[Node]) -> list[Node]:
+    """Lists all that a row must have a value for: the expressions, its weight, its cluster and its time."""
+    nodes = [*expressions]
+    if fields.weights is not None:
+        nodes.append(weights_expression(fields.weights, table.columns))
+    if fields.cluster is not None:
+        nodes.append(Call("C", (Name(fields.cluster),)))
+    if fields.time is not None:
+        nodes.append(Name(table.column(fields.time).name))
+    return nodes
+
+
+def weights_expression(text: str, columns: Collection[str]) -> Node:
+    """Reads `weights`: the name of a column, or else an expression such as 1/conc^2."""
+    if text in columns:
+        return Name(text)
+    try:
+        node = parse(text, "weights")
+    except InvalidFormula:
+        if re.search(r"[/^(]", text):
+            raise
+        raise UnknownColumn(text, columns) from None
+    require_columns(node, columns)
+    if not any(column_uses(node, columns)):
+        raise UnknownColumn(text, columns)
+    for part in walk(node):
+        if function_of(part) in ("row", "lag", "diff") or ((transform := transform_of(part)) and transform.state_size):
+            raise InvalidFormula(f"A row's weight must come from that row alone, and {quote(show(part))} does not.")
+    return node
 
 
 def row_notices(table: Table, counts: RowCounts) -> list[Notice]:
@@ -165,7 +193,8 @@ def _kept(frame: Frame, keep: Mask) -> Frame:
 def weights_of(frame: Frame, fields: ModelSpec) -> Array | None:
     if fields.weights is None:
         return None
-    weights = Evaluator(frame).numbers(Name(fields.weights)).hi
+    node = weights_expression(fields.weights, frame.names)
+    weights = Evaluator(frame).numbers(node).hi
     faults = [(weights < 0, "A weight cannot be negative.")]
     if fields.weight_kind == "frequency":
         faults += [
@@ -175,29 +204,24 @@ def weights_of(frame: Frame, fields: ModelSpec) -> Array | None:
     for fault, reason in faults:
         if fault.any():
             row = fault.argmax()
+            source = "Column" if isinstance(node, Name) else "The weight"
             raise InvalidValue(
-                f"Column {quote(fields.weights)} holds {weights[row]:g} in row {frame.row_numbers[row]}. {reason}"
+                f"{source} {quote(fields.weights)} holds {weights[row]:g} in row {frame.row_numbers[row]}. {reason}"
             )
     return weights
 
 
-def complete_rows(frame: Frame, uses: Iterable[tuple[str, bool]], refuse: bool) -> tuple[Frame, dict[str, int]]:
-    whole, incomplete, by_column = replace(frame, chosen=None), None, {}
-    for name, as_categories in uses:
-        checkpoint()
-        if as_categories and name not in frame.levels:
-            keys = frame.table.column(name).keys()
-            gaps = np.isnan(keys) if keys.dtype.kind == "f" else keys < 0
-        elif (gaps := missing_in(whole.read(name, as_categories))) is None:
-            continue
-        gaps = gaps if frame.chosen is None else gaps[frame.chosen]
-        if not (count := int(np.count_nonzero(gaps))):
-            continue
-        if refuse:
+def complete_rows(frame: Frame, expressions: Iterable[Node], refuse: bool) -> tuple[Frame, dict[str, int]]:
+    """Keeps the rows in which every expression has a value, and counts the others by cause; or refuses a gap."""
+    incomplete, by_column = None, {}
+    for name, gaps in gaps_by_column(Evaluator(frame, strict=False), expressions).items():
+        # The first rows of a series have no lag, which is no fault of the data.
+        if refuse and name in frame.names:
             raise InvalidValue(
-                f"Column {quote(name)} has no value in row {frame.row_numbers[gaps.argmax()]}. "
-                "Fill it in, or set `missing` to drop."
+                f"Column {quote(name)} has no value {'in' if frame.timeline is None else 'for'} row "
+                f"{frame.row_numbers[gaps.argmax()]}. Fill it in, or set `missing` to drop."
             )
+        count = int(np.count_nonzero(gaps))
         by_column[name] = count
         incomplete = gaps if incomplete is None else incomplete | gaps
     return frame if incomplete is None else _kept(frame, ~incomplete), by_column

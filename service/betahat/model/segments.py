@@ -11,21 +11,23 @@ from betahat.data.values import Categories, Numbers
 from betahat.engine.linalg.dense import Indices
 from betahat.errors import TooFewRows
 from betahat.formula.evaluation import Evaluator
-from betahat.formula.frame import Frame, missing_in, relabel
-from betahat.formula.syntax import Name
+from betahat.formula.frame import Frame, relabel
+from betahat.formula.gaps import gaps_by_column
 from betahat.formula.terms import Formula
 from betahat.limits import checkpoint, require
+from betahat.model.history import with_timeline
 from betahat.model.report import Notice, RowCounts
 from betahat.model.sample import (
     Mask,
     Sample,
     account_for,
-    columns_used,
     complete_rows,
     level_orders,
+    needed,
     ordered_sample,
     passing,
     row_notices,
+    weights_expression,
     weights_of,
 )
 from betahat.model.spec import ModelSpec
@@ -71,22 +73,24 @@ class Segments:
 
         weighed = wanted
         if fields.weights is not None:
-            weighed = wanted & (Evaluator(frame).numbers(Name(fields.weights)).hi != 0)
-        self._uses = columns_used(table, fields, formula.expressions)
-        complete, gaps_by_column = weighed.copy(), {}
-        for name, as_categories in self._uses:
-            checkpoint()
-            if (gaps := missing_in(frame.read(name, as_categories))) is not None:
-                gaps_by_column[name] = self._sizes(gaps & weighed)
-                complete &= ~gaps
-        require("max_result_cells", 10 * len(self.keys) * len(gaps_by_column), "Groups × columns with missing values")
+            # An undefined weight is refused later, for its own group alone.
+            weights = Evaluator(frame, strict=False).numbers(weights_expression(fields.weights, table.columns))
+            weighed = wanted & (weights.hi != 0)
+        timed = with_timeline(frame.take(np.flatnonzero(weighed)), fields.time, formula.expressions, self._group_of)
+        self.frame = frame = replace(frame, timeline=timed.timeline)
+        self._needed = needed(table, fields, formula.expressions)
+        complete, lacking = weighed.copy(), {}
+        for name, gaps in gaps_by_column(Evaluator(frame, strict=False), self._needed).items():
+            lacking[name] = self._sizes(gaps & weighed)
+            complete &= ~gaps
+        require("max_result_cells", 10 * len(self.keys) * len(lacking), "Groups × columns with missing values")
 
         self.used = self._runs(complete)
-        self._weighed = self._runs(weighed) if gaps_by_column else self.used
+        self._weighed = self._runs(weighed) if lacking else self.used
         # A last entry is for the whole table.
         stages = np.array([self._sizes(slice(None)), self._sizes(wanted), self._weighed.sizes, self.used.sizes])
         stages = np.column_stack([stages, [frame.n, *stages[1:].sum(axis=1)]])
-        tallies = {name: [*counts.tolist(), int(counts.sum())] for name, counts in gaps_by_column.items()}
+        tallies = {name: [*counts.tolist(), int(counts.sum())] for name, counts in lacking.items()}
         *self.counts, self.all_counts = (
             RowCounts(
                 total=total,
@@ -112,7 +116,7 @@ class Segments:
             with_gaps = self.frame.take(self._weighed.of(groups))
             weights_of(with_gaps, self.fields)
             if self.fields.missing == "error":
-                complete_rows(with_gaps, self._uses, refuse=True)
+                complete_rows(with_gaps, self._needed, refuse=True)
         return frame
 
     def notices(self, counts: RowCounts) -> list[Notice]:

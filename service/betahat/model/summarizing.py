@@ -31,7 +31,7 @@ def summarize(batches: Iterable[pa.RecordBatch], columns: Sequence[str] | None =
         if not batch.num_rows:
             continue
         table = table_from_arrow(batch.select([name for name in names if name in batch.schema.names] or [0]))
-        frame, _ = complete_rows(Frame(table), [(name, False) for name in names], refuse=False)
+        frame, _ = complete_rows(Frame(table), map(Name, names), refuse=False)
         missing += table.n_rows - frame.n
         if frame.n:
             rows = Rows(frame.n, tuple((Evaluator(frame).numbers(Name(name))[None],) for name in names))

@@ -9,9 +9,9 @@ from betahat.analyses.inference.collinearity import correlations
 from betahat.analyses.inference.term_tests import origin_notices
 from betahat.analyses.request import Confidence, ModelRequest
 from betahat.analyses.result import Result
-from betahat.errors import InvalidRequest
-from betahat.formula.functions import polynomial_of
-from betahat.formula.syntax import Call, Chain, Group, Node, Number
+from betahat.errors import InvalidRequest, quote
+from betahat.formula.functions import basis_operand, transform_of
+from betahat.formula.syntax import Call, Chain, Group, Node, Number, show
 from betahat.model.estimators.least_squares import LeastSquares
 from betahat.model.fitting import fit_sample
 from betahat.model.report import Figure, FigureMatrix, Figures, Notice
@@ -105,11 +105,16 @@ def by_refit(model: LeastSquares, confidence_level: float) -> Standardized:
 
 
 def _is_orthogonal(node: Node) -> bool:
-    return isinstance(node, Call) and node.function == "poly" and not polynomial_of(node).raw
+    return (transform := transform_of(node)) is not None and transform.has_unit_length
 
 
 def _standardized(node: Node) -> Node:
-    if isinstance(node, Call) and node.function == "poly":
+    if isinstance(node, Call) and basis_operand(node) and (transform := transform_of(node)):
+        if not transform.is_polynomial:
+            raise InvalidRequest(
+                f"`method` refit has no meaning for {quote(show(node))}, whose columns have no units to change. "
+                "Use `method` correlation."
+            )
         return replace(node, arguments=(Call("scale", node.arguments[:1]), *node.arguments[1:]))
     if isinstance(node, Call) and node.function == "I" and _is_product(node.arguments[0]):
         return Call("I", (_with_scaled_factors(node.arguments[0]),))
