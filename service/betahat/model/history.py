@@ -83,9 +83,10 @@ class PastColumn(Fields):
         """Reads the column back."""
         if self.labels is None:
             return Numbers(np.array(self.numbers or [], dtype=float), has_missing=True)
-        levels = {label: code for code, label in enumerate(dict.fromkeys(filter(None.__ne__, self.labels)))}
+        present = dict.fromkeys(label for label in self.labels if label is not None)
+        levels: dict[str | None, int] = {label: code for code, label in enumerate(present)}
         codes = np.array([levels.get(label, -1) for label in self.labels], dtype=np.int32)
-        return Categories(codes, tuple(map(str, levels)))
+        return Categories(codes, tuple(present))
 
 
 class PastRows(Fields):

@@ -151,7 +151,8 @@ class Descent:
         def reduced(point: Linearization) -> Array:
             if not linear:
                 return point.root
-            return np.linalg.qr(point.root[:, [*linear, *free, -1]], mode="r")[len(linear) :, len(linear) :]
+            root = np.asarray(np.linalg.qr(point.root[:, [*linear, *free, -1]], mode="r"))
+            return root[len(linear) :, len(linear) :]
 
         norms = lengths(reduced(start))[:-1]
         strides = np.where(norms > 0, unit / norms, np.abs(start.parameters[free]) + 1)
