@@ -59,6 +59,8 @@ QUARTERS = pd.period_range(end="2026Q2", periods=60, freq="Q")
     "times",
     [
         pd.bdate_range(end="2024-04-05", periods=60).strftime("%Y-%m-%d"),
+        pd.bdate_range(end="2024-04-05", periods=60, tz="Europe/Berlin").strftime("%Y-%m-%dT%H:%M%z"),
+        pd.date_range(end="2024-03-31 12:00", periods=60, freq="h", tz="Europe/Berlin").strftime("%Y-%m-%dT%H:%M%z"),
         pd.date_range(end="2024-04-05", periods=60, freq="W").strftime("%Y-%m-%d"),
         pd.date_range(end="2024-11-30", periods=60, freq="ME").strftime("%Y-%m-%d"),
         *(MONTHS.strftime(spelling) for spelling in ("%Y-%m", "%Y%m", "%m.%Y", "%m/%Y", "%b %Y", "%YM%m")),

@@ -16,6 +16,9 @@ from betahat.limits import checkpoint
 from betahat.model.report import Notice
 from betahat.model.spec import Fields
 
+# Hours pass evenly in UTC. Days and longer periods begin at local midnight, wherever that is.
+_LONGEST_STEP_IN_UTC = 0.75
+
 
 class TimeColumn(Fields):
     """The `time` column of a fit, and its range. Dates and periods are in days since 1970."""
@@ -25,15 +28,15 @@ class TimeColumn(Fields):
     low: float
     high: float
 
-    def read(self, table: Table) -> Array:
-        """Return the times of new rows as the fit read its own, with NaN for what is no such time."""
+    def read(self, table: Table, on_clock: bool) -> Array:
+        """Return the times of new rows, in UTC or on their own clock, with NaN for what is no such time."""
         column = table.column(self.name)
         numbers, unreadable = column.numbers_where_possible()
         if self.type == "number":
             if numbers.is_date:
                 raise InvalidValue(f"Column {quote(self.name)} of `new_data` holds dates, but was fitted on numbers.")
             return numbers.values
-        days = days_of(numbers)
+        days = numbers.clock if numbers.is_date and on_clock else days_of(numbers)
         return np.fmax(days, days_of(column.categories_where_possible()[0])) if unreadable.any() else days
 
 
@@ -59,7 +62,7 @@ class SeriesEnd(Fields):
         """
         if self.time is None or self.time.name not in table.columns:
             return None
-        times = self.time.read(table)
+        times = self.time.read(table, on_clock=self.unit != "number" and self.step > _LONGEST_STEP_IN_UTC)
         ahead = Calendar(self.unit, self.step, self.time.high).periods(times)
         return np.where(times <= self.time.high, np.inf, np.maximum(np.rint(ahead), 1))
 
@@ -69,8 +72,10 @@ def series_end(frame: Frame, column: str | None, rho: float, residual: float, co
     time, calendar = None, Calendar("number", 1.0, 0.0)
     if column is not None and not frame.levels.get(column):
         times = times_of(frame, column)
-        calendar, low = calendar_of(times.values, times.is_date), float(times.values[0])
-        time = TimeColumn(name=column, type="date" if times.is_date else "number", low=low, high=calendar.last)
+        values, calendar = _on_calendar(times)
+        time = TimeColumn(
+            name=column, type="date" if times.is_date else "number", low=float(values[0]), high=calendar.last
+        )
     return SeriesEnd(
         rho=rho, residual=residual, coordinates=coordinates.tolist(), time=time, step=calendar.step, unit=calendar.unit
     )
@@ -112,7 +117,8 @@ def in_time_order(frame: Frame, column: str) -> Frame:
 def gap_notices(frame: Frame, column: str | None) -> list[Notice]:
     """Say where ordered rows skip a period of their own calendar or, without times, a row of the table."""
     times = Numbers(frame.row_numbers.astype(float), has_missing=False) if column is None else times_of(frame, column)
-    gaps = np.diff(calendar_of(times.values, times.is_date).periods(times.values)) > 1.5
+    values, calendar = _on_calendar(times)
+    gaps = np.diff(calendar.periods(values)) > 1.5
     if not gaps.any():
         return []
     message = (
@@ -120,3 +126,10 @@ def gap_notices(frame: Frame, column: str | None) -> list[Notice]:
         "Rows on either side of a gap are treated as neighbours."
     )
     return [Notice("time_gaps", message)]
+
+
+def _on_calendar(times: Numbers) -> tuple[Array, Calendar]:
+    calendar = calendar_of(times.values, times.is_date)
+    if times.zone_offsets is None or calendar.step <= _LONGEST_STEP_IN_UTC:
+        return times.values, calendar
+    return times.clock, calendar_of(times.clock, is_date=True)

@@ -98,7 +98,7 @@ def test_durbin_watson_keeps_its_digits_in_the_far_tail():
 
 
 def test_durbin_watson_past_100_rows_uses_the_exact_moments_across_blocks(run, monkeypatch):
-    monkeypatch.setattr("betahat.engine.rows.Rows.block_rows", 50)
+    monkeypatch.setattr("betahat.engine.linalg.rows.Rows.block_rows", 50)
     table = staff(n=151)
     got, fit = run(table, "y ~ x + g"), smf.ols("y ~ x + g", table).fit()
     values = differences_in_residual_space(fit.model.exog)

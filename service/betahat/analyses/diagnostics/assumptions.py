@@ -1,7 +1,7 @@
 """The tests of linearity, constant variance, independence and normality."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -14,7 +14,7 @@ from betahat.engine.checks.influence import Influence
 from betahat.engine.checks.normality import Shape, shape_of
 from betahat.engine.checks.outcome import Outcome, chi_squared
 from betahat.engine.checks.replicates import Replicates, replicates_of
-from betahat.engine.checks.serial_tests import Serial, serial_tests
+from betahat.engine.checks.serial_tests import Serial, cautious_rho, serial_tests
 from betahat.engine.covariance.inference import Covariance, share
 from betahat.engine.linalg.dense import Array
 from betahat.model.covariance import classical, estimate_covariance
@@ -24,6 +24,11 @@ from betahat.model.spec import CovarianceKind
 
 Assumption = Literal["linearity", "constant_variance", "independence", "normality", "outliers", "collinearity"]
 
+# Five tests at the first level and the rest at the second: together, about 8% of sound models get a finding at most.
+LEVEL = 0.01
+STRICT_LEVEL = 0.005
+
+_LEAST_CORRELATION = 0.15
 _ASSUMPTION_OF: dict[str, Assumption] = {
     "breusch_pagan": "constant_variance",
     "white": "constant_variance",
@@ -42,12 +47,14 @@ _TOO_FEW_ROWS = Outcome(reason="There are too few rows for the test's own regres
 
 @dataclass(frozen=True)
 class AssumptionTest:
+    """One test as the response lists it."""
+
     name: str
     assumption: Assumption
     statistic: Figure
     df: float | None
     df_residual: float | None
-    """The denominator's, for an F test."""
+    """The denominator's df, for an F test."""
     p_value: Figure
     reason: str | None
     """Why the statistic is null."""
@@ -59,12 +66,12 @@ class Departure:
 
     outcome: Outcome
     share: float = math.nan
-    """Of SSE, that they explain."""
+    """The part of SSE that they explain."""
     cautious_p: float = math.nan
     """The larger of the classical p-value and the request's own, since a sandwich is too eager on few rows."""
     regression: Auxiliary | None = None
     candidates: int = 1
-    """How many were looked at to find these columns."""
+    """How many sets of columns were screened to find these, for a Bonferroni correction."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +91,7 @@ class Assumptions:
 
     @property
     def obstacle(self) -> str | None:
-        """Why no test applies, if none does."""
+        """Say why no test applies, or return None if they do."""
         if not self.fit.df:
             return "There are as many coefficients as rows, so there are no residuals."
         if not self.fit.sigma > 0:
@@ -94,6 +101,7 @@ class Assumptions:
         return None
 
     def table(self) -> list[AssumptionTest]:
+        """Return every test, whether or not it applies."""
         outcomes = [Outcome(reason=self.obstacle)] * len(_ASSUMPTION_OF) if self.obstacle else self._outcomes()
         return [
             AssumptionTest(name, assumption, each.statistic, each.df, each.df_residual, each.p_value, each.reason)
@@ -115,29 +123,39 @@ class Assumptions:
 
     @cached_property
     def breusch_pagan(self) -> Spread:
+        """Test whether the variance depends on the model's columns."""
         if not self.model.moments.spreads[1:-1].any():
             return Spread(Outcome(reason="The model has no predictor that varies."))
         return self._equal_sizes or self._spread(auxiliary.squares_on_design(self.fit))
 
     @cached_property
     def white(self) -> Spread:
+        """Test whether the variance depends on the fitted values and their squares."""
         if (scores := self._scores) is None:
             return Spread(_EQUAL_FITTED)
         return self._equal_sizes or self._spread(auxiliary.squares_on(self.fit, np.array([scores, scores**2])))
 
     @cached_property
     def serial(self) -> Serial:
+        """Test whether each residual is correlated with the one before."""
         if self.fit.copies is None:
             return serial_tests(self.fit)
         unordered = Outcome(reason="Rows repeated by frequency weights have no order in time.")
         return Serial(math.nan, unordered, unordered)
 
+    @property
+    def is_serial(self) -> bool:
+        """Whether the serial correlation of the residuals is both significant and large."""
+        return self.serial.durbin_watson.p_value < LEVEL and abs(self.serial.correlation) >= _LEAST_CORRELATION
+
     @cached_property
     def shape(self) -> Shape:
+        """Test whether the residuals are normal."""
         return shape_of(self.fit.scaled, self.fit.copies)
 
     @cached_property
     def reset(self) -> Departure:
+        """Test whether the squares and cubes of the fitted values add to the model (Ramsey)."""
         if (scores := self._scores) is None:
             return Departure(_EQUAL_FITTED)
         if self._replicates and self._replicates.distinct <= self.fit.solution.rank:
@@ -151,6 +169,7 @@ class Assumptions:
 
     @cached_property
     def lack_of_fit(self) -> Departure:
+        """Test the model against a mean for each distinct row of predictors."""
         if (split := self._replicates) is None:
             return Departure(Outcome(reason="Under AR(1) errors, rows with equal predictors are not replicates."))
         df, pure_df = split.distinct - self.fit.solution.rank, self.fit.n - split.distinct
@@ -165,10 +184,32 @@ class Assumptions:
         return Departure(Outcome(f, p_value, df, pure_df), 1 - split.pure_error / pure_df, p_value)
 
     def adding(self, columns: Array) -> Departure:
-        """The F test of further columns, one in each row of `columns`, under the request's covariance."""
-        model, fit = self.model, self.fit
+        """Test further columns, one in each row of `columns`, under the request's covariance."""
+        return self._tested(self._widened(columns, self.fit.rows.rho), self.model.spec.covariance)
+
+    def adding_to_series(self, columns: Array, kind: CovarianceKind) -> Departure:
+        """Test further columns under the serial correlation that would be left with them in the model.
+
+        A missing pattern inflates the model's own rho, and differencing by that rho would hide the pattern. The share
+        is the larger of those before and after differencing.
+        """
+        plain = self._tested(wider := self._widened(columns, rho=0.0), kind)
+        if plain.regression is None:
+            return plain
+        residuals = auxiliary.response_of(wider.rows).hi - wider.fitted()
+        if wider.rows.weights is not None:
+            residuals *= np.sqrt(wider.rows.weights)
+        differenced = self._tested(self._widened(columns, cautious_rho(residuals)), kind)
+        return replace(differenced, share=max(differenced.share, plain.share))
+
+    def _widened(self, columns: Array, rho: float) -> Auxiliary:
+        fit = self.fit
         # The residuals leave the same SSE as the response, and are better conditioned.
-        wider = auxiliary.widened(fit.rows.with_response(fit.residual / fit.sigma), fit.intercept, columns)
+        rows = replace(fit.rows, rho=rho).with_response(fit.residual / fit.sigma)
+        return auxiliary.widened(rows, fit.intercept, columns)
+
+    def _tested(self, wider: Auxiliary, kind: CovarianceKind) -> Departure:
+        model, fit = self.model, self.fit
         extra, solution = wider.extra, wider.solution
         if not extra.df:
             return Departure(Outcome(reason="The model already spans the powers of its fitted values."))
@@ -177,16 +218,18 @@ class Assumptions:
         if solution.residual_norm <= model.solution.rounding / fit.sigma:
             reason = "With the added powers the model fits exactly, so F is infinite."
             return Departure(Outcome(math.inf, 0.0, extra.df, fit.n - solution.rank, reason), 1.0, 0.0)
-        covariance = self.covariance_of(wider, model.spec.covariance)
-        test, plain = covariance.f_test(extra), classical(solution, fit.n).f_test(extra)
+        usual = classical(solution, fit.n)
+        covariance = usual if kind == "classical" else self.covariance_of(wider, kind)
+        test, plain = covariance.f_test(extra), usual.f_test(extra)
         if math.isnan(test.f):
-            return Departure(Outcome(reason=f"The {model.spec.covariance} covariance of the powers is singular."))
-        df = float(covariance.dfs(extra.directions)[0]) if extra.df == 1 else covariance.df
-        outcome = Outcome(test.f, test.p_value, extra.df, df)
+            return Departure(Outcome(reason=f"The {kind} covariance of the powers is singular."))
+        outcome = Outcome(test.f, test.p_value, extra.df, covariance.denominator_df(extra))
         return Departure(outcome, share(extra.norm, solution.residual_norm), max(test.p_value, plain.p_value), wider)
 
-    def covariance_of(self, wider: Auxiliary, kind: CovarianceKind) -> Covariance:
-        fields, sample = self.model.spec.model_copy(update={"covariance": kind}), self.model.rows_for("A test").sample
+    def covariance_of(self, wider: Auxiliary, kind: CovarianceKind, cluster: str | None = None) -> Covariance:
+        """Estimate that kind of covariance for a regression on the model's rows, by default with its own clusters."""
+        fields = self.model.spec.model_copy(update={"covariance": kind, "cluster": cluster or self.model.spec.cluster})
+        sample = self.model.rows_for("A test").sample
         return estimate_covariance(fields, sample, wider.rows, wider.factor, wider.solution).covariance
 
     def _outlier(self) -> Outcome:

@@ -1,6 +1,6 @@
-"""Looks for the one power or product of the numeric predictors that the model most lacks."""
+"""Looks for the one power, product or spline of the numeric predictors that the model most lacks."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 
@@ -11,7 +11,12 @@ from betahat.engine.checks.auxiliary import screen
 from betahat.engine.linalg.dense import Array
 from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.engine.linalg.rows import RowIndex
-from betahat.formula.syntax import Call, Node, show
+from betahat.errors import InvalidValue
+from betahat.formula.evaluation import Evaluator
+from betahat.formula.functions import basis_operand
+from betahat.formula.syntax import Call, Node, Number, show
+from betahat.formula.terms import column_uses
+from betahat.formula.transforms.polynomials import Centring
 from betahat.model.estimators.least_squares import LeastSquares
 
 _MOST_CROSSED = 12
@@ -19,10 +24,16 @@ _MOST_RAISED = 200
 # Beyond these a raw power overflows, or is all but lost in the origin.
 _LARGEST_RAW = 1e50
 _FARTHEST_ORIGIN = 1e3
+_MOST_SPLINES = 3
+_FEWEST_SPLINE_DF, _MOST_SPLINE_DF = 6, 12
+
+Test = Callable[[Array], Departure]
+"""Tests further columns in the model."""
 
 
 @dataclass(frozen=True)
 class _Predictor:
+    term: int
     node: Node
     values: Array
     mean: float
@@ -40,14 +51,18 @@ class _Predictor:
 
 @dataclass(frozen=True)
 class MissingTerm:
+    """Terms that a model may lack, and their test."""
+
     terms: str
-    """As in a formula, such as `I(x^2)` or `a:b`."""
+    """They are written as in a formula, such as `I(x^2)` or `a:b`."""
     departure: Departure
+    instead_of: Sequence[int] = ()
+    """The positions of the model's terms that these replace."""
 
 
-def missing_term(checks: Assumptions, least_share: float) -> MissingTerm | None:
-    """None unless some candidate would explain `least_share` of SSE."""
-    model, fit = checks.model, checks.fit
+def missing_term(checks: Assumptions, test: Test, least_share: float) -> MissingTerm | None:
+    """Return the best square, cube or product, or None unless one would explain `least_share` of SSE."""
+    model = checks.model
     predictors, centred = _predictors(model), model.spans_constant
     candidates: list[tuple[int, ...]] = [(index,) * power for power in (2, 3) for index in range(len(predictors))]
     if len(predictors) <= _MOST_CROSSED:
@@ -63,7 +78,7 @@ def missing_term(checks: Assumptions, least_share: float) -> MissingTerm | None:
                 column *= scores[each[2]]
         return found
 
-    shares = screen(fit, columns)
+    shares = _screened(checks, columns)
     # A cube stands in for a square on a skewed predictor, so it must do clearly better.
     best = int(np.nan_to_num(shares * [1 if len(each) == 2 else 0.8 for each in candidates]).argmax())
     if not shares[best] >= least_share:
@@ -71,7 +86,7 @@ def missing_term(checks: Assumptions, least_share: float) -> MissingTerm | None:
     chosen = [candidates[best]]
     if len(candidates[best]) == 3 and not np.isnan(shares[best - len(predictors)]):
         chosen.insert(0, candidates[best][:2])
-    departure = checks.adding(columns(slice(None), chosen))
+    departure = test(columns(slice(None), chosen))
     names = [[predictors[index].spelled(centred) for index in each] for each in chosen]
     return MissingTerm(
         " + ".join(f"I({each[0]}^{len(each)})" if each[0] == each[1] else ":".join(each) for each in names),
@@ -79,14 +94,62 @@ def missing_term(checks: Assumptions, least_share: float) -> MissingTerm | None:
     )
 
 
+def missing_spline(checks: Assumptions, test: Test) -> MissingTerm | None:
+    """Return a natural spline in the most curved predictor, to replace the terms that hold that predictor alone."""
+    model = checks.model
+    if not model.spans_constant or not (predictors := _predictors(model)):
+        return None
+
+    def powers(which: RowIndex) -> Array:
+        scores = np.array([each.scores(which, centred=True) for each in predictors])
+        return np.concatenate([scores**power for power in (2, 3, 4, 5)])
+
+    bends = np.nan_to_num(_screened(checks, powers)).reshape(-1, len(predictors)).max(axis=0)
+    splines = (_spline(model, test, predictors[index], predictors) for index in np.argsort(-bends)[:_MOST_SPLINES])
+    return max(
+        (each for each in splines if each and each.departure.share > 0),
+        key=lambda each: each.departure.share,
+        default=None,
+    )
+
+
+def _spline(model: LeastSquares, test: Test, curved: _Predictor, predictors: list[_Predictor]) -> MissingTerm | None:
+    design, sample = model.design, model.rows_for("A spline").sample
+    uses = [{*column_uses(each.node, sample.frame.names)} for each in (curved, *predictors)]
+    alike = [each for each, own in zip(predictors, uses[1:], strict=True) if own == uses[0]]
+    terms = [design.terms[each.term] for each in alike]
+    df = max(2 * max(len(term.columns) for term in terms), _FEWEST_SPLINE_DF)
+    if df > _MOST_SPLINE_DF or any(design.containers[term.name] for term in terms):
+        return None
+    spline = Call("ns", (alike[0].node, Number(float(df))))
+    try:
+        basis = Evaluator(sample.frame, counts=sample.multiplicities).variable(spline)
+    except InvalidValue:
+        # The predictor has too few distinct values.
+        return None
+    assert isinstance(basis, DoubleDouble)
+    departure = replace(test(basis.hi), candidates=len(predictors))
+    return MissingTerm(show(spline), departure, [each.term for each in alike])
+
+
+def _screened(checks: Assumptions, columns: Callable[[RowIndex], Array]) -> Array:
+    fit = checks.fit
+    shares = screen(fit, columns)
+    # Differencing all but removes a smooth curve in time.
+    return np.fmax(shares, screen(replace(fit, rows=replace(fit.rows, rho=0.0)), columns)) if fit.rows.rho else shares
+
+
 def _predictors(model: LeastSquares) -> list[_Predictor]:
-    """The numeric variables that are terms of their own, with a polynomial's argument for the polynomial."""
-    rows, means, std_devs = model.rows_for("Curvature").rows, model.moments.means, model.std_devs
+    """The numeric variables that are terms of their own, with its argument in place of a polynomial or spline."""
+    data, means, std_devs = model.rows_for("Curvature"), model.moments.means, model.std_devs
     found = []
-    for term, (component, *others) in zip(model.design.terms, rows.parts, strict=False):
+    for index, (term, (component, *others)) in enumerate(zip(model.design.terms, data.rows.parts, strict=False)):
         node, column = model.design.variables[term.variables[0]].node, term.columns.start
-        if not others and isinstance(component, DoubleDouble) and std_devs[column] > 0:
-            # The first column of poly() is its argument on another scale.
-            node = Call("scale", node.arguments[:1]) if isinstance(node, Call) and node.function == "poly" else node
-            found.append(_Predictor(node, component.hi[0], means[column], std_devs[column]))
+        if others or not isinstance(component, DoubleDouble) or not std_devs[column] > 0:
+            continue
+        if (operand := basis_operand(node)) is None:
+            found.append(_Predictor(index, node, component.hi[0], means[column], std_devs[column]))
+        else:
+            values = Evaluator(data.sample.frame, learned=model.design.learned).numbers(operand).hi
+            found.append(_Predictor(index, operand, values, *Centring(scales=True).learn(values, None)))
     return found[:_MOST_RAISED]

@@ -7,7 +7,8 @@ import numpy as np
 
 from betahat.analyses.diagnostics import observations as rows
 from betahat.analyses.diagnostics.assumptions import Assumptions, AssumptionTest
-from betahat.analyses.diagnostics.findings import Finding, findings_of
+from betahat.analyses.diagnostics.findings import Finding
+from betahat.analyses.diagnostics.triage import findings_of
 from betahat.analyses.request import Confidence, ModelRequest
 from betahat.analyses.result import Result
 from betahat.engine.checks.serial_tests import MOST_EXACT_ROWS
@@ -20,6 +21,8 @@ Listing = Literal["flagged", "all", "none"]
 
 
 class DiagnosticsRequest(Confidence, ModelRequest):
+    """A model, and which of its rows to list."""
+
     needs_rows = True
 
     observations: Listing = "flagged"
@@ -28,17 +31,22 @@ class DiagnosticsRequest(Confidence, ModelRequest):
 
 @dataclass(frozen=True, kw_only=True)
 class Diagnostics(Result):
+    """What is wrong with a fit, the tests behind that, and the rows that drive it."""
+
     findings: list[Finding]
     """In the order in which to address them. Empty when nothing is both significant and large."""
     tests: list[AssumptionTest]
     press: Figure
     """The sum of the squared errors in predicting each row from the others."""
+    predicted_r_squared: Figure
+    """1 − PRESS / SST: the part of the variance that the model explains in rows that it has not seen."""
     thresholds: rows.Thresholds
     flagged: int
     """How many rows have a flag, whether or not they are listed."""
     observations: rows.Observations | None
 
     def per_row(self) -> dict[str, Any]:
+        """Return the observations as the columns of a table."""
         if self.observations is None:
             raise InvalidRequest("CSV and Arrow hold only the observations. Set `observations` to all or flagged.")
         return self.observations.as_table()
@@ -50,6 +58,7 @@ def diagnostics(source: Source, request: DiagnosticsRequest) -> Diagnostics:
 
 
 def diagnose(model: LeastSquares, listing: Listing, confidence_level: float) -> Diagnostics:
+    """Diagnose a fitted model. `confidence_level` sets the threshold of the studentized residual."""
     fit = rows.influence_in(model, "`diagnostics`")
     thresholds = rows.thresholds_for(fit, confidence_level)
     flags = rows.flags_of(model, fit, thresholds)
@@ -70,6 +79,7 @@ def diagnose(model: LeastSquares, listing: Listing, confidence_level: float) -> 
         findings=findings_of(checks),
         tests=tests,
         press=float(np.square(fit.press_norm)),
+        predicted_r_squared=float(1 - np.square(fit.press_norm / (model.total_norm or np.nan))),
         thresholds=thresholds,
         flagged=flagged,
         observations=observations,

@@ -35,11 +35,13 @@ class Thresholds:
     dffits: Figure
     dfbetas: Figure
     covratio: Figure
-    """For the distance from 1."""
+    """This one applies to the distance from 1."""
 
 
 @dataclass(frozen=True)
 class Observations:
+    """The residuals and influence of the listed rows, as columns."""
+
     row: RowNumbers
     fitted: Figures
     residual: Figures
@@ -53,6 +55,7 @@ class Observations:
     flags: list[tuple[Flag, ...]]
 
     def as_table(self) -> dict[str, Any]:
+        """Return flat columns, for CSV and Arrow."""
         columns = {name: column for name, column in vars(self).items() if isinstance(column, np.ndarray)}
         spelled = {flags: " ".join(flags) for flags in _FLAGS_BY_BITS}
         return {
@@ -63,21 +66,23 @@ class Observations:
 
 
 def influence_in(model: LeastSquares, purpose: str) -> Influence:
+    """Work out each row's influence. `purpose` names what needs the rows, should there be none."""
     data = model.rows_for(purpose)
     return influence_of(data.rows, model.solution, model.design.intercept, data.sample.counted)
 
 
 def row_numbers(model: LeastSquares) -> Indices:
+    """Return the number that each fitted row had in the data as sent."""
     return model.rows_for("Numbering the rows").sample.frame.row_numbers
 
 
 def outlier_cutoff(fit: Influence, level: float) -> float:
-    """What the largest |studentized residual| of a sound model passes with a chance of at most `level`."""
+    """Return the Bonferroni critical value for the largest |studentized residual|."""
     return float(-special.stdtrit(fit.df - 1, level / (2 * fit.n))) if fit.df > 1 else math.nan
 
 
 def thresholds_for(fit: Influence, confidence_level: float) -> Thresholds:
-    """Those of R's influence.measures, which unlike 2/√n and its kin flag few rows of a sound model."""
+    """Return the thresholds of R's influence.measures, which unlike 2/√n and its kin flag few rows of a sound model."""
     rank, df = fit.solution.rank, fit.df or math.nan
     return Thresholds(
         leverage=3 * rank / fit.n,
@@ -90,6 +95,7 @@ def thresholds_for(fit: Influence, confidence_level: float) -> Thresholds:
 
 
 def flags_of(model: LeastSquares, fit: Influence, thresholds: Thresholds) -> Flags:
+    """Return, for each row, one bit for each figure that is past its threshold."""
     # No DFBETAS is larger than its row's DFFITS.
     suspects = np.flatnonzero(np.abs(fit.dffits) > thresholds.dfbetas)
     moves_estimate = np.zeros(fit.rows.n, dtype=bool)
@@ -110,7 +116,7 @@ def flags_of(model: LeastSquares, fit: Influence, thresholds: Thresholds) -> Fla
 
 
 def worst_first(fit: Influence, flags: Flags) -> Indices:
-    """By Cook's distance. Rows of leverage 1 have none and lead, but not so many as to crowd out the others."""
+    """Order the flagged rows by Cook's distance. Rows of leverage 1 have none, and a limited number of them lead."""
     flagged = np.flatnonzero(flags)
     badness = np.nan_to_num(fit.cooks_distance[flagged], nan=-1)
     badness[np.flatnonzero(fit.leverage[flagged] == 1)[:_MOST_LEADING_WITHOUT_DISTANCE]] = np.inf
@@ -118,11 +124,13 @@ def worst_first(fit: Influence, flags: Flags) -> Indices:
 
 
 def as_sent(model: LeastSquares) -> Indices:
+    """Return the fitted rows' positions in the order in which they were sent."""
     numbers = row_numbers(model)
     return np.arange(len(numbers)) if model.spec.time is None else np.argsort(numbers)
 
 
 def observations_at(model: LeastSquares, fit: Influence, flags: Flags, which: Indices) -> Observations:
+    """Collect the figures of the rows at these positions."""
     names = model.design.coefficient_names
     cells = len(which) * (10 + len(names))
     require("max_result_cells", cells, "The number of figures in `observations`")
@@ -148,12 +156,13 @@ def observations_at(model: LeastSquares, fit: Influence, flags: Flags, which: In
 
 
 def name_rows(numbers: Indices, most: int = 5) -> str:
-    """Such as `rows 3, 17 and 4 more`."""
+    """Name some rows for a message, as in `rows 3, 17 and 4 more`."""
     *first, last = [*map(str, numbers[:most]), *[f"{len(numbers) - most:,} more"] * (len(numbers) > most)]
     return f"rows {', '.join(first)} and {last}" if first else f"row {last}"
 
 
 def undefined_figure_notices(model: LeastSquares, fit: Influence) -> list[Notice]:
+    """Explain each kind of null among the figures of the rows."""
     notices, numbers = [], row_numbers(model)
     if fit.df and (alone := fit.leverage == 1).any():
         message = (

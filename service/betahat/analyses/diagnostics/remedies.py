@@ -1,10 +1,14 @@
 """Requests that address a finding, each with the model fields that its path takes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 import numpy as np
 
+from betahat.analyses.remedies.box_cox import BoxCoxRequest
+from betahat.analyses.remedies.ridge import RidgeRequest
+from betahat.analyses.remedies.robust import RobustFitRequest
 from betahat.engine.checks.influence import Influence
 from betahat.engine.solvers.autoregression import estimate_rho
 from betahat.errors import NotConverged
@@ -12,50 +16,87 @@ from betahat.model.estimators.least_squares import LeastSquares
 from betahat.model.estimators.robust import robust_estimate
 from betahat.model.fitting import fit_model
 from betahat.model.report import described_as
-from betahat.model.spec import ModelSpec
+from betahat.model.spec import Fields, ModelSpec
 
 # The formula stands for these three, and unlike them keeps its meaning when `time` or `cluster` is left out.
 _NAMING = {"response", "predictors", "intercept"}
-_DEPENDENCE = {"covariance", "cluster", "lags", "time", "errors"}
 # A robust fit may not settle on fewer df, or beside a larger studentized residual, so there it is tried first.
 _SAFE_DF = 30
 _SAFE_RESIDUAL = 1e6
+# What each field allows for, the gravest first.
+_ALLOWANCES = {
+    "cluster": "the dependence within clusters",
+    "errors": "the AR(1) errors",
+    "covariance": "the unequal variance or dependence that the covariance allowed for",
+}
 
 RemedyPath = Literal["/v1/fit", "/v1/robust-fit", "/v1/box-cox", "/v1/ridge", "/v1/plots/residuals", "/v1/plots/qq"]
 ROBUST_FIT: RemedyPath = "/v1/robust-fit"
 BOX_COX: RemedyPath = "/v1/box-cox"
+RIDGE: RemedyPath = "/v1/ridge"
+_REQUESTS: dict[str, type[Fields]] = {ROBUST_FIT: RobustFitRequest, BOX_COX: BoxCoxRequest, RIDGE: RidgeRequest}
 
 
 @dataclass(frozen=True)
 class Remedy:
+    """A request that addresses a finding."""
+
     path: RemedyPath
     fields: Annotated[dict[str, Any], described_as(ModelSpec)]
     """With the same `data` or `dataset_id`, the whole body."""
+    drops: list[str]
+    """The model fields of the diagnosed request that this one leaves out."""
 
 
 def refit(model: LeastSquares, path: RemedyPath = "/v1/fit", **changes: object) -> Remedy:
-    kept = model.spec.model_dump(exclude_defaults=True, exclude=_NAMING)
-    return Remedy(path, kept | {"formula": model.report.formula} | changes)
+    """Return the model's own request with some changes, less the fields that are None or that `path` does not take."""
+    sent = model.spec.model_dump(exclude_defaults=True, exclude=_NAMING)
+    taken = _REQUESTS.get(path, ModelSpec).model_fields
+    changed = sent | {"formula": model.report.formula} | changes
+    fields = {name: value for name, value in changed.items() if value is not None and name in taken}
+    return Remedy(path, fields, [name for name in sent if name not in fields])
 
 
-def other_method(model: LeastSquares, path: RemedyPath) -> Remedy:
-    """For a method that takes the rows as independent, and has no sandwich."""
-    return Remedy(path, {name: value for name, value in refit(model).fields.items() if name not in _DEPENDENCE})
+def what_is_dropped(remedy: Remedy) -> str:
+    """Say which model fields a remedy leaves out, and at what cost. The text is empty if it keeps them all."""
+    if not remedy.drops:
+        return ""
+    lost = [cost for name, cost in _ALLOWANCES.items() if name in remedy.drops]
+    names = ", ".join(f"`{name}`" for name in remedy.drops)
+    if remedy.path not in _REQUESTS:
+        return f"The remedy drops {names}."
+    sentence = f"The remedy drops {names}, which {remedy.path.removeprefix('/v1/')} does not take"
+    if remedy.path == BOX_COX:
+        return f"{sentence}. Put that back when you fit the formula that it suggests."
+    if not lost:
+        return f"{sentence}."
+    return (
+        f"{sentence}. It then ignores {lost[0]}, so compare its estimates, but keep this model for tests and intervals."
+    )
 
 
-def with_terms(model: LeastSquares, terms: str) -> Remedy:
-    remedy = refit(model, formula=f"{model.report.formula} + {terms}")
+def with_terms(model: LeastSquares, terms: str, instead_of: Sequence[int] = ()) -> Remedy:
+    """Return the model with further terms, and without those at the positions `instead_of`."""
+    formula = model.design.formula
+    kept = formula.keeping(index for index in range(len(formula.terms)) if index not in instead_of)
+    text = f"{kept.text} + {terms}".replace(" ~ 1 + ", " ~ ", not kept.terms)
+    remedy = refit(model, formula=text)
     try:
         if model.rho:
             _fitted(model, remedy)
     except NotConverged:
-        return Remedy(remedy.path, remedy.fields | {"errors": "independent", "covariance": "HAC"})
+        return refit(model, formula=text, errors=None, covariance="HAC")
     return remedy
 
 
+def clustered(model: LeastSquares, column: str) -> Remedy:
+    """Return the model with CR2 standard errors, in place of whatever took its rows as one series."""
+    return refit(model, covariance="CR2", cluster=column, errors=None, lags=None)
+
+
 def for_tails(model: LeastSquares, fit: Influence) -> Remedy:
-    """A robust fit, or where that would not settle, the plot that shows the rows at fault."""
-    remedy = other_method(model, ROBUST_FIT)
+    """Return a robust fit, or where that would not settle, the plot that shows the rows at fault."""
+    remedy = refit(model, ROBUST_FIT)
     try:
         if fit.df < _SAFE_DF or (np.abs(fit.studentized) > _SAFE_RESIDUAL).any():
             robust_estimate(_fitted(model, remedy), "huber")
@@ -69,14 +110,14 @@ def _fitted(model: LeastSquares, remedy: Remedy) -> LeastSquares:
 
 
 def box_cox(model: LeastSquares) -> Remedy | None:
-    """None where no power of the response can be chosen."""
+    """Return the search for a power of the response, or None where no power can be chosen."""
     if model.design.formula.offsets or not model.spans_constant or model.df_residual < 2 or model.has_two_values:
         return None
-    return other_method(model, BOX_COX) if model.observed().min() > 0 else None
+    return refit(model, BOX_COX) if model.observed().min() > 0 else None
 
 
 def for_serial_correlation(model: LeastSquares) -> Remedy:
-    """AR(1) errors if they are not yet fitted and their iteration settles, and else HAC."""
+    """Return AR(1) errors if they are not yet fitted and their iteration settles, and else HAC."""
     if model.spec.errors != "ar1":
         try:
             estimate_rho(model.rows_for("AR(1)").rows, model.solution)

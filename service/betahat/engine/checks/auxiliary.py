@@ -6,21 +6,21 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from betahat.engine.checks.influence import Influence, mean
-from betahat.engine.linalg.dense import Array, cholesky, divide, invert, lengths
+from betahat.engine.linalg.dense import Array, cholesky, divide
 from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.engine.linalg.factor import Factor, choose_shift, fast_factor
-from betahat.engine.linalg.least_squares import FactorAndSolution, least_squares
+from betahat.engine.linalg.least_squares import FactorAndSolution, gram_error, least_squares
 from betahat.engine.linalg.rows import RowIndex, Rows
 from betahat.engine.linalg.solution import Extra, Solution, solve
 from betahat.limits import checkpoint
 
 FAINT = 1e-7
-"""Columns made from fitted values carry their rounding, so a smaller share of one is no direction of its own."""
+"""An added column counts as aliased if less than this share of it is new, since fitted values carry rounding."""
 
 _LEAST_SPREAD = 1e-9
 # Some ten digits are left, or seven where the exact route would take long.
-_MOST_ERROR_GROWTH = 1e6
-_MOST_LARGE_ERROR_GROWTH = 1e9
+_ALLOWED_ERROR = 1e-10
+_ALLOWED_LARGE_ERROR = 1e-7
 _LARGE_CELLS = 1e6
 _SCREENED_RUNS = 32
 _RUN_ROWS = 512
@@ -28,6 +28,8 @@ _RUN_ROWS = 512
 
 @dataclass(frozen=True)
 class Auxiliary:
+    """An auxiliary regression, with what its test needs."""
+
     rows: Rows
     factor: Factor
     solution: Solution
@@ -35,6 +37,7 @@ class Auxiliary:
     """What the columns under test explain."""
 
     def fitted(self) -> Array:
+        """Return the fitted value of each row."""
         estimator, values = self.solution.estimator, response_of(self.rows).hi.copy()
         for span in self.rows.spans():
             values[span] -= estimator.basis.of_rows(self.rows, span)[-1] * estimator.unit
@@ -42,13 +45,14 @@ class Auxiliary:
 
 
 def response_of(rows: Rows) -> DoubleDouble:
+    """Return the response column, less any offset."""
     (response,) = rows.parts[-1]
     assert isinstance(response, DoubleDouble)
     return response[0]
 
 
 def fitted_scores(fit: Influence) -> Array | None:
-    """The fitted values less any offset, standardized so that their powers lose no digits. None if they are equal."""
+    """Standardize the fitted values less any offset, so that their powers lose no digits. Equal ones give None."""
     response = response_of(fit.rows)
     centred = response.hi - fit.solution.estimator.basis.shift[-1]
     if response.lo is not None:
@@ -62,7 +66,7 @@ def fitted_scores(fit: Influence) -> Array | None:
 
 
 def widened(rows: Rows, intercept: bool, columns: Array) -> Auxiliary:
-    """The regression with further columns, one in each row of `columns`, less those that add no direction."""
+    """Regress with further columns, one in each row of `columns`, less those that add no direction."""
     first, last = rows.width - 1, rows.width - 1 + len(columns)
     rows = replace(rows, parts=(*rows.parts[:-1], (DoubleDouble(columns),), rows.parts[-1]))
     fit = _regress(rows, intercept)
@@ -77,30 +81,28 @@ def widened(rows: Rows, intercept: bool, columns: Array) -> Auxiliary:
 
 
 def squares_on_design(fit: Influence) -> Auxiliary:
-    """The squared residuals on a constant and the model's own columns, unweighted."""
+    """Regress the squared residuals on a constant and the model's own columns, unweighted."""
     rows = replace(fit.rows, weights=fit.copies, rho=0.0).with_response(fit.scaled**2)
     found = _regress(rows, intercept=True)
     return Auxiliary(rows, found.factor, found.solution, found.solution.sequential(1, rows.width - 1))
 
 
 def squares_on(fit: Influence, columns: Array) -> Auxiliary:
+    """Regress the squared residuals on a constant and these columns."""
     return widened(Rows(fit.rows.n, ((DoubleDouble(fit.scaled[None] ** 2),),), fit.copies), True, columns)
 
 
 def _regress(rows: Rows, intercept: bool) -> FactorAndSolution:
     """A test statistic needs fewer digits than an estimate, so the fast route serves more designs than in a fit."""
-    if (factor := fast_factor(rows, choose_shift(rows))) is not None:
-        sizes = lengths(factor.root.hi)
-        # A product or power is rounded before the shift.
-        loss = (factor.norms / sizes).max() if rows.rounded_parts else 1
-        allowed = _MOST_LARGE_ERROR_GROWTH if rows.n * rows.width > _LARGE_CELLS else _MOST_ERROR_GROWTH
-        if loss * np.sum(invert(factor.root.hi / sizes) ** 2) < allowed:
-            return FactorAndSolution(factor, solve(factor, list(range(0 if intercept else 1, rows.width - 1))))
+    factor = fast_factor(rows, choose_shift(rows))
+    allowed = _ALLOWED_LARGE_ERROR if rows.n * rows.width > _LARGE_CELLS else _ALLOWED_ERROR
+    if factor is not None and gram_error(rows, factor) < allowed:
+        return FactorAndSolution(factor, solve(factor, list(range(0 if intercept else 1, rows.width - 1))))
     return least_squares(rows, intercept)
 
 
 def screen(fit: Influence, candidates: Callable[[RowIndex], Array]) -> Array:
-    """The share of SSE that each candidate column would explain alone, or NaN if the model spans it.
+    """Return the share of SSE that each candidate column would explain alone, or NaN if the model spans it.
 
     `candidates` gives the columns for some rows. Of a long table only evenly spaced runs of rows are read.
     """

@@ -20,9 +20,10 @@ _LOST_BELOW = 1e-10
 
 @dataclass(frozen=True)
 class Influence:
-    """Of the whitened problem, in the order of the rows. A row that stands for several gives the figures of one.
+    """The residuals and influence of each row, after weighting and AR(1) differencing.
 
-    What is undefined is NaN. A row without which the others fit exactly has an infinite studentized residual.
+    A row with a frequency weight has the figures of one of its copies. What is undefined is NaN. A row without which
+    the others fit exactly has an infinite studentized residual.
     """
 
     rows: Rows
@@ -40,6 +41,7 @@ class Influence:
 
     @property
     def df(self) -> int:
+        """The residual degrees of freedom."""
         return self.n - self.solution.rank
 
     @cached_property
@@ -48,6 +50,7 @@ class Influence:
 
     @cached_property
     def standardized(self) -> Array:
+        """Each residual is divided by its standard error."""
         return self.scaled / np.sqrt(self._slack)
 
     @cached_property
@@ -66,44 +69,48 @@ class Influence:
 
     @cached_property
     def studentized(self) -> Array:
+        """Each residual is divided by its standard error in the fit without its row."""
         return self.standardized / np.sqrt(self._variance_ratio)
 
     @cached_property
     def cooks_distance(self) -> Array:
+        """Cook's distance measures how far all the estimates move when a row is left out."""
         return self.standardized**2 * self.leverage / (self._slack * self.solution.rank)
 
     @cached_property
     def dffits(self) -> Array:
+        """DFFITS is the change in a row's own fitted value when it is left out, in standard errors."""
         return self.studentized * np.sqrt(self.leverage / self._slack)
 
     @cached_property
     def covratio(self) -> Array:
+        """COVRATIO is the determinant of the estimates' covariance without a row, over that with it."""
         return self._variance_ratio**self.solution.rank / self._slack
 
     @property
     def press_norm(self) -> float:
-        """The root of PRESS."""
+        """The square root of PRESS."""
         deleted = self.scaled / self._slack if self.sigma else 0 * self._slack
         return float(np.sqrt(total(deleted**2, self.copies)) * self.sigma)
 
     def dfbetas(self, coordinates: Array, which: Indices) -> Array:
-        """One row for each estimate with these coordinates, and one column for each of the ascending rows `which`."""
-        directions = (coordinates / lengths(coordinates)).T
+        """Return DFBETAS, with a row for each estimate and a column for each of the ascending rows `which`."""
+        basis = self.solution.estimator.basis.outputs(slice(-1)).along((coordinates / lengths(coordinates)).T)
         pull = self.studentized[which] / np.sqrt(self._slack[which])
         if self.copies is not None:
             pull /= np.sqrt(self.copies[which])
-        found = np.empty((len(directions), len(which)))
+        found = np.empty((coordinates.shape[1], len(which)))
         for span in self.rows.spans() if len(which) else ():
             first, last = np.searchsorted(which, (span.start, span.stop))
             if first < last:
-                mapped = self.solution.estimator.basis.of_whitened(self.rows, span)[:-1]
+                mapped = basis.of_whitened(self.rows, span)
                 wanted = mapped if last - first == mapped.shape[1] else mapped[:, which[first:last] - span.start]
-                np.multiply(directions @ wanted, pull[first:last], out=found[:, first:last])
+                np.multiply(wanted, pull[first:last], out=found[:, first:last])
         return found
 
 
 def influence_of(rows: Rows, solution: Solution, intercept: bool, counted: bool) -> Influence:
-    """With `counted`, the weights are counts of identical rows."""
+    """Compute the residuals and leverages of a solution. With `counted`, the weights count identical rows."""
     copies = rows.weights if counted and rows.weights is not None and rows.weights.max() > 1 else None
     residual, scaled, leverage = np.empty(rows.n), np.empty(rows.n), np.empty(rows.n)
     for span in rows.spans():
@@ -127,8 +134,10 @@ def influence_of(rows: Rows, solution: Solution, intercept: bool, counted: bool)
 
 
 def total(values: Array, copies: Array | None) -> float:
+    """Add up the values, each counted `copies` times."""
     return float(values.sum() if copies is None else values @ copies)
 
 
 def mean(values: Array, copies: Array | None) -> float:
+    """Average the values, each counted `copies` times."""
     return total(values, copies) / (len(values) if copies is None else float(copies.sum()))

@@ -8,6 +8,8 @@ from scipy import special
 
 @dataclass(frozen=True)
 class Outcome:
+    """A test's statistic and p-value, or the reason that it has none."""
+
     statistic: float = math.nan
     p_value: float = math.nan
     df: float | None = None
@@ -17,4 +19,5 @@ class Outcome:
 
 
 def chi_squared(statistic: float, df: int) -> Outcome:
+    """Refer a statistic to the chi-squared distribution."""
     return Outcome(statistic, float(special.chdtrc(df, statistic)), df)

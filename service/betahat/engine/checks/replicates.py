@@ -18,15 +18,17 @@ _BLOCK_ROWS = 32_768
 
 @dataclass(frozen=True)
 class Replicates:
+    """The split of SSE between and within the sets of rows with equal predictors."""
+
     distinct: int
     """The number of different rows of predictors."""
     lack_of_fit: float
-    """A sum of squares, in units of MSE."""
+    """This sum of squares and the next are in units of MSE."""
     pure_error: float
 
 
 def replicates_of(fit: Influence) -> Replicates:
-    """For rows that are not differenced."""
+    """Split SSE into lack of fit and pure error. The rows must not be differenced."""
     rows = fit.rows
     keys = _keys(rows)
     if keys is None:

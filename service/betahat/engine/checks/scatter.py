@@ -17,14 +17,14 @@ _TREND_SPAN = 2 / 3
 
 
 def largest(values: Array, count: int) -> Indices:
-    """The positions of the largest values, in no order."""
+    """Return the positions of the largest values, in no order."""
     if len(values) <= count:
         return np.arange(len(values))
     return np.argpartition(-values, count)[:count]
 
 
 def thin(x: Array, y: Array, importance: Array) -> Indices:
-    """At most MOST_POINTS positions, ascending: the extremes, one in each occupied part of the plane, and a sample."""
+    """Choose at most MOST_POINTS positions, ascending: the extremes, one in each occupied cell, and a sample."""
     if len(x) <= MOST_POINTS:
         return np.arange(len(x))
     checkpoint()
@@ -37,7 +37,7 @@ def thin(x: Array, y: Array, importance: Array) -> Indices:
 
 
 def trend(x: Array, y: Array, copies: Array | None) -> tuple[Array, Array]:
-    """Local linear regression with tricube weights on the nearest two thirds of the points, at quantiles of x."""
+    """Smooth y at quantiles of x, by local linear regression with tricube weights on the nearest two thirds."""
     if len(x) > _MOST_SMOOTHED:
         chosen = _sample(len(x), _MOST_SMOOTHED)
         x, y, copies = x[chosen], y[chosen], None if copies is None else copies[chosen]

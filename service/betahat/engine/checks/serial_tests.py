@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
+from betahat.engine.checks.groups import lag_correlation
 from betahat.engine.checks.influence import Influence
 from betahat.engine.checks.outcome import Outcome, chi_squared
 from betahat.engine.linalg.dense import Array
@@ -13,16 +14,20 @@ from betahat.engine.linalg.dense import Array
 MOST_EXACT_ROWS = 100
 
 _STEP = 0.125
+_HIGHEST_RHO = 0.999
 
 
 @dataclass(frozen=True)
 class Serial:
+    """The lag-1 correlation of the residuals, and two tests of it."""
+
     correlation: float
     durbin_watson: Outcome
     breusch_godfrey: Outcome
 
 
 def serial_tests(fit: Influence) -> Serial:
+    """Run the Durbin–Watson and Breusch–Godfrey tests on the residuals, in the order of their rows."""
     residuals, n = fit.scaled, fit.n
     steps = np.diff(residuals)
     statistic, across = float(steps @ steps) / fit.df, float(residuals[1:] @ residuals[:-1])
@@ -38,6 +43,16 @@ def serial_tests(fit: Influence) -> Serial:
     else:
         godfrey = Outcome(reason="The model's columns span the lagged residuals.")
     return Serial(across / fit.df, durbin_watson, godfrey)
+
+
+def cautious_rho(residuals: Array) -> float:
+    """Estimate the lag-1 correlation of the errors on the high side.
+
+    Residuals understate it, most of all around a fitted trend, and a test that takes their word rejects too often.
+    So this adds about the bias that a cubic trend leaves, and one and a half standard errors.
+    """
+    n, rho = len(residuals), lag_correlation(residuals)
+    return min(rho + 5 * (1 + rho) / n + 1.5 * math.sqrt((1 - rho**2) / n), _HIGHEST_RHO)
 
 
 def _exact(basis: Array, statistic: float) -> Outcome:

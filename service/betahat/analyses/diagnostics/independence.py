@@ -1,0 +1,110 @@
+"""The finding on dependent rows: the units of a panel call for clusters, and one series for AR(1) errors."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from betahat.analyses.diagnostics import remedies
+from betahat.analyses.diagnostics.assumptions import STRICT_LEVEL, Assumptions
+from betahat.analyses.diagnostics.blocks import ENOUGH_CLUSTERS, MANY_BLOCKS, TIE, Grouping, Layout, layout_of
+from betahat.analyses.diagnostics.findings import Finding, p_text
+from betahat.engine.checks.groups import GroupEffect, group_effect
+from betahat.errors import quote
+from betahat.formula.syntax import Call, Name, show
+
+# A log likelihood ratio of unrelated blocks against one series.
+_CLEAR_EVIDENCE = 5.0
+
+
+@dataclass(frozen=True)
+class Dependence:
+    """How the rows depend on each other, whether or not the request allows for it."""
+
+    finding: Finding | None = None
+    moment_inflation: float = 1.0
+    """The factor by which it raises the variance of the residuals' skewness."""
+    cluster: str | None = None
+    """The column that the finding clusters by, if every row has a value in it."""
+
+
+def dependence_in(checks: Assumptions) -> Dependence:
+    """Look for units whose rows hang together, and then for serial correlation."""
+    model, fit = checks.model, checks.fit
+    if model.spec.weight_kind == "frequency":
+        return Dependence()
+    serial, is_serial = checks.serial, checks.is_serial
+    # For normal errors, that variance goes with the sum of the cubes of the correlations between rows.
+    inflation = (1 + abs(serial.correlation) ** 3) / (1 - abs(serial.correlation) ** 3) if is_serial else 1.0
+    if model.spec.cluster is not None:
+        clusters = model.rows_for("Clusters").sample.categories(model.spec.cluster)
+        return Dependence(None, max(inflation, _inflation(group_effect(fit.scaled, clusters.codes), fit.n)))
+    if units := _units(checks, layout_of(model, fit, STRICT_LEVEL), is_serial):
+        inflation = max(inflation, _inflation(units.effect, fit.n))
+        return Dependence(_cluster_finding(checks, units), inflation, None if units.has_missing else units.column)
+    return Dependence(_series_finding(checks) if is_serial and model.spec.covariance != "HAC" else None, inflation)
+
+
+def _inflation(effect: GroupEffect, n: int) -> float:
+    return float(1 + (n / len(effect.means) - 1) * np.fmax(effect.correlation, 0) ** 3)
+
+
+def _units(checks: Assumptions, layout: Layout, is_serial: bool) -> Grouping | None:
+    spec, blocks = checks.model.spec, layout.blocks
+    is_modelled = spec.errors == "ar1" or spec.covariance == "HAC"
+    if blocks and (is_serial or checks.model.rho or blocks.has_effect(STRICT_LEVEL)):
+        seems_series = is_modelled or spec.time is not None or blocks.are_years or blocks.count < MANY_BLOCKS
+        # On a tie, clusters are the safer mistake.
+        is_panel = blocks.evidence > (_CLEAR_EVIDENCE if seems_series else -TIE)
+        # Without serial correlation, a few blocks with levels of their own are a missing factor.
+        if is_panel and (is_serial or is_modelled or blocks.count >= MANY_BLOCKS):
+            return blocks
+    if not (scattered := layout.scattered) or not (is_serial or is_modelled):
+        return scattered
+    # Rows sorted by date can look like one series though they are a panel, but then the units are the stronger tie.
+    is_stronger = scattered.effect.correlation > abs(checks.model.rho or checks.serial.correlation)
+    return scattered if is_stronger and spec.time is None else None
+
+
+def _cluster_finding(checks: Assumptions, units: Grouping) -> Finding:
+    name, serial = quote(units.column), checks.serial
+    if units.has_effect(STRICT_LEVEL) and not checks.model.rho:
+        fault = (
+            f"The residuals of rows with the same {name} have a correlation of {units.effect.correlation:.2f} "
+            f"({p_text(units.effect.p_value)})"
+        )
+    else:
+        correlation = checks.model.rho or serial.correlation
+        fault = (
+            f"The rows come in blocks by {name}, within which each residual has a correlation of {correlation:.2f} "
+            "with the one before"
+        )
+    message = (
+        f"{fault}. These are {units.count:,} separate units, neither independent rows nor one series, so the standard "
+        f"errors are off, and most likely too small. Clustering by {name} with CR2 allows for that."
+    )
+    if units.has_missing:
+        message += f" It leaves out the rows that have no {name}."
+    alternatives = []
+    if units.count < ENOUGH_CLUSTERS and units.has_effect(STRICT_LEVEL):
+        factor = show(Call("C", (Name(units.column),)))
+        alternatives = [remedies.with_terms(checks.model, factor)]
+        message += f" So few clusters give wide intervals. If these units are all that matter, add {factor} instead."
+    return Finding("independence", message, remedies.clustered(checks.model, units.column), alternatives)
+
+
+def _series_finding(checks: Assumptions) -> Finding:
+    model, serial = checks.model, checks.serial
+    remedy, time = remedies.for_serial_correlation(model), model.spec.time
+    message = (
+        f"In the order {f'of {quote(time)}' if time else 'sent'}, each residual has a correlation of "
+        f"{serial.correlation:.2f} with the one before{', even after the AR(1) correction' * bool(model.rho)} "
+        f"({p_text(serial.durbin_watson.p_value)}), so standard errors are likely too "
+        f"{'small' if serial.correlation > 0 else 'large'}. "
+        f"{'HAC standard errors allow' if remedy.fields.get('covariance') == 'HAC' else 'AR(1) errors allow'} for that."
+    )
+    if time is None:
+        message += (
+            " That takes the rows as one series. If they are sorted by group, name its column in `cluster`; "
+            "if by the response, ignore this."
+        )
+    return Finding("independence", message, remedy)
