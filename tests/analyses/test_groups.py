@@ -70,7 +70,7 @@ def test_each_group_equals_a_fit_of_its_rows(client, post, monkeypatch, fields, 
         if "code" in expected:
             assert (status, group["error"]) == ("error", {"code": expected["code"], "detail": expected["detail"]})
             continue
-        del expected["dataset_id"], expected["vcov"]
+        del expected["dataset_id"], expected["vcov"], expected["absorbed"]
         for notice in (*group["notices"], *expected["notices"]):
             if notice["code"] == "time_gaps":
                 # It names a row, which counts in the table as sent.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import combinations, product
 from math import prod
@@ -15,10 +15,10 @@ from betahat.data.values import Categories
 from betahat.engine.linalg.dense import Array
 from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.engine.linalg.rows import Component, Indicators, Part, Rows
-from betahat.errors import InvalidFormula, InvalidValue, quote, suggest
+from betahat.errors import InvalidFormula, InvalidValue, TooLarge, quote, suggest
 from betahat.formula.evaluation import Evaluator
 from betahat.formula.frame import Frame, missing_in, without_unused_levels
-from betahat.formula.functions import reference_of, transform_of
+from betahat.formula.functions import column_of, reference_of, transform_of
 from betahat.formula.syntax import Name, Node, plain, show
 from betahat.formula.terms import Formula
 from betahat.formula.transforms.protocol import Learned
@@ -26,6 +26,7 @@ from betahat.limits import checkpoint, current_limits, require
 
 INTERCEPT = "(Intercept)"
 _LONGEST_REMEMBERED = 500
+_MANY_LEVELS = 100
 
 Effect = frozenset[int]
 """Variables whose product, with every factor coded by contrasts, is one irreducible piece of a model."""
@@ -185,9 +186,32 @@ def build(
         for node, value in zip(formula.variables, values, strict=True)
     ]
     levels = [value.levels if isinstance(value, Categories) else None for value in values]
-    design = lay_out(formula, levels, evaluator.learned)
-    require("max_design_cells", frame.n * len(design.columns), "Rows × design columns")
+    try:
+        design = lay_out(formula, levels, evaluator.learned)
+        require("max_design_cells", frame.n * len(design.columns), "Rows × design columns")
+    except TooLarge as error:
+        if (narrower := _with_wide_factors_absorbed(formula, levels)) is None:
+            raise
+        raise TooLarge(
+            f"{error} Better, absorb the factors with many levels, which takes no columns: {narrower}"
+        ) from None
     return design, design.rows(values, response, weights)
+
+
+def _with_wide_factors_absorbed(formula: Formula, levels: Sequence[tuple[str, ...] | None]) -> str | None:
+    """The formula with its widest terms of factors alone after a |, if it has any."""
+    cells = [prod(len(levels[index] or ()) for index in term) for term in formula.terms]
+    wide = [at for at, count in enumerate(cells) if count >= max(min(_MANY_LEVELS, max(cells)), 2)]
+    others = [at for at in range(len(cells)) if at not in wide]
+    # Slopes for each level cannot be absorbed, and would stay as wide.
+    if not wide or any(len(levels[index] or ()) >= max(cells) for at in others for index in formula.terms[at]):
+        return None
+
+    def bare(node: Node) -> Node:
+        return node if (column := column_of(node)) is None else Name(column)
+
+    moved = tuple(tuple(bare(formula.variables[index]) for index in formula.terms[at]) for at in wide)
+    return replace(formula.keeping(others), intercept=True, absorbed=(*moved, *formula.absorbed)).text
 
 
 def _levels_in_use(node: Node, found: Categories) -> Categories:

@@ -41,7 +41,7 @@ def degeneracy_notices(design: Design, factor: Factor, solution: Solution, df_re
     notices = []
     if equations := dependencies(design, factor, solution):
         rest = len(equations) - _MOST_SPELLED_OUT
-        involved = solution.involvement.any(axis=0)
+        involved = np.asarray(solution.involvement.any(axis=0))
         involved[0] &= not design.formula.absorbed
         message = (
             f"Aliased columns have no estimate: {'; '.join(equations[:_MOST_SPELLED_OUT])}"

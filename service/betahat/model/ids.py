@@ -4,10 +4,9 @@ from dataclasses import dataclass, field
 
 from betahat.data.values import Categories
 from betahat.engine.absorption.ids import Ids, compact, crossed, ids_of_numbers
-from betahat.errors import InvalidValue, quote
 from betahat.formula.evaluation import Evaluator
 from betahat.formula.frame import Frame
-from betahat.formula.syntax import Call, Name, Node, show
+from betahat.formula.syntax import Call, Name, Node
 
 Cells = tuple[Node, ...]
 """Variables, each combination of whose values is one level."""
@@ -33,12 +32,11 @@ class Numbering:
             return compact(categories_of(Evaluator(frame), node).codes)
         keys = frame.table.column(node.value).keys()
         keys = keys if frame.chosen is None else keys.take(frame.chosen)
-        return ids_of_numbers(keys) if keys.dtype.kind == "f" else compact(keys)
+        return ids_of_numbers(keys)
 
 
 def categories_of(evaluator: Evaluator, node: Node) -> Categories:
     """Read a variable as categories, whatever it holds."""
-    found = evaluator.variable(node if isinstance(node, Call) and node.function == "C" else Call("C", (node,)))
-    if not isinstance(found, Categories):
-        raise InvalidValue(f"{quote(show(node))} has no levels to absorb.")
+    found = evaluator.variable(Call("C", (node,)))
+    assert isinstance(found, Categories)
     return found

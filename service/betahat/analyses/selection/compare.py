@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from pydantic import Field
+from scipy import special
 
 from betahat.analyses.diagnostics.observations import influence_in
 from betahat.analyses.examples import SAMPLE
@@ -15,7 +16,7 @@ from betahat.analyses.inference.term_tests import undefined_test_notices
 from betahat.analyses.request import Confidence, Request
 from betahat.analyses.result import BaseResult
 from betahat.analyses.selection.jacobian import log_jacobian
-from betahat.analyses.selection.nesting import restriction
+from betahat.analyses.selection.nesting import absorbs_all_of, is_less_some_terms, restriction
 from betahat.analyses.selection.side_by_side import side_by_side
 from betahat.data.table import Table
 from betahat.errors import InvalidFormula, UnknownColumn, quote
@@ -23,6 +24,7 @@ from betahat.formula.functions import unwrapped
 from betahat.formula.syntax import Node
 from betahat.formula.terms import Formula, column_uses
 from betahat.limits import checkpoint, require
+from betahat.model.absorption import AbsorbedSet, without_singletons
 from betahat.model.estimators.least_squares import LeastSquares
 from betahat.model.fitting import fit_model, fit_sample
 from betahat.model.report import Convention, Figure, Notice
@@ -37,6 +39,7 @@ _FIGURES_PER_COEFFICIENT = 11
 
 class CompareRequest(Confidence, ErrorFields, Request):
     example = {"data": SAMPLE, "formulas": ["price ~ area", "price ~ area + age"]}
+    absorbs = True
 
     formulas: OneOrMore[str] = Field(min_length=2)
     """In place of `formula`: the models, all fitted to the rows that every one of them can use."""
@@ -46,6 +49,7 @@ class CompareRequest(Confidence, ErrorFields, Request):
 class ComparedModel:
     formula: str
     coefficients: list[Coefficient]
+    absorbed: list[AbsorbedSet]
     n: int
     rank: int
     df_residual: int
@@ -53,6 +57,7 @@ class ComparedModel:
     sigma: Figure
     r_squared: Figure
     adj_r_squared: Figure
+    within_r_squared: Figure
     press: Figure
     """The sum of squared leave-one-out errors, in the units of the model's own response."""
     log_likelihood: Figure
@@ -87,7 +92,7 @@ class Comparison(BaseResult):
         numbered = list(enumerate(self.models, 1))
         coefficients = [{"model": number, **vars(each)} for number, model in numbered for each in model.coefficients]
         models = [
-            {key: value for key, value in vars(model).items() if key not in ("coefficients", "conventions")}
+            {key: value for key, value in vars(model).items() if key not in ("coefficients", "absorbed", "conventions")}
             for model in self.models
         ]
         tests = [{"model": number, **vars(test)} for number, test in enumerate(self.tests, 2) if test]
@@ -127,8 +132,12 @@ def compare(source: Source, request: CompareRequest) -> Comparison:
         jacobians.append(log_jacobian(model, column) if len(set(responses)) > 1 else 0)
         if previous is not None:
             same = responses[index - 1] == responses[index]
-            tests.append(test := _nested_test(previous, model, index, summary) if same else None)
-            notices += _test_notices(previous if test and test.larger < index else model, test, index, same)
+            test = _nested_test(previous, model, index, summary) if same else "the responses differ"
+            if isinstance(test, str):
+                notices.append(Notice("not_nested", f"`tests[{index - 1}]` is null because {test}."))
+            else:
+                notices += _test_notices(previous if test.larger < index else model, test, index)
+            tests.append(None if isinstance(test, str) else test)
         shared = model.data.sample.notices if model.data else ()
         notices += [each if each in shared else _about(index, each) for each in own]
         previous = model
@@ -169,7 +178,7 @@ def _fits(
     if not isinstance(source, Table):
         return (fit_model(source, fields) for fields in each_fields)
     expressions = list(dict.fromkeys(node for formula in formulas for node in formula.expressions))
-    sample = sample_of(source, each_fields[0], expressions)
+    sample = without_singletons(sample_of(source, each_fields[0], expressions), formulas)
     return (fit_sample(sample, formula, fields) for formula, fields in zip(formulas, each_fields, strict=True))
 
 
@@ -178,6 +187,7 @@ def _compared(model: LeastSquares, press: float, confidence_level: float) -> Com
     return ComparedModel(
         formula=model.report.formula,
         coefficients=coefficient_table(model, confidence_level),
+        absorbed=model.absorbed.sets if model.absorbed else [],
         press=press,
         conventions=dict(model.report.conventions),
         **{name: figures[name] for name in figures.keys() & ComparedModel.__annotations__},
@@ -207,20 +217,37 @@ def _about(index: int, notice: Notice) -> Notice:
 
 def _nested_test(
     first: LeastSquares, second: LeastSquares, index: int, summary: Sequence[Summary] | None
-) -> NestedTest | None:
-    """`index` is the second's position."""
+) -> NestedTest | str:
+    """The test, or why there is none. `index` is the second's position."""
+    if not (absorbs_all_of(first, second) and absorbs_all_of(second, first)):
+        return _test_of_effects(first, second, index)
     smaller, larger = (second, first) if first.solution.rank > second.solution.rank else (first, second)
     if (extra := restriction(smaller, larger, summary)) is None:
-        return None
+        return "neither model's columns span the other's"
     covariance = larger.covariance
     test, df = covariance.f_test(extra), covariance.dfs(extra.directions)[0] if extra.df == 1 else covariance.df
     return NestedTest(test.f, extra.df, df, test.p_value, extra.norm**2, index - (larger is first))
 
 
-def _test_notices(larger: LeastSquares, test: NestedTest | None, index: int, same_response: bool) -> list[Notice]:
-    if test is None:
-        reason = "neither model's columns span the other's" if same_response else "the responses differ"
-        return [Notice("not_nested", f"`tests[{index - 1}]` is null because {reason}.")]
+def _test_of_effects(first: LeastSquares, second: LeastSquares, index: int) -> NestedTest | str:
+    """Absorbed effects have no covariance matrix to test them by, so this compares the two sums of squares."""
+    smaller, larger = (second, first) if absorbs_all_of(first, second) else (first, second)
+    if not (absorbs_all_of(larger, smaller) and is_less_some_terms(smaller.design, larger.design)):
+        return "the models absorb different effects, and neither has all the terms and effects of the other"
+    if larger.spec.covariance != "classical":
+        return "the models absorb different effects, which only the classical covariance can test"
+    df, more, less = (
+        smaller.df_residual - larger.df_residual,
+        smaller.solution.residual_norm,
+        larger.solution.residual_norm,
+    )
+    norm = np.sqrt(max(more - less, 0)) * np.sqrt(more + less) * (df > 0)
+    f = (norm / (larger.covariance.sigma or np.nan)) ** 2 / (df if df > 0 else np.nan)
+    p_value = float(special.fdtrc(df, larger.df_residual, f))
+    return NestedTest(f, max(df, 0), larger.df_residual, p_value, norm**2, index - (larger is first))
+
+
+def _test_notices(larger: LeastSquares, test: NestedTest, index: int) -> list[Notice]:
     notices = undefined_test_notices(larger, [(test.df, test.f)])
     return [Notice(each.code, f"`tests[{index - 1}]`: {each.message}") for each in notices]
 

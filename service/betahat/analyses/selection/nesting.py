@@ -47,17 +47,28 @@ def restriction(smaller: LeastSquares, larger: LeastSquares, summary: Sequence[S
     return _by_spans(factor, solution, larger, blocks, _ROW_SLACK)
 
 
+def absorbs_all_of(model: LeastSquares, other: LeastSquares) -> bool:
+    """Tell whether each set of effects that the other absorbs only groups the levels of one that the model does."""
+    own = model.absorbed.effects.sets if model.absorbed else []
+    wanted = other.absorbed.effects.sets if other.absorbed else []
+    return all(any(finer.is_nested_in(each.codes) for finer in own) for each in wanted)
+
+
+def is_less_some_terms(smaller: Design, larger: Design) -> bool:
+    """Tell whether the larger formula has all the terms of the smaller, and the same offsets."""
+    return set(smaller.formula.offsets) == set(larger.formula.offsets) and set(_spelt(smaller)) <= set(_spelt(larger))
+
+
+def _spelt(design: Design) -> list[frozenset[Node]]:
+    return [frozenset(design.variables[index].node for index in term.variables) for term in design.terms]
+
+
 def _by_terms(smaller: Design, larger: LeastSquares) -> Extra | None:
     """The usual case, which needs no rows: the smaller formula is the larger less some terms."""
-
-    def spelt(design: Design) -> list[frozenset[Node]]:
-        return [frozenset(design.variables[index].node for index in term.variables) for term in design.terms]
-
-    design, inner = larger.design, set(spelt(smaller))
-    alike = smaller.intercept == design.intercept and set(smaller.formula.offsets) == set(design.formula.offsets)
-    if not (alike and inner.issubset(spelt(design))):
+    design, inner = larger.design, set(_spelt(smaller))
+    if smaller.intercept != design.intercept or not is_less_some_terms(smaller, design):
         return None
-    shared = [each in inner for each in spelt(design)]
+    shared = [each in inner for each in _spelt(design)]
     groups = [[term for term, own in zip(design.terms, shared, strict=True) if own == side] for side in (True, False)]
     columns = span(design, groups)
     solution = solve(larger.factor, columns.columns)

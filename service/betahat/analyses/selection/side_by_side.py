@@ -12,7 +12,7 @@ from betahat.render.tables import USUAL, ResultTable, ShownColumn, Values
 if TYPE_CHECKING:
     from betahat.analyses.selection.compare import ComparedModel, NestedTest
 
-_FIGURES = ("n", "r_squared", "adj_r_squared", "sigma", "aic", "bic")
+_FIGURES = ("n", "r_squared", "adj_r_squared", "within_r_squared", "sigma", "aic", "bic")
 _TEST = {"f": "F against the previous", "df": "df", "df_residual": "Denominator df", "p_value": "p"}
 
 
@@ -20,11 +20,14 @@ def side_by_side(models: Sequence[ComparedModel], tests: Sequence[NestedTest | N
     """Lay out the estimates, then each model's figures and covariance, then its test against the one before."""
     names = list(dict.fromkeys(each.name for model in models for each in model.coefficients))
     tested = _TEST if any(tests) else {}
+    effects = list(dict.fromkeys(each.name for model in models for each in model.absorbed))
+    figures = [key for key in _FIGURES if effects or key != "within_r_squared"]
     data: dict[str, Values] = {
-        "name": [*(name for name in names for _ in range(2)), *[""] * (len(_FIGURES) + len(tested))],
-        "statistic": [*["estimate", "std_error"] * len(names), *_FIGURES, *tested],
+        "name": [*(name for name in names for _ in range(2)), *effects, *[""] * (len(figures) + len(tested))],
+        "statistic": [*["estimate", "std_error"] * len(names), *["absorbed_levels"] * len(effects), *figures, *tested],
     }
-    labels = [*(label for name in names for label in (name, "")), *(USUAL[key][0] for key in _FIGURES), "Covariance"]
+    labels = [*(label for name in names for label in (name, "")), *(f"{name} effects" for name in effects)]
+    labels += [*(USUAL[key][0] for key in figures), "Covariance"]
     columns = [ShownColumn("", [*labels, *tested.values()])]
     for number, (model, test) in enumerate(zip(models, [None, *tests], strict=True), 1):
         checkpoint()
@@ -38,11 +41,15 @@ def side_by_side(models: Sequence[ComparedModel], tests: Sequence[NestedTest | N
                 show_cell(estimate, "estimate", error),
                 f"({show_cell(error, 'estimate', error)})" if each else "",
             ]
-        values += [*(getattr(model, key) for key in _FIGURES), *(getattr(test, key, None) for key in tested)]
-        cells += [show_cell(getattr(model, key), USUAL[key][1]) for key in _FIGURES]
+        levels = {each.name: each.levels for each in model.absorbed}
+        values += map(levels.get, effects)
+        cells += ["Yes" if name in levels else "No" for name in effects]
+        values += [*(getattr(model, key) for key in figures), *(getattr(test, key, None) for key in tested)]
+        cells += [show_cell(getattr(model, key), USUAL[key][1]) for key in figures]
         cells += [str(model.conventions["covariance"])]
         cells += [show_cell(getattr(test, key, None), USUAL[key][1]) for key in tested]
         data[f"model_{number}"] = values
         columns.append(ShownColumn(f"({number})", cells, "verbatim"))
+    rules = sorted({2 * len(names), 2 * len(names) + len(effects), len(labels)})
     notes = ["Standard errors are in parentheses."]
-    return ResultTable("comparison", "", data, columns, notes, rules=[2 * len(names), len(labels)])
+    return ResultTable("comparison", "", data, columns, notes, rules=rules)

@@ -49,21 +49,41 @@ class Effects:
         return Effects(counted, None).parameters if counted else 0
 
     def slack(self) -> list[Array]:
-        """Give a random change to each set's effects that changes no fitted value.
+        """Give a random change to the effects of each declared set that changes no fitted value.
 
         It cancels for exactly those combinations of levels whose total effect the data determine.
         """
+        if len(self.declared) == 1:
+            return [np.zeros(self.declared[0].count)]
         random = np.random.default_rng(0)
-        trial = [random.normal(size=each.count) for each in self.sets]
-        solver = Solver(self.sets, self.weights)
-        scale = np.array([np.sqrt(len(self.sets) * solver.elimination.masses[0].sum())])
+        trial = [random.normal(size=each.count) for each in self.declared]
+        solver = Solver(self.sets, None)
+        scale = np.array([np.sqrt(len(self.declared) * len(self.sets[0].codes))])
+        # The second round removes the error of the first.
         for _ in range(2):
-            fitted = sum(values.take(each.codes) for values, each in zip(trial, self.sets, strict=True))
-            weighted = fitted if self.weights is None else fitted * self.weights
-            sums = [each.totals(np.asarray(weighted))[:, None] for each in self.sets]
-            found = solver.effects(sums, scale, 1e-14)[0]
-            trial = [values - explained[:, 0] for values, explained in zip(trial, found, strict=True)]
+            fitted = np.sum(
+                [values.take(each.codes) for values, each in zip(trial, self.declared, strict=True)], axis=0
+            )
+            found, _ = solver.effects([each.totals(fitted)[:, None] for each in self.sets], scale, 1e-13)
+            for position, explained in zip(self.positions, found, strict=True):
+                trial[position] -= explained[:, 0]
         return trial
+
+    def uncertainty(self) -> tuple[list[Array], list[Array]]:
+        """Give each set's variances and loadings (level × direction), for errors of variance 1.
+
+        The variance of a total effect about the average is the sum of its levels' variances, plus the squared
+        length of the sum of their loadings.
+        """
+        elimination = Elimination(self.sets, self.weights)
+        mass = elimination.masses[0]
+        variances = [1 / mass - 1 / mass.sum(), *(np.zeros(each.count) for each in self.sets[1:])]
+        if len(self.sets) == 1:
+            return variances, [np.zeros((len(mass), 0))]
+        root = elimination.system.inverse_root()
+        later = [root[span] for span in elimination.spans]
+        carried = sum(shared @ each for shared, each in zip(elimination.crossings, later, strict=True))
+        return variances, [-carried / mass[:, None], *later]
 
     def leverage(self) -> Array:
         """Give each whitened row's leverage on the effects, beyond that on the constant."""

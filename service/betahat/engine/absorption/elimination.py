@@ -9,9 +9,9 @@ import numpy as np
 from propcache.api import cached_property
 from scipy import sparse
 
-from betahat.engine.absorption.ids import Ids
+from betahat.engine.absorption.ids import Codes, Ids
 from betahat.engine.absorption.system import FEW_LEVELS, Sparse, System, rows_of
-from betahat.engine.linalg.dense import Array, Indices
+from betahat.engine.linalg.dense import Array
 from betahat.engine.threads import in_parallel, shares
 from betahat.limits import checkpoint
 
@@ -90,7 +90,7 @@ class Elimination:
         widened = [
             Sparse((each.data, each.indices + np.int32(span.start), each.indptr), shape=(each.shape[0], size))
             for each, span in zip(self.crossings, self.spans, strict=True)
-            if sparse.issparse(each)
+            if isinstance(each, Sparse)
         ]
         if not widened:
             return ()
@@ -108,7 +108,7 @@ def _crossing(first: Ids, second: Ids, weights: Array | None) -> Matrix:
         cells += second.codes
         return np.bincount(cells, weights, first.count * second.count).reshape(shape).astype(float, copy=False)
     if (first.codes[1:] >= first.codes[:-1]).all():
-        order: Indices | slice = slice(None)
+        order: Codes | slice = slice(None)
         starts = np.concatenate([[0], np.cumsum(first.sizes)]).astype(np.int32)
     else:
         # Transposing a sparse matrix is a counting sort.

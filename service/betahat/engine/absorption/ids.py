@@ -64,12 +64,12 @@ def compact(places: NDArray[np.integer]) -> Ids:
     return Ids((np.cumsum(sizes > 0, dtype=np.int32) - 1).take(places), sizes[sizes > 0])
 
 
-def ids_of_numbers(values: Array | NDArray[np.int64]) -> Ids:
+def ids_of_numbers(values: Array | NDArray[np.integer]) -> Ids:
     """Number the distinct values of finite numbers."""
     low, high = float(values.min()), float(values.max())
     if high - low < 2 * len(values) + _GLANCE and max(-low, high) < 2**53:
         places = values.astype(np.intp)
-        if (places == values).all():
+        if values.dtype.kind == "i" or (places == values).all():
             places -= int(low)
             return compact(places)
     import pyarrow as pa  # Slow to import, and most ids need no hashing.

@@ -32,7 +32,7 @@ def cycle(system: System, room: float) -> Preconditioner:
     gather, inner = Sparse(merge.T), cycle(coarse, room)
     # Sets with few levels are never merged, so the coarse system solves them in full.
     damping = _DAMPING / len(np.unique(system.owner[is_wide]))
-    smoothing = ratio(damping * is_wide, system.diagonal)[:, None]
+    smoothing = ratio(np.where(is_wide, damping, 0.0), system.diagonal)[:, None]
     # Two steps on each coarser system keep the number of outer steps flat, if they cost less than one here.
     iterates = coarse.size > DENSE_LEVELS and 2.2 * coarse.cost < system.cost
 
@@ -70,7 +70,7 @@ def _merge(system: System, is_wide: NDArray[np.bool_]) -> tuple[Sparse, Indices]
     weight = system.diagonal
     for joins_leftovers in (False, True):
         paired = _pairs(first, second, strength, weight, joins_leftovers)
-        groups, weight = paired[groups], np.bincount(paired, weight, size)
+        groups, weight = paired[groups], np.bincount(paired, weight, size).astype(float)
         ties = Sparse((strength, (paired[first], paired[second])), shape=(size, size)).tocoo()
         apart = ties.row != ties.col
         first, second, strength = ties.row[apart], ties.col[apart], ties.data[apart]

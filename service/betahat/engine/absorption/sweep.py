@@ -145,7 +145,8 @@ def _level_sums(rows: Rows, shift: Array, sets: Sequence[Ids], share: slice) -> 
             codes = each.codes[span]
             low, high = int(codes.min()), int(codes.max()) + 1
             # One sparse product adds up all the columns at once.
-            total[low:high] += sparse.csc_array((weights, codes - np.int32(low), starts), (high - low, count)) @ by_row
+            members = sparse.csc_array((weights, codes - np.int32(low), starts), (high - low, count))
+            total[low:high] += np.asarray(members @ by_row)
             reach = max(reach, high - low)
         # Rows in no order touch every level, and blocks must then be long enough to pay for that.
         start, step = span.stop, max(step, reach)

@@ -80,11 +80,10 @@ class System:
             return links, piece[1]
 
         pieces = tuple(in_parallel(merged, self.links))
-        products = in_parallel(lambda piece: _multiplied_out(*piece, room), pieces)
-        if any(product is None for product in products):
-            return replace(self, links=pieces)
         matrix = self.explicit
-        for product in products:
+        for product in in_parallel(lambda piece: _multiplied_out(*piece, room), pieces):
+            if product is None:
+                return replace(self, links=pieces)
             matrix = matrix - product
         # Within a set each row adds up to 0. Taking the diagonal from that avoids the cancellation above.
         entries = matrix.tocoo()

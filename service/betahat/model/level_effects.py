@@ -1,0 +1,174 @@
+"""The absorbed effects as predicting needs them: for each level, what it adds to a row."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Annotated, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, model_validator
+
+from betahat.engine.absorption.ids import Codes, compact, crossed
+from betahat.engine.absorption.within import WithinRows
+from betahat.engine.linalg.dense import Array
+from betahat.engine.linalg.rows import Rows
+from betahat.engine.linalg.solution import Estimator
+from betahat.errors import InvalidRequest
+from betahat.formula.evaluation import Evaluator
+from betahat.formula.frame import Frame, relabel
+from betahat.formula.grammar import parse
+from betahat.formula.syntax import show
+from betahat.limits import require
+from betahat.model.absorption import Absorption
+from betahat.model.ids import Cells, categories_of
+from betahat.model.spec import Fields
+
+MOST_FIGURES = 2_000_000
+"""A model whose intervals would need more figures than this, over all its levels, predicts without intervals."""
+
+# The slack of levels that the data connect cancels to rounding, and that of others is about 1.
+_NO_SLACK = 1e-6
+
+
+class LevelEffects(Fields):
+    """One set of absorbed effects. Every inner list has an entry for each level."""
+
+    variables: Annotated[list[str], Field(min_length=1)]
+    levels: list[list[str]]
+    """For each variable, its value at each level."""
+    effects: list[list[float]]
+    """For each of `columns`, what the level adds to it."""
+    slack: list[float]
+    """Adds up to 0 over the levels of a row whose total effect the data determine."""
+    variances: list[float] | None = None
+    """In units of sigma², the variance that is the level's own."""
+    loadings: list[list[float]] = Field(default_factory=list)
+    """Added up over a row's levels, their squares give the rest of the variance of its total effect."""
+
+
+class AbsorbedEffects(Fields):
+    """The effects of every set after `|`."""
+
+    columns: list[Annotated[int, Field(ge=1)]]
+    """The design columns and response, by position, on which the effects are kept. Intervals need them all."""
+    parameters: Annotated[int, Field(ge=0, le=2**53)]
+    sets: Annotated[list[LevelEffects], Field(min_length=1)]
+
+    @model_validator(mode="after")
+    def _refuse_damage(self) -> Self:
+        for each in self.sets:
+            lists = [*each.levels, *each.effects, *each.loadings, each.slack, each.variances or each.slack]
+            shape = len(each.levels), len(each.effects), len(each.loadings), each.variances is None
+            expected = len(each.variables), len(self.columns), len(self.sets[0].loadings), not self.has_intervals
+            if shape != expected or len(set(map(len, lists))) > 1 or not each.slack:
+                raise InvalidRequest(
+                    "`model` is damaged: its absorbed effects do not match. Send it as it was exported."
+                )
+        return self
+
+    @property
+    def has_intervals(self) -> bool:
+        """Whether the uncertainty of the effects was kept."""
+        return self.sets[0].variances is not None
+
+    def cells(self) -> tuple[Cells, ...]:
+        """Give the variables of each set, as the formula has them."""
+        require("max_formula_length", sum(len(text) for each in self.sets for text in each.variables), "`model`")
+        return tuple(tuple(parse(text, "model") for text in each.variables) for each in self.sets)
+
+
+def level_effects(
+    absorbed: Absorption,
+    cells: tuple[Cells, ...],
+    frame: Frame,
+    rows: WithinRows,
+    estimator: Estimator,
+    classical: bool,
+) -> AbsorbedEffects:
+    """Read each level's name and effects from a fit. Only a `classical` covariance covers the effects themselves."""
+    effects = absorbed.effects
+    levels, later = sum(each.count for each in effects.declared), sum(each.count for each in effects.sets[1:])
+    require("max_result_cells", 3 * levels, "The number of figures for the absorbed levels")
+    has_intervals = classical and levels * (rows.width + later) <= MOST_FIGURES
+    tables = [sum(table for _, table in rows.layers[at :: len(effects.sets)]) for at in range(len(effects.sets))]
+    columns, folding = list(range(1, rows.width)), np.eye(rows.width)[1:]
+    if not has_intervals:
+        columns, folding = _folded(estimator)
+    slack = effects.slack()
+    variances, loadings = effects.uncertainty() if has_intervals else ([], [np.zeros((0, 0))])
+
+    sets = []
+    for position, (variables, ids) in enumerate(zip(cells, effects.declared, strict=True)):
+        evaluator = Evaluator(frame.take(ids.examples))
+        named = [categories_of(evaluator, node) for node in variables]
+        # A set that only groups the levels of another has no effects of its own.
+        at = effects.positions.index(position) if position in effects.positions else None
+        nothing = [0.0] * ids.count
+        sets.append(
+            LevelEffects.model_construct(
+                variables=list(map(show, variables)),
+                levels=[np.array(each.levels, dtype=object)[each.codes].tolist() for each in named],
+                effects=[nothing] * len(columns) if at is None else (folding @ np.transpose(tables[at])).tolist(),
+                slack=slack[position].tolist(),
+                variances=None if not has_intervals else nothing if at is None else variances[at].tolist(),
+                loadings=[nothing] * loadings[0].shape[1]
+                if at is None or not has_intervals
+                else loadings[at].T.tolist(),
+            )
+        )
+    return AbsorbedEffects(columns=columns, parameters=effects.parameters, sets=sets)
+
+
+def _folded(estimator: Estimator) -> tuple[list[int], Array]:
+    """Estimates need only the effects on the residual and on each dependency, which their last columns can carry."""
+    weights = np.vstack([estimator.dependencies.matrix.hi, estimator.basis.matrix.hi[-1:]]) / estimator.basis.scale
+    columns = [int(np.flatnonzero(row)[-1]) for row in weights]
+    return columns, np.linalg.solve(weights[:, columns], weights)
+
+
+@dataclass(frozen=True)
+class NewEffects:
+    """The absorbed effects of new rows."""
+
+    rows: Rows
+    """The rows less their effects."""
+    unknown_level: NDArray[np.bool_]
+    disconnected: NDArray[np.bool_]
+    """Whether each level is known, but no chain of fitted rows joins them, so that their total is arbitrary."""
+    variance: Array
+    """What the effects add to the variance of each estimate, in units of sigma². NaN where that is not known."""
+
+
+def new_effects(absorbed: AbsorbedEffects, cells: tuple[Cells, ...], evaluator: Evaluator, rows: Rows) -> NewEffects:
+    """Look up the levels of new rows, and take their effects out."""
+    layers, unknown = [], np.zeros(rows.n, dtype=bool)
+    slack, variance = np.zeros((2, rows.n))
+    loadings = []
+    for each, variables in zip(absorbed.sets, cells, strict=True):
+        codes = _levels_of(each, variables, evaluator)
+        unknown |= codes < 0
+        table = np.zeros((len(each.slack), rows.width))
+        table[:, absorbed.columns] = np.transpose(each.effects)
+        layers.append((codes, table))
+        slack += np.array(each.slack)[codes]
+        variance += np.nan if each.variances is None else np.array(each.variances)[codes]
+        loadings.append(np.array(each.loadings))
+    for shared in zip(*loadings, strict=True):
+        variance += np.square(sum(values[codes] for values, (codes, _) in zip(shared, layers, strict=True)))
+    zeros = np.zeros(rows.width)
+    within = WithinRows(rows.n, rows.parts, absorbed_norms=zeros, layers=tuple(layers), origin=zeros, is_careful=True)
+    return NewEffects(within, unknown, np.abs(slack) > _NO_SLACK, variance)
+
+
+def _levels_of(fitted: LevelEffects, variables: Cells, evaluator: Evaluator) -> Codes:
+    """Each new row's position among a set's levels, or -1. The levels and the rows are numbered together."""
+    count, together = len(fitted.slack), None
+    for node, labels in zip(variables, fitted.levels, strict=True):
+        distinct, own = np.unique(np.array(labels, dtype=object), return_inverse=True)
+        ids = compact(np.concatenate([own, relabel(categories_of(evaluator, node), distinct.tolist())]) + 1)
+        together = ids if together is None else crossed(together, ids)
+    assert together is not None
+    position = np.full(together.count, -1, np.int32)
+    position[together.codes[:count]] = np.arange(count)
+    return position[together.codes[count:]]
