@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Annotated, Self
+from typing import TYPE_CHECKING, Annotated, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,13 +16,15 @@ from betahat.engine.linalg.rows import Rows
 from betahat.engine.linalg.solution import Estimator
 from betahat.errors import InvalidRequest
 from betahat.formula.evaluation import Evaluator
-from betahat.formula.frame import Frame, relabel
+from betahat.formula.frame import relabel
 from betahat.formula.grammar import parse
 from betahat.formula.syntax import show
 from betahat.limits import require
-from betahat.model.absorption import Absorption
 from betahat.model.ids import Cells, categories_of
 from betahat.model.spec import Fields
+
+if TYPE_CHECKING:
+    from betahat.model.estimate import Estimate
 
 MOST_FIGURES = 2_000_000
 """A model whose intervals would need more figures than this, over all its levels, predicts without intervals."""
@@ -78,23 +80,22 @@ class AbsorbedEffects(Fields):
         return tuple(tuple(parse(text, "model") for text in each.variables) for each in self.sets)
 
 
-def level_effects(
-    absorbed: Absorption,
-    cells: tuple[Cells, ...],
-    frame: Frame,
-    rows: WithinRows,
-    estimator: Estimator,
-    classical: bool,
-) -> AbsorbedEffects:
-    """Read each level's name and effects from a fit. Only a `classical` covariance covers the effects themselves."""
-    effects = absorbed.effects
+def level_effects(model: Estimate) -> AbsorbedEffects | None:
+    """Read the name and the effects of each level that a model has absorbed."""
+    if model.absorbed is None or model.data is None:
+        return None
+    effects, cells, frame = model.absorbed.effects, model.design.formula.absorbed, model.data.sample.frame
+    rows = model.data.rows
+    assert isinstance(rows, WithinRows)
     levels, later = sum(each.count for each in effects.declared), sum(each.count for each in effects.sets[1:])
     require("max_result_cells", 3 * levels, "The number of figures for the absorbed levels")
-    has_intervals = classical and levels * (rows.width + later) <= MOST_FIGURES
+    # A sandwich covers only the coefficients.
+    has_intervals = model.covariance.root is None and levels * (rows.width + later) <= MOST_FIGURES
     tables = [sum(table for _, table in rows.layers[at :: len(effects.sets)]) for at in range(len(effects.sets))]
     columns, folding = list(range(1, rows.width)), np.eye(rows.width)[1:]
     if not has_intervals:
-        columns, folding = _folded(estimator)
+        columns = [*model.aliased.tolist(), rows.width - 1]
+        folding = _folding(model.estimator, columns)
     slack = effects.slack()
     variances, loadings = effects.uncertainty() if has_intervals else ([], [np.zeros((0, 0))])
 
@@ -120,11 +121,10 @@ def level_effects(
     return AbsorbedEffects(columns=columns, parameters=effects.parameters, sets=sets)
 
 
-def _folded(estimator: Estimator) -> tuple[list[int], Array]:
-    """Estimates need only the effects on the residual and on each dependency, which their last columns can carry."""
+def _folding(estimator: Estimator, columns: list[int]) -> Array:
+    """Estimates need only the effects on each dependency and on the residual, which their own columns can carry."""
     weights = np.vstack([estimator.dependencies.matrix.hi, estimator.basis.matrix.hi[-1:]]) / estimator.basis.scale
-    columns = [int(np.flatnonzero(row)[-1]) for row in weights]
-    return columns, np.linalg.solve(weights[:, columns], weights)
+    return np.asarray(weights / weights[:, columns].diagonal()[:, None])
 
 
 @dataclass(frozen=True)

@@ -3,17 +3,23 @@
 import numpy as np
 
 from betahat.analyses.inference.collinearity import correlations
+from betahat.analyses.plots.event_study import event_study, layers_in_time
 from betahat.analyses.request import Confidence, ModelRequest
+from betahat.engine.covariance.inference import Inference
+from betahat.engine.linalg.dense import Array
+from betahat.engine.linalg.solution import Estimates
 from betahat.errors import InvalidRequest
 from betahat.formula.design import Term
 from betahat.formula.lookup import find_terms
 from betahat.formula.syntax import plain
+from betahat.model.estimators.least_squares import LeastSquares
 from betahat.model.source import Source
 from betahat.render.plots.vega_lite import (
     BLUE,
     INK,
     RED,
     Plot,
+    Records,
     Spec,
     category,
     chart,
@@ -31,6 +37,8 @@ _MOST_LABELLED = 14
 
 
 class CoefficientsPlotRequest(Confidence, ModelRequest):
+    absorbs = True
+
     term: str | None = None
     """Show this term's coefficients alone. By default, all but the intercept."""
     standardized: bool = False
@@ -38,7 +46,7 @@ class CoefficientsPlotRequest(Confidence, ModelRequest):
 
 
 class CorrelationPlotRequest(ModelRequest):
-    pass
+    absorbs = True
 
 
 def coefficients(source: Source, request: CoefficientsPlotRequest) -> Plot:
@@ -46,32 +54,33 @@ def coefficients(source: Source, request: CoefficientsPlotRequest) -> Plot:
     model, term, standardized = source.model(request.spec()), request.term, request.standardized
     design = model.design
     terms: tuple[Term, ...] = design.terms if term is None else tuple(find_terms(design, [term], "term"))
-    # The intercept is on another scale than the slopes, and would flatten them.
-    positions = np.array([column - design.columns[0] for each in terms for column in each.columns] or [0])
+    if model.absorbed and not terms:
+        raise InvalidRequest("The model has only absorbed effects, so there is no coefficient to plot. Add a term.")
     confidence_level = request.confidence_level
-    inference = model.covariance.infer(model.coefficients, confidence_level)
     notes = [f"{100 * confidence_level:.6g}% confidence intervals, {model.spec.covariance} covariance"]
-    notices = []
-    if len(positions) > _MOST_COEFFICIENTS:
-        notices.append(
-            thinning(
-                notes, f"The {_MOST_COEFFICIENTS} of {len(positions):,} coefficients with the largest |t| are shown."
-            )
-        )
-        positions = np.sort(positions[np.argsort(-np.abs(inference.t[positions]), kind="stable")[:_MOST_COEFFICIENTS]])
-    scale = model.moments.spread_ratios[design.columns][positions] if standardized else np.ones(len(positions))
-    if np.isnan(inference.ci_low[positions] * scale).any():
+    studies = [None if standardized else event_study(model, each) for each in terms]
+    # The intercept is on another scale than the slopes, and would flatten them.
+    values = [] if terms else _coefficient_records(model, [0], request)
+    for each, study in zip(terms, studies, strict=True):
+        if study is None:
+            values += _coefficient_records(model, [column - design.columns[0] for column in each.columns], request)
+            continue
+        own = _records(study.names, model.covariance.infer(study.effects, confidence_level))
+        values += [row | period for row, period in zip(own, records(period=study.periods), strict=True)]
+        notes.append(f"Effects are against the reference period, {study.variable} = {study.periods[study.reference]}.")
+    if sum(row["ci_low"] is None for row in values) > sum(study is not None for study in studies):
         notes.append("An estimate or interval that is undefined is not drawn.")
-    values = records(
-        name=[design.coefficient_names[position] for position in positions],
-        estimate=inference.estimate[positions] * scale,
-        std_error=inference.std_error[positions] * scale,
-        ci_low=inference.ci_low[positions] * scale,
-        ci_high=inference.ci_high[positions] * scale,
-        p_value=inference.p_value[positions],
-    )
     response = plain(design.formula.response)
     title = f"Standard deviations of {response} per standard deviation" if standardized else f"Effect on {response}"
+    if len(studies) == 1 and (study := studies[0]):
+        return chart(model.report.adding(), "Event study", values, *layers_in_time(study, values, title), notes=notes)
+
+    notices = []
+    if len(values) > _MOST_COEFFICIENTS:
+        message = f"The {_MOST_COEFFICIENTS} of {len(values):,} coefficients with the largest |t| are shown."
+        notices.append(thinning(notes, message))
+        sizes = np.array([abs(row["estimate"]) / row["std_error"] if row["std_error"] else -1 for row in values])
+        values = [values[at] for at in np.sort(np.argsort(-sizes, kind="stable")[:_MOST_COEFFICIENTS])]
     names = category("name", "Coefficient")
     return chart(
         model.report.adding(*notices),
@@ -87,6 +96,25 @@ def coefficients(source: Source, request: CoefficientsPlotRequest) -> Plot:
     )
 
 
+def _coefficient_records(model: LeastSquares, positions: list[int], request: CoefficientsPlotRequest) -> Records:
+    design, every = model.design, model.coefficients
+    estimates = Estimates(every.values[positions], every.coordinates[:, positions])
+    scale = model.moments.spread_ratios[design.columns][positions] if request.standardized else 1.0
+    names = [design.coefficient_names[position] for position in positions]
+    return _records(names, model.covariance.infer(estimates, request.confidence_level), scale)
+
+
+def _records(names: list[str], inference: Inference, scale: Array | float = 1.0) -> Records:
+    return records(
+        name=names,
+        estimate=inference.estimate * scale,
+        std_error=inference.std_error * scale,
+        ci_low=inference.ci_low * scale,
+        ci_high=inference.ci_high * scale,
+        p_value=inference.p_value,
+    )
+
+
 def correlation(source: Source, request: CorrelationPlotRequest) -> Plot:
     """Plot the correlations of the model's columns and response."""
     model = source.model(request.spec())
@@ -96,7 +124,7 @@ def correlation(source: Source, request: CorrelationPlotRequest) -> Plot:
     response = plain(design.formula.response) + (" less the offset" if design.formula.offsets else "")
     names = [*design.names[1:], response]
     matrix = correlations(model.factor.standardized)[1:, 1:]
-    notes: list[str] = []
+    notes = ["The absorbed effects are taken out of every column."] if model.absorbed else []
     notices = []
     if len(names) > _MOST_CORRELATED:
         notices.append(

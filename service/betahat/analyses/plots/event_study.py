@@ -4,14 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from betahat.data.periods import days_of
+from betahat.data.typing.labels import is_decimal
 from betahat.data.values import Categories
+from betahat.engine.linalg.dense import Array
 from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.engine.linalg.solution import Estimates
 from betahat.formula.design import Term
 from betahat.formula.functions import column_of, reference_of
 from betahat.formula.syntax import plain
 from betahat.model.estimate import Estimate
-from betahat.model.series import as_times
 from betahat.render.plots.vega_lite import GREY, Records, Spec, category, layer, quantity, rule
 
 
@@ -36,7 +38,7 @@ def event_study(model: Estimate, term: Term) -> EventStudy | None:
         (variable, times)
         for variable in (design.variables[index] for index in term.categoricals)
         if variable.levels and len(variable.levels) > 2 and (model.absorbed or reference_of(variable.node))
-        if (times := as_times(Categories(np.arange(len(variable.levels), dtype=np.int32), variable.levels))) is not None
+        if (times := _times(variable.levels)) is not None
     ]
     if len(timed) != 1:
         return None
@@ -66,6 +68,13 @@ def event_study(model: Estimate, term: Term) -> EventStudy | None:
         [names[at] for at in order],
         effects,
     )
+
+
+def _times(levels: tuple[str, ...]) -> Array | None:
+    if all(map(is_decimal, levels)):
+        return np.array(levels, dtype=float)
+    days = days_of(Categories(np.arange(len(levels), dtype=np.int32), levels))
+    return None if np.isnan(days).any() else days
 
 
 def layers_in_time(study: EventStudy, values: Records, title: str) -> list[Spec]:
