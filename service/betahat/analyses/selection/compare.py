@@ -195,7 +195,7 @@ def _compared(model: LeastSquares, press: float, confidence_level: float) -> Com
 
 
 def _press(model: LeastSquares) -> float:
-    if model.data is None or model.spec.errors == "ar1":
+    if model.data is None or model.spec.errors == "ar1" or model.absorbed:
         return np.nan
     return float(np.square(influence_in(model, "PRESS").press_norm))
 
@@ -205,6 +205,8 @@ def _press_notices(model: LeastSquares, press: float) -> list[Notice]:
         return [Notice("no_press", "PRESS needs the rows, which a `summary` lacks.")]
     if model.spec.errors == "ar1":
         return [Notice("no_press", "PRESS leaves out independent rows, so it is null under `errors` ar1.")]
+    if model.absorbed:
+        return [Notice("no_press", "PRESS needs the leverages of the absorbed effects.")]
     if np.isnan(press):
         return [Notice("leverage_one", "A row has leverage 1 and cannot be predicted from the rest: PRESS is null.")]
     return []
