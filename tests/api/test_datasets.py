@@ -27,6 +27,8 @@ def test_upload_describe_and_delete(client, refusal):
     assert created.status_code == 201
     assert description["rows"] == {"total": 3}
     assert [(column["name"], column["missing"]) for column in description["columns"]] == [("x", 1), ("g", 0)]
+    assert description["head"] == description["tail"]
+    assert [list(row) for row in description["head"]] == [["x", "g"]] * 3
     url = f"/v1/datasets/{description['dataset_id']}"
     assert client.get(url).json() == description
     assert client.delete(url).status_code == 204

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from betahat import limits
-from betahat.data.texts import Texts, spread_sample
+from betahat.data.texts import MANY_TEXTS, Texts, spread_sample
 from betahat.errors import InvalidRequest, quote
 
 NO_TEXT = -1
@@ -250,8 +250,12 @@ class CellsBuilder:
         """Join the batches into a column of `n_rows` rows."""
         if not self._codes:
             return Cells(_joined(self._values, n_rows, np.float64(np.nan)))
-        values = _joined(self._values, n_rows, np.float64(np.nan)) if self._values else None
         texts = Texts(b"".join(self._texts), self._n_texts)
+        if len(texts) == n_rows < MANY_TEXTS and not self._values:
+            # As coded_cells() would, in a third of the calls: most requests are small.
+            distinct, codes = texts.distinct_trimmed()
+            return Cells(None, codes, distinct) if len(distinct) else Cells(np.full(n_rows, np.nan))
+        values = _joined(self._values, n_rows, np.float64(np.nan)) if self._values else None
         return coded_cells(_joined(self._codes, n_rows, np.int32(NO_TEXT)), texts, values)
 
 

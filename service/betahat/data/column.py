@@ -150,14 +150,15 @@ class Column:
     def nbytes(self) -> int:
         """The memory that the column holds, with room for the numbers or levels that typing will keep."""
         cells = self.cells
-        arrays = (cells.values, cells.codes, cells.zone_offsets)
-        size = _BYTES_PER_COLUMN + 4 * len(self.name) + sum(array.nbytes for array in arrays if array is not None)
+        size = _BYTES_PER_COLUMN + 4 * len(self.name)
+        if cells.values is not None:
+            size += cells.values.nbytes * (1 if cells.zone_offsets is None else 2)
         if cells.codes is None:
             return size
         n_levels = len(cells.texts) + (0 if cells.values is None else cells.n_rows)
         levels = len(cells.texts.data) * (1 if n_levels >= MANY_TEXTS or cells.texts.data.isascii() else 4)
         levels += _BYTES_PER_STRING * (min(n_levels, MANY_TEXTS) + len(cells.declared_order or ()))
-        return size + cells.texts.nbytes + 3 * cells.codes.nbytes + levels
+        return size + cells.texts.nbytes + 4 * cells.codes.nbytes + levels
 
     def content(self) -> Iterator[bytes | memoryview]:
         """Yield a fixed number of parts that together decide everything the column does."""
@@ -166,10 +167,10 @@ class Column:
         natural = self._natural or (self._type() if cells.codes is None else None)
         if values is not None and (not isinstance(natural, Numbers) or natural.has_missing):
             values = np.where(np.isnan(values), np.nan, values)  # NaN has many bit patterns.
-        style = tuple(cells.style) if cells.texts else ()
+        style = tuple(cells.style) if cells.texts.data else ()
         yield repr((self.name, cells.is_date, cells.fault, style, cells.declared_order)).encode()
         for array in (values, cells.codes, cells.zone_offsets):
-            yield b"" if array is None or not len(array) else np.ascontiguousarray(array).data.cast("B")
+            yield b"" if array is None or not array.size else np.ascontiguousarray(array).data.cast("B")
         yield cells.texts.data
 
     def _format_neutral_cells(self) -> Cells:

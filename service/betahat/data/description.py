@@ -77,8 +77,8 @@ def _describe(column: Column, rows: NDArray[np.intp]) -> tuple[DatasetColumn, li
     except InvalidValue as error:
         return DatasetColumn(column.name, kind, n_missing, problem=str(error)), _as_sent(column, rows)
     if isinstance(found, Numbers):
-        figures = _min_max_mean(column, found) if n_missing < len(found.values) else []
-        return DatasetColumn(column.name, kind, n_missing, *figures), [*_written(found.take(rows))]
+        low, high, mean = _min_max_mean(column, found) if n_missing < len(found.values) else [None] * 3
+        return DatasetColumn(column.name, kind, n_missing, low, high, mean), [*_written(found.take(rows))]
     counts = np.bincount(found.codes + 1, minlength=len(found.levels) + 1)[1:]
     levels = [LevelCount(_shown(found.levels[code]), int(counts[code])) for code in _commonest(counts)]
     cells: list[Cell] = [

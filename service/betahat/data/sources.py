@@ -109,7 +109,7 @@ def _cells(column: Any) -> Cells:
     if isinstance(dtype, np.dtype) and not np.ma.isMaskedArray(column):
         array = np.asarray(column)
         if dtype.kind == "f" or (dtype.kind in "iu" and _are_exact(array)):
-            return Cells(np.require(array, np.float64, "CA"))
+            return Cells(np.require(array, np.float64, ["C", "A"]))
         if dtype.kind not in "mMc":
             return _python_cells(array.tolist())
         if dtype.kind != "c" and np.datetime_data(dtype)[0] not in ("s", "ms", "us", "ns"):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from itertools import count
 from typing import Any
 
@@ -112,13 +112,17 @@ class Texts:
         if len(self) >= MANY_TEXTS:
             encoded = self._as_arrow().dictionary_encode()
             return self._from_terminated([encoded.dictionary]), encoded.indices.to_numpy()
-        index: dict[bytes, int] = defaultdict(count().__next__)
-        places = np.fromiter(map(index.__getitem__, self.data.split(_END)[:-1]), np.int32, len(self))
-        return Texts(_END.join((*index, b"")), len(index)), places
+        return _distinct(self.data.split(_END)[:-1], {})
+
+    def distinct_trimmed(self) -> tuple[Texts, NDArray[np.int32]]:
+        """Do as distinct() on a few texts once they are trimmed, with -1 as the place of an empty one."""
+        return _distinct(map(bytes.strip, self.data.split(_END)[:-1]), {b"": -1})
 
     def equal_to(self, text: str) -> NDArray[np.intp]:
         """Find the positions that hold exactly this text."""
         wanted = text.encode(errors="backslashreplace")
+        if len(self) < MANY_TEXTS and wanted + _END not in self.data:
+            return np.empty(0, np.intp)
         found = np.flatnonzero(self.lengths == len(wanted))
         for offset, character in enumerate(wanted):
             if not len(found):
@@ -153,6 +157,13 @@ class Texts:
 
         buffers: Any = [None, pa.py_buffer(self.bounds.data), pa.py_buffer(self.data)]
         return pa.Array.from_buffers(pa.large_binary(), len(self), buffers)
+
+
+def _distinct(texts: Iterable[bytes], left_out: dict[bytes, int]) -> tuple[Texts, NDArray[np.int32]]:
+    index: dict[bytes, int] = defaultdict(count().__next__, left_out)
+    places = np.fromiter(map(index.__getitem__, texts), np.int32)
+    found = [*index][len(left_out) :]
+    return Texts(_END.join((*found, b"")), len(found)), places
 
 
 def spread_sample(n_items: int, most: int) -> NDArray[np.intp]:

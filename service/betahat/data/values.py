@@ -27,7 +27,9 @@ class Numbers:
         if self.zone_offsets is None:
             return self.values
         # Summed in whole microseconds, so that a local midnight is exactly a whole day.
-        moments = np.rint(self.values * MICROSECONDS_PER_DAY) + np.rint(self.zone_offsets * MICROSECONDS_PER_DAY)
+        moments: NDArray[np.float64] = np.rint(self.values * MICROSECONDS_PER_DAY) + np.rint(
+            self.zone_offsets * MICROSECONDS_PER_DAY
+        )
         return moments / MICROSECONDS_PER_DAY
 
     def take(self, rows: NDArray[np.intp]) -> Numbers:

@@ -103,7 +103,7 @@ def fit_groups(source: Source, request: FitGroupsRequest) -> GroupFits:
     confidence_level, export = request.confidence_level, request.export
     if len(set(by)) < len(by):
         raise InvalidRequest("`by` names a column twice.")
-    formula = formula_of(fields, table.columns, by)
+    formula = formula_of(fields, table.columns, (*by, *table.index_names))
     if both := [name for name, _ in column_uses(formula.response, table.columns) if name in by]:
         raise InvalidRequest(f"{listing(both)} cannot be both in the response and in `by`.")
     segments, text = Segments(table, fields, formula, by), formula.text

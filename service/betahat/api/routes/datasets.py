@@ -13,7 +13,7 @@ from betahat.api.decoding import split_query
 from betahat.api.openapi import FILE, described
 from betahat.api.route import TableRoute
 from betahat.api.uploads import Body
-from betahat.data.column import ColumnKind
+from betahat.data.description import Cell, Contents, DatasetColumn, describe_table
 from betahat.data.readers.files import Reading, ReadOptions, read_file
 from betahat.errors import InvalidRequest
 from betahat.model.report import Notice
@@ -29,16 +29,6 @@ class DatasetRows:
     total: int
 
 
-@dataclass(frozen=True)
-class DatasetColumn:
-    """What a column was found to hold."""
-
-    name: str
-    type: ColumnKind
-    """`invalid` for one that a model could not use as it is."""
-    missing: int
-
-
 @described
 @dataclass(frozen=True)
 class DatasetDescription:
@@ -48,6 +38,10 @@ class DatasetDescription:
     """Null when nothing was kept. Whoever has it can read the table."""
     rows: DatasetRows
     columns: list[DatasetColumn]
+    head: list[dict[str, Cell]]
+    """The first five rows as they were read, with dates in ISO 8601."""
+    tail: list[dict[str, Cell]]
+    """The last five."""
     reading: Reading | None
     """How the file was read. Null for a table that came inside a JSON request."""
     notices: list[Notice]
@@ -61,6 +55,8 @@ async def upload_dataset(context: Context) -> Response:
 
     def read_and_keep() -> Response:
         dataset = Dataset(*read_file(_the_file(body), options))
+        # Before the table is hashed, since this types its dates on every core.
+        contents = describe_table(dataset.table)
         if context.no_store:
             reason = "the request says `Cache-Control: no-store`"
         elif not cache.max_bytes:
@@ -70,9 +66,9 @@ async def upload_dataset(context: Context) -> Response:
         elif not cache.keep(context.key_scope, dataset):
             reason = "the store of data sets cannot be reached, or is full"
         else:
-            return _describe(dataset, dataset.table.digest, 201)
+            return _describe(dataset, contents, dataset.table.digest, 201)
         message = f"The table was not kept, since {reason}. Send the file with each analysis, as the part `data`."
-        return _describe(dataset, None, 200, Notice("not_cached", message))
+        return _describe(dataset, contents, None, 200, Notice("not_cached", message))
 
     return await context.run(Place.SMALL_THREADS if body.is_small else Place.LARGE_THREADS, read_and_keep)
 
@@ -107,7 +103,7 @@ async def describe_dataset(dataset_id: str, request: Request) -> Response:
     context: Context = request.scope["context"]
     dataset = await context.run(Place.SMALL_THREADS, lambda: context.find(dataset_id))
     place = Place.SMALL_THREADS if dataset.table.nbytes <= SMALL_TABLE else Place.LARGE_THREADS
-    return await context.run(place, lambda: _describe(dataset, dataset_id, 200))
+    return await context.run(place, lambda: _describe(dataset, describe_table(dataset.table), dataset_id, 200))
 
 
 @router.delete("/v1/datasets/{dataset_id}", operation_id="delete_dataset", status_code=204)
@@ -126,13 +122,15 @@ def _the_file(body: Body) -> memoryview:
     return content.popitem()[1]
 
 
-def _describe(dataset: Dataset, dataset_id: str | None, status: int, *notices: Notice) -> Response:
+def _describe(dataset: Dataset, contents: Contents, dataset_id: str | None, status: int, *notices: Notice) -> Response:
     table = dataset.table
     description = DatasetDescription(
         dataset_id,
         DatasetRows(table.n_rows),
-        [DatasetColumn(name, *column.describe()) for name, column in table.columns.items()],
+        contents.columns,
+        contents.head,
+        contents.tail,
         dataset.reading,
-        [*(Notice(*notice) for notice in table.notices), *notices],
+        [*table.notices, *notices],
     )
     return Response(as_json(description), status, {"Cache-Control": "no-store"}, "application/json")

@@ -137,7 +137,7 @@ def _decode_columns(arrays: list[tuple[str, memoryview]], field: str) -> Named:
     columns = []
     for name, array in arrays:
         if field == "new_data" and array[0] not in b"[{":
-            array = memoryview(b"[%b]" % array)
+            array = memoryview(b"[%b]" % bytes(array))
         if array[0] != ord("["):
             raise InvalidRequest(f"In `{field}`, column {quote(name)} must be a list, with one value per row.")
         builder, n_rows = CellsBuilder(), 0

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 from propcache.api import cached_property
 
 from betahat import limits
-from betahat.data.texts import TERMINATOR, Texts
+from betahat.data.texts import MANY_TEXTS, TERMINATOR, Texts
 from betahat.data.typing.labels import tidy
 
 Places = NDArray[np.intp] | slice
@@ -40,7 +41,8 @@ class Shaped:
             texts = Texts(data, len(texts))
         self._texts = texts
         if _DIGIT.search(texts.data):
-            self._raw_shapes, self.shape_of = Texts(_outline(texts), len(texts), texts.bounds).distinct()
+            bounds = texts.bounds if len(texts) >= MANY_TEXTS else None
+            self._raw_shapes, self.shape_of = Texts(_outline(texts), len(texts), bounds).distinct()
         else:
             self._raw_shapes, self.shape_of = texts, np.arange(len(texts), dtype=np.int32)
         self.shapes = _plain(self._raw_shapes)
@@ -50,10 +52,10 @@ class Shaped:
 
     def with_digits(self) -> Iterator[tuple[int, str]]:
         """Yield the shapes that could be a number or a date, with their indices."""
-        for index, shape in enumerate(self.shapes):
+        for index, (shape, raw) in enumerate(zip(self.shapes, self._raw_list, strict=False)):
             if index % _SHAPES_PER_CHECKPOINT == 0:
                 limits.checkpoint()
-            if ("9" in shape or "0" in shape) and len(shape) <= _LONGEST_VALUE:
+            if ("9" in shape or "0" in shape) and len(raw) <= _LONGEST_VALUE:
                 yield index, shape
 
     def plain_texts(self, places: NDArray[np.intp]) -> list[str]:
@@ -82,13 +84,7 @@ class Shaped:
         The texts at `places` must have the layout of that shape; a slice stands only where all texts have it.
         """
         layout = self.layout(shape)
-        in_bytes = [position for position, byte in enumerate(layout) if byte == ord("9")]
-        in_shape = [position for position, character in enumerate(self.shapes[shape]) if character in "09"]
-        weights = np.zeros((len(spans), len(layout) + 1))
-        for row, (start, end) in enumerate(spans):
-            digits = [byte for byte, position in zip(in_bytes, in_shape, strict=True) if start <= position < end]
-            for power, byte in enumerate(reversed(digits)):
-                weights[row, byte] = 10**power
+        weights = _place_values(layout, self.shapes[shape], tuple(spans))
         data, width = self._texts.data, len(layout) + 1
         if isinstance(places, slice):
             characters = self._texts.characters.reshape(-1, width)[places]
@@ -110,6 +106,18 @@ class Shaped:
 def shape_texts(texts: Sequence[str]) -> Shaped:
     """Find the shapes of a few Python strings."""
     return Shaped(Texts.of(texts))
+
+
+@lru_cache(maxsize=256)
+def _place_values(layout: bytes, shape: str, spans: tuple[Span, ...]) -> NDArray[np.float64]:
+    """For each span, what a digit is worth in each byte of a text. The shape has the same digits, less padding."""
+    in_bytes = [position for position, byte in enumerate(layout) if byte == ord("9")]
+    in_shape = [position for position, character in enumerate(shape) if character in "09"]
+    weights = np.zeros((len(spans), len(layout) + 1))
+    for row, (start, end) in enumerate(spans):
+        digits = [byte for byte, position in zip(in_bytes, in_shape, strict=True) if start <= position < end]
+        weights[row, digits] = [10**power for power in reversed(range(len(digits)))]
+    return weights
 
 
 def _outline(texts: Texts) -> bytes:

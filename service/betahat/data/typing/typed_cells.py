@@ -1,9 +1,8 @@
 """Decides what a column with text in it holds. Every format's text is typed here."""
 
 import re
-from collections import Counter
 from collections.abc import Collection
-from typing import Literal, TypeVar
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,35 +11,31 @@ from propcache.api import cached_property
 from betahat import limits
 from betahat.data.cells import EXACT_INTEGERS, NESTED, NO_TEXT, Cells, Style, coded_cells
 from betahat.data.texts import MANY_TEXTS, spread_sample
-from betahat.data.typing.dates import WrittenDates, date_labels, parse_dates
+from betahat.data.typing.dates import date_labels
 from betahat.data.typing.labels import categories_of, is_decimal, likenesses, tidy
-from betahat.data.typing.numbers import WrittenNumbers, parse_numbers
-from betahat.data.typing.shapes import Shaped
+from betahat.data.typing.written import MISSING_MARKERS as MISSING_MARKERS
+from betahat.data.typing.written import WrittenCells
 from betahat.data.values import Categories, Numbers, label_of
 from betahat.errors import quote
 
-MISSING_MARKERS = frozenset(
-    {"", "na", "n/a", "n.a.", "n.a", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", "(null)", "none"}
-    | {"missing", "(blank)", "\\n", "?", ".", "..", "...", "…", "-", "--", "---", "—"}
-    | {"*" * length for length in range(1, 13)}
-)
 MISSING_IN_TEXT = ("", "NA")
+# A digit, the dash of an accountant's zero, or what may be another form of either.
+_MAY_BE_A_VALUE = re.compile(rb"[-0-9\x80-\xff]")
 _QUANTITY = re.compile(r"-?[09][09.,]* ?([^\W\d_]|[°µ])[^09]{0,11}")
 # A few doses, such as 5 mg and 10 mg, make a sensible factor. Many are a measurement.
 _MOST_LEVELS_WITH_A_UNIT = 12
 _SAMPLE_ROWS = 512
 
 Nature = Literal["number", "date", "boolean", "code", "text", "free text", "declared"]
-_Fact = TypeVar("_Fact", bound=np.generic)
 
 
-class TypedCells:
-    """A column's texts, typed shape by shape and spread to the rows by their codes."""
+class TypedCells(WrittenCells):
+    """A column with text in it, as the type that most of its cells have."""
 
     def __init__(self, name: str, cells: Cells) -> None:
-        assert cells.codes is not None
+        super().__init__(cells)
         limits.checkpoint()
-        self._name, self._cells, self._codes = name, cells, cells.codes
+        self._name = name
 
     @cached_property
     def nature(self) -> Nature:
@@ -49,9 +44,13 @@ class TypedCells:
             return "declared"
         if self.is_free_text():
             return "free text"
-        n_values = self._n_rows(self._is_number) + self._n_rows(self._is_date) + len(self._native)
+        may_have_values = self._cells.values is not None or _MAY_BE_A_VALUE.search(self._cells.texts.data)
+        n_values = self._n_rows(self._is_number | self._is_date) + len(self._native) if may_have_values else 0
         if not n_values:
-            words = set(self._lowered) - {"", "na"}
+            words = {*(self._lowered if may_have_values else map(str.lower, tidy(self._cells.texts.tolist())))} - {
+                "",
+                "na",
+            }
             return "number" if not words else "boolean" if words <= {"true", "false"} else "text"
         if n_values < self._n_rows(self._is_word):
             # Measurements are still measurements when most of them are "<0.5".
@@ -115,8 +114,8 @@ class TypedCells:
         return self._n_rows(missing) + self._cells.n_rows - int(np.count_nonzero(self._cells.filled()))
 
     def has_values(self) -> bool:
-        """Tell whether a column of words also holds a number or a date."""
-        return self.nature != "free text" and bool(len(self._native) or self._is_number.any() or self._is_date.any())
+        """Tell whether a column that is mostly words also holds a number or a date."""
+        return self.nature == "text" and bool(len(self._native) or self._is_number.any() or self._is_date.any())
 
     def settled_style(self) -> Style:
         """Add to the style what these cells show of it, so that some of them alone are read in the same way."""
@@ -139,101 +138,6 @@ class TypedCells:
         rows = used[spread_sample(len(used), _SAMPLE_ROWS)]
         sample = TypedCells(self._name, coded_cells(np.arange(len(rows), dtype=np.int32), self._cells.texts.take(rows)))
         return bool(np.count_nonzero(sample._is_word) >= 0.9 * len(rows)) and not sample._unit_fault()
-
-    @cached_property
-    def _shaped(self) -> Shaped:
-        return Shaped(self._cells.texts)
-
-    @cached_property
-    def _lowered(self) -> list[str]:
-        return [shape.lower() for shape in self._shaped.shapes]
-
-    @cached_property
-    def _numbers(self) -> WrittenNumbers | None:
-        return parse_numbers(self._shaped, self._cells.style)
-
-    @cached_property
-    def _dates(self) -> WrittenDates | None:
-        return parse_dates(self._shaped, self._cells.style.date_order)
-
-    @cached_property
-    def _native(self) -> NDArray[np.float64]:
-        values = self._cells.values
-        return np.empty(0) if values is None else values[~np.isnan(values)]
-
-    @cached_property
-    def _is_marker(self) -> NDArray[np.bool_]:
-        return self._per_text([shape in MISSING_MARKERS for shape in self._lowered])
-
-    @cached_property
-    def _is_number(self) -> NDArray[np.bool_]:
-        found = self._numbers
-        return ~np.isnan(found.values) | found.ambiguous if found else np.zeros(len(self._shaped), np.bool_)
-
-    @cached_property
-    def _is_date(self) -> NDArray[np.bool_]:
-        if not (found := self._dates):
-            return np.zeros(len(self._shaped), np.bool_)
-        return ~np.isnan(found.days) | found.ambiguous | found.lacks_century
-
-    @cached_property
-    def _is_word(self) -> NDArray[np.bool_]:
-        return ~(self._is_marker | self._is_number | self._is_date)
-
-    def _per_text(self, facts: list[bool]) -> NDArray[np.bool_]:
-        if not any(facts):
-            return np.zeros(len(self._shaped), np.bool_)
-        return np.array(facts, np.bool_).take(self._shaped.shape_of)
-
-    @cached_property
-    def _has_text_per_row(self) -> bool:
-        n_rows = len(self._codes)
-        return len(self._cells.texts) == n_rows and bool((self._codes == np.arange(n_rows, dtype=np.int32)).all())
-
-    def _per_row(self, facts: NDArray[_Fact], absent: float) -> NDArray[_Fact]:
-        if self._has_text_per_row:
-            return facts
-        return np.concatenate((facts, np.full(2, absent, facts.dtype))).take(self._codes)
-
-    def _n_rows(self, chosen: NDArray[np.bool_]) -> int:
-        return int(np.count_nonzero(self._per_row(chosen, False))) if chosen.any() else 0
-
-    def _n_distinct(self, chosen: NDArray[np.bool_]) -> int:
-        return len(self._cells.texts.take(np.flatnonzero(chosen)).distinct()[0])
-
-    def _text(self, code: int) -> str:
-        return tidy([self._cells.texts[code]])[0]
-
-    @cached_property
-    def _prefers_dates(self) -> bool:
-        return self._n_rows(self._is_date) > self._n_rows(self._is_number) + len(self._native)
-
-    @cached_property
-    def _values(self) -> NDArray[np.float64]:
-        if self._prefers_dates and self._dates:
-            return self._dates.days
-        if not self._numbers:
-            return np.full(len(self._shaped), np.nan)
-        odd = self._has_odd_unit
-        return np.where(odd, np.nan, self._numbers.values) if odd.any() else self._numbers.values
-
-    @cached_property
-    def _has_odd_unit(self) -> NDArray[np.bool_]:
-        """Euros among dollars; and 5% beside a bare 0.05, which may or may not be the same."""
-        units = self._numbers.units if self._numbers else []
-        if not self._numbers or not any(units) or (len(set(units)) == 1 and not len(self._native)):
-            return np.zeros(len(self._shaped), np.bool_)
-        counted = self._is_number & (self._numbers.values != 0)
-        is_percent = self._per_text([unit == "%" for unit in units])
-        n_others = self._n_rows(counted & ~is_percent) + np.count_nonzero(self._native)
-        if self._n_rows(counted & is_percent) > n_others and not self._native.any():
-            return np.asarray(counted & ~is_percent)
-        currencies: Counter[str] = Counter()
-        for unit, n_texts in zip(units, np.bincount(self._shaped.shape_of, counted).tolist(), strict=True):
-            currencies[unit] += int(n_texts) if unit not in ("", "%") else 0
-        usual = next((unit for unit, n_texts in currencies.most_common(1) if n_texts), "")
-        odd: NDArray[np.bool_] = counted & self._per_text([unit not in ("", usual) for unit in units])
-        return odd
 
     @cached_property
     def _value_fault(self) -> str | None:
