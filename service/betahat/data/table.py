@@ -69,7 +69,7 @@ class Table:
 
     def within(self, kept: NDArray[np.bool_]) -> Table:
         """Return the table with each column typed by the `kept` rows alone. What the other rows hold is undefined."""
-        return _TypedWithin(self, kept)
+        return self if kept.all() else _TypedWithin(self, kept)
 
     def matching(self, names: Iterable[str]) -> Table:
         """Give each absent name to the column that has it but for letter case or spacing, if just one does."""

@@ -67,8 +67,9 @@ class Segments:
 
     def __init__(self, table: Table, fields: ModelSpec, formula: Formula, by: Sequence[str]) -> None:
         self.fields, self.formula = fields, formula
-        self.frame = frame = _RememberingFrame(table, level_orders(table, fields))
+        frame = _RememberingFrame(table, level_orders(table, fields))
         wanted = np.ones(frame.n, dtype=bool) if fields.where is None else passing(frame, fields.where)
+        frame = _RememberingFrame(table.within(wanted), frame.levels)
         self._group_of, self.keys = _number_groups(frame, by, wanted)
 
         weighed = wanted

@@ -113,8 +113,9 @@ def compare(source: Source, request: CompareRequest) -> Comparison:
     require("max_formula_length", sum(map(len, texts)), "The length of all `formulas` together")
     summary = None if isinstance(data, Table) else data
     columns = data.columns if isinstance(data, Table) else pool(data).columns
+    index_names = data.index_names if isinstance(data, Table) else ()
     each_fields = [fields.model_copy(update={"formula": text}) for text in texts]
-    formulas = [_formula(index, own, list(columns)) for index, own in enumerate(each_fields)]
+    formulas = [_formula(index, own, list(columns), index_names) for index, own in enumerate(each_fields)]
     responses = [unwrapped(formula.response) for formula in formulas]
     uses = Counter(name for node in responses for name in dict(column_uses(node, columns)))
     column = next((name for name, _ in uses.most_common(1)), "")
@@ -162,10 +163,10 @@ def compare(source: Source, request: CompareRequest) -> Comparison:
     )
 
 
-def _formula(index: int, fields: ModelSpec, columns: Sequence[str]) -> Formula:
+def _formula(index: int, fields: ModelSpec, columns: Sequence[str], index_names: Sequence[str]) -> Formula:
     checkpoint()
     try:
-        return formula_of(fields, dict.fromkeys(columns))
+        return formula_of(fields, dict.fromkeys(columns), index_names)
     except (InvalidFormula, UnknownColumn) as error:
         error.args = (f"In `formulas[{index}]`: {error}",)
         raise
