@@ -6,7 +6,7 @@ import random
 import sys
 import time
 from collections import Counter, defaultdict
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import closing
 from http.client import HTTPConnection, HTTPException
 
@@ -19,6 +19,7 @@ from tests.soak.traffic import by_id, mixture
 MEBIBYTE = 2**20
 SHORTEST_TREND_SECONDS = 120
 LEVEL = 1.15
+SLOWEST_HEALTH_SECONDS = 1
 
 
 def run_client(seed, port, kinds, until):
@@ -35,7 +36,10 @@ def run_client(seed, port, kinds, until):
                 connection.close()
                 return answer
             response = connection.getresponse()
-            answer = json.load(response)
+            if case.least_bytes and response.status == 200:
+                answer = {"bytes": sum(map(len, iter(lambda: response.read(MEBIBYTE), b"")))}
+            else:
+                answer = json.load(response)
             if response.status == 503 and answer["code"] == "busy":
                 outcome = "busy"
             elif case.is_answered_by(response.status, answer):
@@ -58,6 +62,18 @@ def run_client(seed, port, kinds, until):
             if answer.get("dataset_id") and generator.random() < 0.2:
                 send("by dataset_id", by_id(answer["dataset_id"], case.estimates))
     return log
+
+
+def slowest_health(port, seconds):
+    """Runs in a process of its own, so that it does not time the other clients' turns at the GIL."""
+    until, slowest = time.monotonic() + seconds, 0
+    with closing(HTTPConnection("127.0.0.1", port, timeout=150)) as connection:
+        while (started := time.monotonic()) < until:
+            connection.request("GET", "/healthz")
+            assert json.load(connection.getresponse()) == {"status": "ok"}
+            slowest = max(slowest, time.monotonic() - started)
+            time.sleep(0.05)
+    return slowest
 
 
 def watch_memory(server, clients, cap):
@@ -91,12 +107,14 @@ def main():
     parser.add_argument("--cap-mib", type=float, default=2048)
     options = parser.parse_args()
     kinds = mixture()
-    with running_service() as server, ThreadPoolExecutor(options.clients) as pool:
+    with running_service() as server, ThreadPoolExecutor(options.clients) as pool, ProcessPoolExecutor(1) as apart:
+        probe = apart.submit(slowest_health, server.port, options.seconds)
         until = time.monotonic() + options.seconds
         clients = [pool.submit(run_client, seed, server.port, kinds, until) for seed in range(options.clients)]
         memory = watch_memory(server, clients, options.cap_mib)
         log = [entry for client in clients for entry in client.result()]
         crashed = server.process.poll() is not None
+        health = np.inf if probe.exception() else probe.result()
         errors = [line for line in server.log().splitlines() if '"level":"error"' in line]
 
     print_table(log)
@@ -105,8 +123,11 @@ def main():
     print(
         f"\nResident MiB: peak {memory.max():,.0f}; median {middle:,.0f} in the second third, {last:,.0f} in the last."
     )
+    print(f"The slowest /healthz took {1000 * health:,.0f} ms.")
     wrong = Counter(f"{kind}, {outcome}" for kind, outcome, _ in log if outcome.startswith("wrong"))
     failures = [f"{count} × {what}" for what, count in wrong.items()] + errors[:5]
+    if health > SLOWEST_HEALTH_SECONDS:
+        failures.append("/healthz was too slow.")
     if crashed:
         failures.append("Memory passed the cap." if memory.max() > options.cap_mib else "The server stopped.")
     if options.seconds < SHORTEST_TREND_SECONDS:

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, is_dataclass
-from inspect import getdoc
 from typing import Annotated, Any, Literal
 
 from fastapi import Body, FastAPI, Query
@@ -99,7 +98,7 @@ def declare_analysis(analysis: Analysis[..., Any], fields: Mapping[str, FieldInf
     text, binary = {"type": "string"}, {"type": "string", "format": "binary"}
     others = {MEDIA_TYPES[each]: {"schema": binary if each in ("arrow", "png") else text} for each in formats}
     has_json = others.pop(MEDIA_TYPES["json"], None) is not None
-    summary, _, description = (getdoc(analysis.run) or "").partition("\n")
+    summary, _, description = (analysis.__doc__ or "").partition("\n")
     parts = {"files": decoder.table_fields, "texts": decoder.text_fields}
     return APIRoute(
         f"/v1/{analysis.name}",

@@ -12,7 +12,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 def share_one_heap() -> None:
-    """For every thread, and for Arrow as for numpy, so that a new table fits where any old one was."""
+    """Use one heap for every thread, and for Arrow as for numpy, so that a new table fits where any old one was."""
     if libc := _glibc():
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
         libc.mallopt(_M_ARENA_MAX, 1)
@@ -21,6 +21,7 @@ def share_one_heap() -> None:
 
 
 def release_free_pages() -> None:
+    """Hand the heap's unused pages back to the system."""
     if libc := _glibc():
         libc.malloc_trim(0)
 

@@ -12,12 +12,16 @@ log = logging.getLogger("betahat")
 
 
 def log_request(fields: dict[str, object]) -> None:
+    """Write one request's line."""
     # A record through `logging` costs a good part of a small fit.
     sys.stderr.write(_line("info", "request", fields) + "\n")
 
 
 class JsonFormatter(logging.Formatter):
+    """Writes every other record in the same form as a request's line."""
+
     def format(self, record: logging.LogRecord) -> str:
+        """Give the record as one JSON object."""
         fields: dict[str, object] = {}
         if request_id := getattr(record, "request_id", None):
             fields["request_id"] = request_id

@@ -10,6 +10,8 @@ _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 
 
 
 class Metrics:
+    """One worker's counters and gauges."""
+
     def __init__(self) -> None:
         self._registry = registry = CollectorRegistry()
         # Finding the child for some labels costs more than counting on it, so each is found once.
@@ -37,15 +39,17 @@ class Metrics:
         )
         self.in_flight_bytes = Gauge(
             "betahat_in_flight_bytes",
-            "Size of the large bodies, tables and results of the requests under way.",
+            "Memory that the large requests under way have reserved.",
             registry=registry,
             multiprocess_mode="livesum",
         )
 
     def count_lookup(self, kind: str, found: bool) -> None:
+        """Count a hit or a miss in the cache."""
         (self.cache_hits if found else self.cache_misses)(kind).inc()
 
     def exposition(self) -> bytes:
+        """Write all the metrics in Prometheus's text format."""
         if not (folder := os.environ.get("PROMETHEUS_MULTIPROC_DIR")):
             return generate_latest(self._registry)
         if os.name == "posix":

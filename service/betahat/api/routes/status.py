@@ -21,11 +21,13 @@ class Health:
 
 @router.get("/healthz", operation_id="health", summary="Say that the service is up")
 async def health() -> Health:
+    """Answer without touching any table, thread or store."""
     return Health("ok")
 
 
 @router.get("/metrics", operation_id="metrics", summary="Prometheus metrics", response_class=PlainTextResponse)
 async def metrics(request: Request) -> PlainTextResponse:
+    """Give the counters and gauges, summed over the workers."""
     service: Service = request.app.state.service
     service.sweep()
     return PlainTextResponse(service.metrics.exposition(), media_type=CONTENT_TYPE_PLAIN_0_0_4)

@@ -31,11 +31,13 @@ _HEADERS = {"Content-Security-Policy": "; ".join(_POLICY), "Cache-Control": "no-
 
 @router.api_route("/", methods=["GET", "HEAD"])
 async def page() -> FileResponse:
+    """Give the workbench's page."""
     return FileResponse(_FOLDER / "index.html", headers=_HEADERS, media_type="text/html")
 
 
 @router.api_route("/workbench/{name}", methods=["GET", "HEAD"])
 async def asset(name: str) -> FileResponse:
+    """Give one of the page's scripts, styles or samples."""
     if name not in _ASSETS:
         raise HTTPException(404)
     return FileResponse(_ASSETS[name], headers=_HEADERS, media_type=_MEDIA_TYPES[_ASSETS[name].suffix])
