@@ -25,6 +25,7 @@ class CachedSource(Source):
         elif isinstance(sent, Dataset) and not context.no_store and self._cache.has_room_for(sent.table):
             sent = self._cached = Dataset(self._cache.twin_of(context.key_scope, sent.table), sent.reading)
         super().__init__(sent.table if isinstance(sent, Dataset) else sent)
+        self.reading = sent.reading if isinstance(sent, Dataset) else None
 
     def model(self, spec: ModelSpec) -> LeastSquares:
         """Give the cached fit of `spec`, or else fit it."""

@@ -34,7 +34,9 @@ def as_table(data: Any, options: ReadOptions | None = None) -> Table:
         except OSError as error:
             raise UnreadableFile(f"The file {os.fspath(data)!r} cannot be read: {error.strerror}.") from None
     if isinstance(data, bytes):
-        return read_file(data, options or ReadOptions())[0]
+        table, reading = read_file(data, options or ReadOptions())
+        table.reading = reading
+        return table
     if isinstance(data, Mapping):
         return _from_mapping(data)
     if isinstance(data, list | tuple) and all(isinstance(row, Mapping) for row in data):

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from betahat import limits
 from betahat.data.column import Column
+from betahat.data.options import Reading
 from betahat.errors import UnknownColumn, quote
 
 __all__ = ["Column", "Notice", "Table"]
@@ -34,7 +35,7 @@ class Notice:
 class Table:
     """Named columns of equal length, and notices about how they were read."""
 
-    __slots__ = ("_digest", "_nbytes", "borrowed_bytes", "columns", "index_names", "n_rows", "notices")
+    __slots__ = ("_digest", "_nbytes", "borrowed_bytes", "columns", "index_names", "n_rows", "notices", "reading")
 
     def __init__(
         self,
@@ -52,6 +53,8 @@ class Table:
         self.borrowed_bytes = borrowed_bytes
         self.index_names = tuple(index_names)
         """The columns that come from a data frame's index. They can be named, but `.` leaves them out."""
+        self.reading: Reading | None = None
+        """How its file was read, if a Python program or the command gave one."""
         self._digest, self._nbytes = "", 0
 
     def column(self, name: str) -> Column:

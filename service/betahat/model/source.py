@@ -15,6 +15,8 @@ class Source:
 
     def __init__(self, content: Table | Sequence[Summary] | None) -> None:
         self.content = content
+        self.reading = content.reading if isinstance(content, Table) else None
+        """How the file was read, if the table came in one."""
 
     def data(self) -> Table | Sequence[Summary]:
         """The table or its summaries."""

@@ -10,6 +10,7 @@ Style = Literal["text", "verbatim", "count", "df", "value", "number", "estimate"
 UNDEFINED = "–"
 _SMALLEST_P_VALUE = 1e-4
 _DOUBLE_DIGITS = 15
+_LATEST_YEAR = 2200
 
 
 def show_cell(value: Any, style: Style, std_error: float | None = None) -> str:
@@ -55,7 +56,7 @@ def show_value(value: float | str) -> str:
     if isinstance(value, str):
         return value
     rounded = round(value) if 1e5 <= abs(value) < 1e15 else float(f"{value:.5g}")
-    return f"{rounded:,.15g}" if abs(rounded) >= 1e4 else f"{rounded:zg}"
+    return f"{rounded:,.15g}" if abs(rounded) >= _LATEST_YEAR else f"{rounded:zg}"
 
 
 def in_words(items: Sequence[str]) -> str:

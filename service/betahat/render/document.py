@@ -29,6 +29,14 @@ class Bullets:
 
 
 @dataclass(frozen=True)
+class Entry:
+    """Lines of text under a label."""
+
+    label: str
+    lines: Sequence[str]
+
+
+@dataclass(frozen=True)
 class Code:
     """Lines to be copied as they stand."""
 
@@ -41,9 +49,11 @@ class Picture:
 
     plot: Plot
     caption: str
+    is_wide: bool = False
+    """Whether it has a line to itself."""
 
 
-Block = Heading | Paragraph | Bullets | Code | Picture | ResultTable
+Block = Heading | Paragraph | Bullets | Entry | Code | Picture | ResultTable
 
 
 @dataclass(frozen=True)

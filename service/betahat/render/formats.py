@@ -9,7 +9,7 @@ from importlib.resources import files
 from itertools import count
 
 from betahat.data.writers import write_csv
-from betahat.render.document import Block, Bullets, Code, Document, Heading, Paragraph, Picture
+from betahat.render.document import Block, Bullets, Code, Document, Entry, Heading, Paragraph, Picture
 from betahat.render.escaping import LATEX_FALLBACK, escape_html, escape_latex, escape_markdown, plain
 from betahat.render.grid import Grid
 from betahat.render.tables import ResultTable
@@ -46,6 +46,8 @@ def _text_block(block: Block) -> str:
             return _wrapped(text)
         case Bullets(items):
             return "\n".join(_wrapped(item, "- ") for item in items)
+        case Entry(label, lines):
+            return f"{plain(label)}\n{_text_block(Bullets(lines))}"
         case Code(text):
             return "\n".join(map(plain, text.split("\n")))
         case Picture():
@@ -100,6 +102,8 @@ def _markdown_block(block: Block, picture_numbers: Iterator[int]) -> str:
             return escape_markdown(text)
         case Bullets(items):
             return "\n".join(f"- {escape_markdown(item)}" for item in items)
+        case Entry(label, lines):
+            return f"**{escape_markdown(label)}**\n\n{_markdown_block(Bullets(lines), picture_numbers)}"
         case Code():
             return textwrap.indent(_text_block(block), "    ")
         case Picture(_, caption):
@@ -145,12 +149,15 @@ def _html_block(block: Block) -> str:
             return _element("p", text)
         case Bullets(items):
             return "\n".join(["<ul>", *(_element("li", item) for item in items), "</ul>"])
+        case Entry(label, lines):
+            return f"<dl>{_element('dt', label)}{''.join(_element('dd', line) for line in lines)}</dl>"
         case Code(text):
             return "<pre>" + "\n".join(map(escape_html, text.split("\n"))) + "</pre>"
         case Picture(_, caption):
             source = _data_url(block, "svg")
             image = f'<img src="{source}" alt="{escape_html(caption)}">'
-            return f"<figure>{image}{_element('figcaption', caption)}</figure>"
+            width = ' class="wide"' * block.is_wide
+            return f"<figure{width}>{image}{_element('figcaption', caption)}</figure>"
     grid = Grid.of(block)
     tables = [_html_table(panel, "" if index else block.title) for index, panel in enumerate(grid.panels(_HTML_WIDTH))]
     notes = [_element("p", " ".join(grid.notes))] if grid.notes else []
@@ -201,6 +208,8 @@ def _latex_block(block: Block) -> str:
             return "\n".join(
                 [r"\begin{itemize}", *(rf"\item {escape_latex(item)}" for item in items), r"\end{itemize}"]
             )
+        case Entry(label, lines):
+            return rf"\noindent\textbf{{{escape_latex(label)}}}" + "\n" + _latex_block(Bullets(lines))
         case Code(text):
             return "\n\n".join(rf"\noindent\texttt{{{escape_latex(line)}}}" for line in text.split("\n"))
         case Picture():

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from betahat.data.periods import as_dates
-from betahat.data.values import MICROSECONDS_PER_DAY, Categories
+from betahat.data.values import MICROSECONDS_PER_DAY, Categories, Numbers
 from betahat.engine.linalg.dense import Array
 from betahat.formula.evaluation import Evaluator
+from betahat.formula.functions import column_of
 from betahat.formula.operands import Quantity
 from betahat.formula.syntax import Node, plain
-from betahat.formula.functions import column_of
 from betahat.formula.terms import column_uses
 from betahat.model.estimate import Estimate
 from betahat.render.plots.vega_lite import Spec, category, moment, quantity
@@ -55,12 +55,18 @@ def expression_axis(model: Estimate, node: Node) -> Axis:
     return Axis(plain(node), found.hi[0], is_date=isinstance(value, Quantity) and value.kind == "date")
 
 
+def read_as_fitted(model: Estimate, name: str) -> Numbers | Categories:
+    """Read a column in the rows in use, as categories if the model takes it only so."""
+    frame, design = model.rows_for("This plot").sample.frame, model.design
+    uses = {use for node in design.formula.expressions[1:] for use in column_uses(node, frame.names)}
+    return frame.read(name, as_categories=(name, True) in uses and (name, False) not in uses)
+
+
 def column_axis(model: Estimate, name: str) -> Axis:
     """Read any column of the data, as the model reads it if it does."""
     frame, design = model.rows_for("This plot").sample.frame, model.design
-    uses = {use for node in design.formula.variables for use in column_uses(node, frame.names)}
     is_factor = any(each.levels and column_of(each.node) == name for each in design.variables) or name in frame.levels
-    read = frame.read(name, as_categories=(name, True) in uses and (name, False) not in uses)
+    read = read_as_fitted(model, name)
     # A number such as 202312 is a period only if it is the time.
     may_be_dates = name == model.spec.time or isinstance(read, Categories) or read.is_date
     if may_be_dates and not is_factor and (dates := as_dates(read)) is not None:

@@ -15,12 +15,14 @@ from betahat.analyses.effects.slopes import (
     observed_range,
     slopes_along,
 )
+from betahat.analyses.plots.axes import column_axis
 from betahat.data.values import label_of
 from betahat.errors import InvalidRequest
 from betahat.formula.syntax import plain
 from betahat.model.estimate import Estimate
 from betahat.model.report import Report
 from betahat.model.source import Source
+from betahat.render.digits import show_value
 from betahat.render.plots.vega_lite import (
     BLUE,
     GREY,
@@ -93,31 +95,40 @@ def _curves(
     model: Estimate, request: SlopesRequest, result: Slopes, moderator: str, title: str, notes: list[str]
 ) -> Plot:
     averaging, grid = Averaging.over(model, request.over), observed_range(model, moderator)
-    axes = [axis for axis in axes_at(model, request.at) if axis.name != moderator]
+    axes = [each for each in axes_at(model, request.at) if each.name != moderator]
     colours = [_colour(at, group) for at, group in product(combinations(axes), averaging.levels)]
     _require_colours(len(colours))
     found = slopes_along(averaging, axes, request, moderator, grid)
+    axis = column_axis(model, moderator)
     values = records(
-        value=np.repeat(grid, len(colours)),
+        value=axis.shown(np.repeat(grid, len(colours))),
         **({"within": colours * len(grid)} if any(colours) else {}),
         estimate=found.estimate,
         ci_low=found.ci_low,
         ci_high=found.ci_high,
     )
-    place: Spec = {"x": quantity("value", moderator, nice=False)}
+    place: Spec = {"x": axis.encoding("value")}
+    place["x"]["scale"]["nice"] = False
     shading = []
     if region := result.johnson_neyman:
         for each in region.regions:
-            span = records(value=[each.low], end=[each.high])
+            low, high = axis.shown(np.array([each.low, each.high]))
+            span = records(value=[low], end=[high])
             colour = {"positive": BLUE, "negative": RED}.get(each.slope)
             shading += [
                 layer("rect", place | {"x2": {"field": "end"}}, values=span, color=colour, opacity=0.07)
             ] * bool(colour)
-        bounds = ", ".join(f"{bound:.4g}" for bound in region.bounds) or "none in the range of the data"
+        places = np.array(region.bounds)
+        bounds = (
+            ", ".join(map(show_value, axis.shown(places.round() if axis.is_date else places)))
+            or "none in the range of the data"
+        )
         notes.append(f"Shaded where the slope differs from 0. Johnson–Neyman bounds: {bounds}")
-        shading += [rule(x=bound, color=GREY) for bound in region.bounds]
+        shading.append(
+            layer("rule", dict(place), values=records(value=axis.shown(places)), color=GREY, strokeDash=[5, 4])
+        )
     if any(colours):
-        place["color"] = series("within", ", ".join(filter(None, [*(axis.name for axis in axes), request.over])))
+        place["color"] = series("within", ", ".join(filter(None, [*(each.name for each in axes), request.over])))
     band = layer("area", place | {"y": quantity("ci_low", title), "y2": {"field": "ci_high"}}, opacity=0.2)
     line = layer("line", place | {"y": quantity("estimate", title)}, tooltip=list(values[0]))
     return chart(result.report.adding(), "Slopes", values, *shading, rule(y=0), band, line, notes=notes)

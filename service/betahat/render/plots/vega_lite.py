@@ -51,7 +51,13 @@ _THEME: Spec = {
         "titleFontWeight": "normal",
         "titlePadding": 8,
     },
-    "legend": {"labelFontSize": 11, "labelLimit": 220, "titleFontSize": 12, "titleFontWeight": "normal"},
+    "legend": {
+        "symbolOpacity": 1,
+        "labelFontSize": 11,
+        "labelLimit": 220,
+        "titleFontSize": 12,
+        "titleFontWeight": "normal",
+    },
 }
 
 
@@ -109,7 +115,8 @@ def chart(
     height: int = 360,
 ) -> Plot:
     """Make a whole spec. The subtitle has the formula, its filter and the like, and `notes`: images show no notices."""
-    notes = [note for note in ("; ".join(scope_phrases(report["conventions"])), *notes) if note]
+    scope = "; ".join(scope_phrases(report["conventions"]))
+    notes = [scope[0].upper() + scope[1:], *notes] if scope else notes
     lines = [line for note in notes for line in textwrap.wrap(note, _LONGEST_TITLE, max_lines=3, placeholder=" …")]
     spec = {
         "$schema": f"https://vega.github.io/schema/vega-lite/v{VEGA_LITE_VERSION.partition('.')[0]}.json",
