@@ -42,6 +42,7 @@ _ASSUMPTION_OF: dict[str, Assumption] = {
 }
 _EQUAL_FITTED = Outcome(reason="The fitted values are all equal.")
 _SATURATED = Outcome(reason="The model already gives every distinct row of predictors its own mean.")
+_NEEDS_DUMMIES = Outcome(reason="The test needs a column for each absorbed effect. Write them as terms, with C().")
 _TOO_FEW_ROWS = Outcome(reason="There are too few rows for the test's own regression.")
 
 
@@ -109,6 +110,9 @@ class Assumptions:
         ]
 
     def _outcomes(self) -> list[Outcome]:
+        if self.model.absorbed:
+            shape, skipped = self.shape, [_NEEDS_DUMMIES] * 2
+            return [*skipped, *skipped, shape.shapiro_wilk, shape.jarque_bera, *skipped, self._outlier()]
         return [
             self.breusch_pagan.outcome,
             self.white.outcome,

@@ -24,6 +24,7 @@ class DiagnosticsRequest(Confidence, ModelRequest):
     """A model, and which of its rows to list."""
 
     needs_rows = True
+    absorbs = True
 
     observations: Listing = "flagged"
     """`flagged`: at most 100 rows that stand out, worst first. `all`: every row used, in the order sent."""
@@ -74,9 +75,15 @@ def diagnose(model: LeastSquares, listing: Listing, confidence_level: float) -> 
     tests = checks.table()
     if undefined := [test.name for test in tests if test.reason]:
         notices.append(Notice("test_undefined", f"No statistic for {', '.join(undefined)}: see each test's `reason`."))
+    if model.absorbed:
+        message = (
+            "With absorbed effects no findings are looked for, so their absence clears nothing. Read the flagged rows "
+            "and the residual plots, and use `cluster` against unequal variance and correlation within a unit."
+        )
+        notices.append(Notice("no_findings_sought", message))
     return Diagnostics(
         **model.report.adding(*notices, **_conventions(model)),
-        findings=findings_of(checks),
+        findings=[] if model.absorbed else findings_of(checks),
         tests=tests,
         press=float(np.square(fit.press_norm)),
         predicted_r_squared=float(1 - np.square(fit.press_norm / (model.total_norm or np.nan))),

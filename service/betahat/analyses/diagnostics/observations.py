@@ -65,10 +65,11 @@ class Observations:
         }
 
 
-def influence_in(model: LeastSquares, purpose: str) -> Influence:
+def influence_in(model: LeastSquares, purpose: str, *, rough: bool = False) -> Influence:
     """Work out each row's influence. `purpose` names what needs the rows, should there be none."""
     data = model.rows_for(purpose)
-    return influence_of(data.rows, model.solution, model.design.intercept, data.sample.counted)
+    absorbed = model.absorbed.effects if model.absorbed else None
+    return influence_of(data.rows, model.solution, model.design.intercept, data.sample.counted, absorbed, rough=rough)
 
 
 def row_numbers(model: LeastSquares) -> Indices:
@@ -83,7 +84,7 @@ def outlier_cutoff(fit: Influence, level: float) -> float:
 
 def thresholds_for(fit: Influence, confidence_level: float) -> Thresholds:
     """Return the thresholds of R's influence.measures, which unlike 2/√n and its kin flag few rows of a sound model."""
-    rank, df = fit.solution.rank, fit.df or math.nan
+    rank, df = fit.rank, fit.df or math.nan
     return Thresholds(
         leverage=3 * rank / fit.n,
         studentized_residual=outlier_cutoff(fit, 1 - confidence_level),
@@ -99,7 +100,7 @@ def flags_of(model: LeastSquares, fit: Influence, thresholds: Thresholds) -> Fla
     # No DFBETAS is larger than its row's DFFITS.
     suspects = np.flatnonzero(np.abs(fit.dffits) > thresholds.dfbetas)
     moves_estimate = np.zeros(fit.rows.n, dtype=bool)
-    changes = np.abs(fit.dfbetas(model.coefficients.coordinates, suspects))
+    changes = np.abs(fit.dfbetas(model.coefficients.coordinates[:, model.reported], suspects))
     moves_estimate[suspects] = (changes > thresholds.dfbetas).any(axis=0)
     raised = (
         (fit.leverage > thresholds.leverage) | (fit.leverage == 1),
@@ -131,12 +132,12 @@ def as_sent(model: LeastSquares) -> Indices:
 
 def observations_at(model: LeastSquares, fit: Influence, flags: Flags, which: Indices) -> Observations:
     """Collect the figures of the rows at these positions."""
-    names = model.design.coefficient_names
+    names = model.design.coefficient_names[model.reported]
     cells = len(which) * (10 + len(names))
     require("max_result_cells", cells, "The number of figures in `observations`")
     checkpoint()
     order = np.argsort(which, kind="stable")
-    dfbetas = fit.dfbetas(model.coefficients.coordinates, which[order])
+    dfbetas = fit.dfbetas(model.coefficients.coordinates[:, model.reported], which[order])
     if (np.diff(which) < 0).any():
         for changes in dfbetas:
             changes[order] = changes.copy()

@@ -21,6 +21,7 @@ _FEWEST_FOR_TREND = 10
 
 class PlotRequest(ModelRequest):
     needs_rows = True
+    absorbs = True
 
 
 @dataclass
@@ -35,6 +36,18 @@ class Cloud:
     @classmethod
     def of(cls, model: LeastSquares) -> Self:
         return cls(model, influence_in(model, "This plot"))
+
+    @classmethod
+    def of_residuals(cls, model: LeastSquares, *, standardized: bool = False) -> Self:
+        """Start a plot that can do without exact leverages, where too many absorbed levels rule those out."""
+        if model.absorbed is None or model.absorbed.effects.has_leverages:
+            return cls.of(model)
+        cloud = cls(model, influence_in(model, "This plot", rough=True))
+        if standardized:
+            message = "Residuals are standardized by the average leverage, since the absorbed levels are too many."
+            cloud.notes.append(message)
+            cloud.notices.append(Notice("average_leverage", message))
+        return cloud
 
     @property
     def fitted(self) -> Array:

@@ -21,6 +21,7 @@ _CONTOUR_POINTS = 60
 
 class AddedVariablePlotRequest(Confidence, PlotRequest):
     example = {**PlotRequest.example, "term": "age"}
+    absorbs = True
 
     term: str | None = None
     """A term or a coefficient. Needed unless the model has only one term."""
@@ -38,7 +39,7 @@ def leverage(source: Source, request: PlotRequest) -> Plot:
         "x": quantity("leverage", "Leverage", domain=[0, widest]),
         "y": quantity("standardized_residual", f"Standardized residual{cloud.whitening}", domain=[-tallest, tallest]),
     }
-    contours = [each for distance in _CONTOURS for each in _contour(axes, distance, fit.solution.rank, widest, tallest)]
+    contours = [each for distance in _CONTOURS for each in _contour(axes, distance, fit.rank, widest, tallest)]
     if len(rows):
         remark = "Dashed curves: Cook's distance." if contours else "Every Cook's distance is below 0.5."
         cloud.notes.append(remark)
@@ -102,7 +103,7 @@ def added_variable(source: Source, request: AddedVariablePlotRequest) -> Plot:
             f"The other columns determine {quote(name)}, so nothing of it is left to plot. "
             "Drop one of the columns in the dependency, which `fit` spells out."
         )
-    cloud = Cloud.of(model)
+    cloud = Cloud.of_residuals(model)
     if len(positions) == 1:
         estimate = Estimates(model.coefficients.values[positions], model.coefficients.coordinates[:, positions])
         size = length(estimate.coordinates[:, 0])
@@ -131,7 +132,7 @@ def added_variable(source: Source, request: AddedVariablePlotRequest) -> Plot:
 def _columns_of(model: LeastSquares, name: str | None) -> tuple[str, Indices]:
     """A term's or a coefficient's name, and its positions among the coefficients."""
     design = model.design
-    if name in design.coefficient_names:
+    if name in design.coefficient_names[model.reported]:
         return str(name), np.array([design.coefficient_names.index(str(name))])
     if name is None and len(design.terms) != 1:
         terms = listing(term.name for term in design.terms) or "none, so add one"
@@ -139,7 +140,7 @@ def _columns_of(model: LeastSquares, name: str | None) -> tuple[str, Indices]:
     try:
         (term,) = design.terms if name is None else find_terms(design, [name], "term")
     except UnknownTerm:
-        known = (*(term.name for term in design.terms), *design.coefficient_names)
+        known = (*(term.name for term in design.terms), *design.coefficient_names[model.reported])
         raise UnknownTerm(str(name), known, "term or coefficient") from None
     return term.name, np.array(term.columns) - design.columns[0]
 

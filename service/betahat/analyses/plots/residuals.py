@@ -20,18 +20,20 @@ _BAND_POINTS = 81
 
 
 class ResidualsPlotRequest(PlotRequest):
+    absorbs = True
+
     term: str | None = None
     """A term of one variable or any column of the data, to plot against in place of the fitted values."""
 
 
 class QqPlotRequest(Confidence, PlotRequest):
-    pass
+    absorbs = True
 
 
 def residuals(source: Source, request: ResidualsPlotRequest) -> Plot:
     """Plot the residuals against the fitted values, a term or any column."""
     model, term = source.model(request.spec()), request.term
-    cloud = Cloud.of(model)
+    cloud = Cloud.of_residuals(model)
     axis = Axis(_fitted_title(model), cloud.fitted) if term is None else _variable(model, term)
     x, y, key = axis.values, cloud.whitened, "fitted" if term is None else "value"
     rows = cloud.defined(y)
@@ -55,7 +57,7 @@ def residuals(source: Source, request: ResidualsPlotRequest) -> Plot:
 def scale_location(source: Source, request: PlotRequest) -> Plot:
     """Plot the size of the residuals against the fitted values."""
     model = source.model(request.spec())
-    cloud = Cloud.of(model)
+    cloud = Cloud.of_residuals(model, standardized=True)
     x, y = cloud.fitted, np.sqrt(np.abs(cloud.fit.standardized))
     rows = cloud.thinned(x, y)
     axes = {
@@ -69,7 +71,7 @@ def scale_location(source: Source, request: PlotRequest) -> Plot:
 def observed_fitted(source: Source, request: PlotRequest) -> Plot:
     """Plot the response against the fitted values."""
     model = source.model(request.spec())
-    cloud = Cloud.of(model)
+    cloud = Cloud.of_residuals(model)
     x, y, residual = cloud.fitted, model.observed(), cloud.fit.residual
     rows = cloud.thinned(x, y)
     axes = {
@@ -85,7 +87,7 @@ def observed_fitted(source: Source, request: PlotRequest) -> Plot:
 def qq(source: Source, request: QqPlotRequest) -> Plot:
     """Plot the standardized residuals against normal quantiles."""
     model, confidence_level = source.model(request.spec()), request.confidence_level
-    cloud = Cloud.of(model)
+    cloud = Cloud.of_residuals(model, standardized=True)
     y = cloud.fit.standardized
     rows = cloud.defined(y)
     rows = rows[np.argsort(y[rows])]

@@ -16,6 +16,7 @@ from betahat.errors import TooLarge
 from betahat.limits import current_limits, paced
 
 _BLOCK_CELLS = 262_144
+_MOST_DENSE_LEVELS = 10_000
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,11 @@ class Effects:
         carried = sum(shared @ each for shared, each in zip(elimination.crossings, later, strict=True))
         return variances, [-carried / mass[:, None], *later]
 
+    @property
+    def has_leverages(self) -> bool:
+        """Whether the leverages are affordable."""
+        return _is_affordable(self.sets)
+
     def leverage(self) -> Array:
         """Give each whitened row's leverage on the effects, beyond that on the constant."""
         return self._leverage
@@ -116,13 +122,20 @@ class Effects:
         return _coordinates([first, *others], self.weights, "The clusters' leverages")
 
 
+def _is_affordable(sets: Sequence[Ids]) -> bool:
+    """Whether the later sets would fit in a design as dummies. A program in Python has no limits, but memory does."""
+    levels, limits = sum(each.count for each in sets[1:]), current_limits()
+    columns = min(limits.max_design_columns, _MOST_DENSE_LEVELS)
+    return levels <= columns and levels * len(sets[0].codes) <= limits.max_design_cells
+
+
 def _coordinates(sets: Sequence[Ids], weights: Array | None, purpose: str) -> Callable[[Indices], Array]:
     """The rows in an orthonormal basis of what the later sets add to the first."""
-    levels, limits = sum(each.count for each in sets[1:]), current_limits()
-    if levels > limits.max_design_columns or levels * len(sets[0].codes) > limits.max_design_cells:
+    if not _is_affordable(sets):
+        levels = sum(each.count for each in sets[1:])
         raise TooLarge(
             f"{purpose} would need a column for each of {levels:,} absorbed levels in {len(sets[0].codes):,} rows, "
-            "which is over BETAHAT_MAX_DESIGN_COLUMNS or BETAHAT_MAX_DESIGN_CELLS. HC1 and CR1 need no leverages."
+            "which is more than a design may have. HC1 and CR1 need no leverages."
         )
     elimination = Elimination(sets, weights)
     root, mass = elimination.system.inverse_root(), elimination.masses[0]

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from propcache.api import cached_property
 
+from betahat.engine.absorption.effects import Effects
+from betahat.engine.absorption.sweep import absorb
+from betahat.engine.absorption.within import WithinRows
 from betahat.engine.linalg.basis import FULL_LEVERAGE
 from betahat.engine.linalg.dense import Array, Indices, lengths
 from betahat.engine.linalg.least_squares import least_squares
@@ -38,11 +41,17 @@ class Influence:
     """The whitened residual over sigma."""
     leverage: Array
     sigma: float
+    absorbed: Effects | None = None
+
+    @property
+    def rank(self) -> int:
+        """The number of parameters, absorbed ones too."""
+        return min(self.solution.rank + (self.absorbed.parameters if self.absorbed else 0), self.n)
 
     @property
     def df(self) -> int:
         """The residual degrees of freedom."""
-        return self.n - self.solution.rank
+        return self.n - self.rank
 
     @cached_property
     def _slack(self) -> Array:
@@ -63,9 +72,17 @@ class Influence:
         left[left < _LOST_BELOW] = 0
         # A differenced row cannot be taken out of the data.
         for row in () if self.rows.rho else doubtful[:_MOST_REFITS]:
-            others = least_squares(self.rows.take(np.delete(np.arange(self.rows.n), row)), self.intercept)
-            left[row] = (others.solution.residual_norm / self.sigma) ** 2 / self.df
+            others = self._refitted(np.delete(np.arange(self.rows.n), row))
+            left[row] = (others.residual_norm / self.sigma) ** 2 / self.df
         return left * (self.df / (self.df - 1))
+
+    def _refitted(self, which: Indices) -> Solution:
+        rows = self.rows.take(which)
+        if self.absorbed and isinstance(rows, WithinRows):
+            return absorb(
+                rows.raw, Effects([each.take(which) for each in self.absorbed.sets], rows.weights)
+            ).fit.solution
+        return least_squares(rows, self.intercept).solution
 
     @cached_property
     def studentized(self) -> Array:
@@ -75,7 +92,7 @@ class Influence:
     @cached_property
     def cooks_distance(self) -> Array:
         """Cook's distance measures how far all the estimates move when a row is left out."""
-        return self.standardized**2 * self.leverage / (self._slack * self.solution.rank)
+        return self.standardized**2 * self.leverage / (self._slack * self.rank)
 
     @cached_property
     def dffits(self) -> Array:
@@ -85,7 +102,7 @@ class Influence:
     @cached_property
     def covratio(self) -> Array:
         """COVRATIO is the determinant of the estimates' covariance without a row, over that with it."""
-        return self._variance_ratio**self.solution.rank / self._slack
+        return self._variance_ratio**self.rank / self._slack
 
     @property
     def press_norm(self) -> float:
@@ -109,8 +126,20 @@ class Influence:
         return found
 
 
-def influence_of(rows: Rows, solution: Solution, intercept: bool, counted: bool) -> Influence:
-    """Compute the residuals and leverages of a solution. With `counted`, the weights count identical rows."""
+def influence_of(
+    rows: Rows,
+    solution: Solution,
+    intercept: bool,
+    counted: bool,
+    absorbed: Effects | None = None,
+    *,
+    rough: bool = False,
+) -> Influence:
+    """Compute the residuals and leverages of a solution. With `counted`, the weights count identical rows.
+
+    With `rough`, each row takes the average leverage on the absorbed effects, which costs nothing.
+    """
+    on_effects = absorbed.leverage() if absorbed and not rough else 0.0
     copies = rows.weights if counted and rows.weights is not None and rows.weights.max() > 1 else None
     residual, scaled, leverage = np.empty(rows.n), np.empty(rows.n), np.empty(rows.n)
     for span in rows.spans():
@@ -119,18 +148,26 @@ def influence_of(rows: Rows, solution: Solution, intercept: bool, counted: bool)
         mapped = rows.whiten(mapped, span)
         scaled[span] = mapped[-1]
         leverage[span] = np.einsum("ij,ij->j", mapped[:-1], mapped[:-1])
+    n = rows.n if copies is None else int(copies.sum())
+    parameters = absorbed.parameters if absorbed else 0
+    if absorbed:
+        leverage += on_effects
     if copies is not None:
         leverage /= copies
         scaled /= np.sqrt(copies)
+    if rough:
+        leverage += (1 - leverage) * (parameters / n)
     alone = leverage > FULL_LEVERAGE
     leverage[alone] = 1
     if solution.is_exact_fit:
         residual[:] = scaled[:] = 0
-    n = rows.n if copies is None else int(copies.sum())
-    spread = math.sqrt(total(scaled**2, copies) / (n - solution.rank)) if n > solution.rank else np.nan
+    df = n - solution.rank - parameters
+    spread = math.sqrt(total(scaled**2, copies) / df) if df > 0 else np.nan
     scaled /= spread or np.nan
     residual *= solution.estimator.unit
-    return Influence(rows, solution, intercept, copies, n, residual, scaled, leverage, spread * solution.estimator.unit)
+    return Influence(
+        rows, solution, intercept, copies, n, residual, scaled, leverage, spread * solution.estimator.unit, absorbed
+    )
 
 
 def total(values: Array, copies: Array | None) -> float:
