@@ -200,8 +200,10 @@ def test_constraints_name_coefficients_in_any_spacing_and_order(post, constraint
 @pytest.mark.parametrize(
     ("constraint", "code"),
     [
-        ("x * z = 0", "invalid_formula"),
-        ("x > 0", "invalid_formula"),
+        ("x = z = 0", "invalid_formula"),
+        ("x != 0", "invalid_formula"),
+        ("I(x^2) = 0", "unknown_term"),
+        ("log(-x^2) = 0", "invalid_request"),
         ("g[a] = 0", "unknown_term"),
         ("x/0 = 1", "invalid_request"),
     ],
@@ -230,7 +232,29 @@ ATOMS = [
     "`x`",
     "g[b]",
 ]
-FUNCTIONS = ["I", "log", "exp", "C", "poly", "scale", "center", "offset", "month", "year", "is.na", "c", "", "sqrt"]
+FUNCTIONS = [
+    "ns",
+    "cut",
+    "pmax",
+    "ifelse",
+    "lag",
+    "diff",
+    "relevel",
+    "I",
+    "log",
+    "exp",
+    "C",
+    "poly",
+    "scale",
+    "center",
+    "offset",
+    "month",
+    "year",
+    "is.na",
+    "c",
+    "",
+    "sqrt",
+]
 OPERATORS = ["+", "+", "-", "*", "/", ":", "^", "==", "=", "<", "&", "|", "%in%", ",", "~"]
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from propcache.api import cached_property
@@ -10,9 +10,9 @@ from propcache.api import cached_property
 from betahat.engine.linalg.dense import Array
 from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.errors import InvalidFormula, InvalidRequest, UnknownColumn, listing, quote
-from betahat.formula.derivatives import FAST, ONE, WITH_LIMITS, Differentiator, Dual, Program
+from betahat.formula.derivatives import FAST, ONE, WITH_LIMITS, Differentiator, Dual, Program, degree_of
 from betahat.formula.functions import basis_operand
-from betahat.formula.syntax import Call, Chain, Group, Name, Node, Number, Unary, children, show, walk
+from betahat.formula.syntax import Call, Chain, Name, Node, Number, show, walk, with_children
 from betahat.formula.terms import column_uses, sides
 from betahat.limits import checkpoint, require
 
@@ -77,41 +77,18 @@ def curve_of(text: str, parameters: Collection[str], columns: Collection[str]) -
     for name, _ in (use for node in (response, *inputs) for use in column_uses(node, columns)):
         if name not in columns:
             raise UnknownColumn(name, [*columns, *parameters], "`start` has no such parameter, and the data")
-    linear: dict[str, int] = {}
+    linear: dict[Node, int] = {}
     for index, name in enumerate(parameters):
         checkpoint()
-        if _degree(right, {*linear, name}) <= 1:
-            linear[name] = index
+        if degree_of(right, {*linear, Name(name)}) <= 1:
+            linear[Name(name)] = index
     return Curve(response, right, inputs, tuple(linear.values()), program)
 
 
-def _degree(node: Node, names: Collection[str]) -> float:
-    """Of an expression as a polynomial in some names. It is infinite where that is not plain to see."""
-    if isinstance(node, Name):
-        return node.value in names
-    degrees = [_degree(child, names) for child in children(node)]
-    match node:
-        case Group() | Unary() | Call("I", _) | Chain(_, ("+" | "-", *_)):
-            return max(degrees)
-        case Chain(_, operators) if operators[0] in ("*", "/"):
-            divides = any(degree for symbol, degree in zip(operators, degrees[1:], strict=True) if symbol == "/")
-            return math.inf if divides else sum(degrees)
-    return math.inf if any(degrees) else 0
-
-
 def _filled(node: Node, values: Mapping[str, float]) -> Node:
-    match node:
-        case Name(name) if name in values:
-            return Number(values[name])
-        case Group(inner):
-            return Group(_filled(inner, values))
-        case Unary(operator, operand):
-            return Unary(operator, _filled(operand, values))
-        case Call(_, arguments):
-            return replace(node, arguments=tuple(_filled(each, values) for each in arguments))
-        case Chain(operands, _):
-            return replace(node, operands=tuple(_filled(each, values) for each in operands))
-    return node
+    if isinstance(node, Name) and node.value in values:
+        return Number(values[node.value])
+    return with_children(node, lambda child: _filled(child, values))
 
 
 def _names(node: Node) -> Iterator[str]:

@@ -11,7 +11,7 @@ from betahat.formula.design import Variable
 from betahat.formula.evaluation import ARITHMETIC, Evaluator
 from betahat.formula.functions import function_of, lag_of, operands_of, transform_of, unwrapped
 from betahat.formula.operands import as_numbers
-from betahat.formula.syntax import Call, Chain, Name, Node, Unary, children, show
+from betahat.formula.syntax import Call, Chain, Group, Name, Node, Unary, children, show
 from betahat.formula.terms import column_uses
 from betahat.formula.transforms.protocol import Learned, State, Transform
 from betahat.limits import checkpoint
@@ -136,6 +136,20 @@ def jumps(node: Node, column: str, names: Collection[str]) -> bool:
     if _is_stepwise(node):
         return _reads(node, column, names)
     return any(jumps(child, column, names) for child in children(node))
+
+
+def degree_of(node: Node, unknowns: Collection[Node]) -> float:
+    """Gives an expression's degree as a polynomial in some of its parts, or infinity where that is not plain."""
+    if node in unknowns:
+        return 1
+    degrees = [degree_of(child, unknowns) for child in children(node)]
+    match node:
+        case Group() | Unary() | Call("I", _) | Chain(_, ("+" | "-", *_)):
+            return max(degrees)
+        case Chain(_, operators) if operators[0] in ("*", "/"):
+            divides = any(degree for symbol, degree in zip(operators, degrees[1:], strict=True) if symbol == "/")
+            return np.inf if divides else sum(degrees)
+    return np.inf if any(degrees) else 0
 
 
 def _reads(node: Node, column: str, names: Collection[str]) -> bool:

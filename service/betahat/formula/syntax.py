@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
 from betahat.data.values import label_of
 
@@ -74,12 +74,29 @@ Node = Name | Dot | Number | Text | Call | Group | Unary | Level | Chain
 
 
 def children(node: Node) -> tuple[Node, ...]:
+    """Gives the nodes directly below a node."""
     match node:
         case Call(_, nodes) | Chain(nodes, _):
             return nodes
         case Group(child) | Unary(_, child) | Level(child, _):
             return (child,)
     return ()
+
+
+def with_children(node: Node, change: Callable[[Node], Node]) -> Node:
+    """Copies a node with each of its children changed."""
+    match node:
+        case Call(_, arguments):
+            return replace(node, arguments=tuple(map(change, arguments)))
+        case Chain(operands, _):
+            return replace(node, operands=tuple(map(change, operands)))
+        case Group(inner):
+            return Group(change(inner))
+        case Unary(operator, operand):
+            return Unary(operator, change(operand))
+        case Level(variable, label):
+            return Level(change(variable), label)
+    return node
 
 
 def walk(node: Node) -> Iterator[Node]:
@@ -90,7 +107,7 @@ def walk(node: Node) -> Iterator[Node]:
 
 
 def show(node: Node) -> str:
-    """Text that parses back to the node."""
+    """Writes a node as text that parses back to it."""
     match node:
         case Name(value):
             return value if value != "." and _IS_PLAIN(value) else _quoted(value, "`")
@@ -116,7 +133,7 @@ def show(node: Node) -> str:
 
 
 def plain(node: Node) -> str:
-    """As `show`, but a bare column goes by its own name, with no quotes."""
+    """Writes a node as `show` does, except that a bare column goes by its own name, with no quotes."""
     return node.value if isinstance(node, Name) else show(node)
 
 

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from betahat.data.calendar import Calendar, Unit, calendar_of
+from betahat.data.calendar import Calendar, Unit
 from betahat.data.table import Table
 from betahat.data.values import Categories, Numbers
 from betahat.engine.linalg.dense import Array, Indices
@@ -19,7 +19,7 @@ from betahat.formula.functions import lags_in, reach_of
 from betahat.formula.syntax import Node, show
 from betahat.formula.terms import column_uses
 from betahat.formula.transforms.lags import Timeline
-from betahat.model.series import TimeColumn, times_of
+from betahat.model.series import TimeColumn, on_calendar, times_of
 from betahat.model.spec import Fields
 
 Columns = Mapping[tuple[str, bool], Numbers | Categories]
@@ -34,15 +34,15 @@ def with_timeline(frame: Frame, time: str | None, expressions: Iterable[Node], g
         raise InvalidRequest(f"{quote(show(next(iter(lags))))} needs `time`, the column that orders the rows.")
     whole, periods = replace(frame, chosen=None), np.full(frame.table.n_rows, np.nan)
     timed = frame if (gaps := frame.gaps(time)) is None else frame.take(np.flatnonzero(~gaps))
-    times = times_of(timed, time)
-    periods[timed.row_numbers] = _whole_periods(calendar_of(times.values, times.is_date), times.values)
+    times, calendar = on_calendar(times_of(timed, time))
+    periods[timed.row_numbers] = _whole_periods(calendar, times)
     series: dict[str | None, Indices] = {}
     for by in dict.fromkeys(lag.by for lag in lags.values()):
         units = np.zeros(whole.n, dtype=np.intp) if by is None else whole.categories(by).codes.astype(np.intp)
         if groups is not None:
             units = np.where(units < 0, -1, np.unique(units * (int(groups.max()) + 1) + groups, return_inverse=True)[1])
         series[by] = units
-    timeline = Timeline(periods, series)
+    timeline = Timeline(calendar, periods, series)
     for by in series:
         if (rows := timeline.repeat(by)) is not None:
             where = "" if by is None else f" for one level of {quote(by)}"
@@ -125,7 +125,7 @@ class History:
         if (timeline := frame.timeline) is None or time is None or not (lags := lags_in(expressions)):
             return None
         past = replace(frame, chosen=np.flatnonzero(~np.isnan(timeline.periods)))
-        rows, times = past.row_numbers, times_of(past, time)
+        rows, read = past.row_numbers, times_of(past, time)
         columns = {use: past.read(*use) for node in lags for use in column_uses(node, frame.names)}
         reach, is_last = max(map(reach_of, lags)), np.zeros(past.n, dtype=bool)
         for series in timeline.series.values():
@@ -133,17 +133,18 @@ class History:
             ends = np.full(series.max() + 2, -np.inf)
             np.fmax.at(ends, series[frame.row_numbers], timeline.periods[frame.row_numbers])
             is_last |= timeline.periods[rows] > ends[series[rows]] - reach
-        kept, calendar = np.flatnonzero(is_last), calendar_of(times.values, times.is_date)
-        kind = "date" if times.is_date else "number"
+        kept, calendar = np.flatnonzero(is_last), timeline.calendar
         last = PastRows(
-            time=TimeColumn(name=time, type=kind, low=float(times.values.min()), high=calendar.last),  # type: ignore[arg-type]
+            time=TimeColumn(
+                name=time, type="date" if read.is_date else "number", low=float(read.values.min()), high=calendar.last
+            ),
             time_levels=list(frame.levels.get(time, ())) or None,
             step=calendar.step,
             unit=calendar.unit,
-            periods=_whole_periods(calendar, times.values[kept]).tolist(),
+            periods=timeline.periods[rows[kept]].tolist(),
             columns=[PastColumn.of(*use, values.take(kept)) for use, values in columns.items()],
         )
-        return cls(last, _whole_periods(calendar, times.values), columns)
+        return cls(last, timeline.periods[rows], columns)
 
     @classmethod
     def exported(cls, last: PastRows) -> History:
@@ -154,16 +155,17 @@ class History:
     def behind(self, table: Table, new: Columns, expressions: Sequence[Node]) -> tuple[Columns, Timeline]:
         """Puts the fitted rows behind the new ones, whose columns are `new`, and places all of them in time."""
         last, n = self.last, table.n_rows
+        calendar = Calendar(last.unit, last.step, last.time.high)
         if last.time.name not in table.columns:
             raise UnknownColumn(last.time.name, table.columns, "A lag needs the time of each row, and `new_data`")
         if last.time_levels is None:
-            times = last.time.read(table)
+            times = last.time.read(table, calendar)
         else:
             codes = relabel(
                 table.column(last.time.name).categories_where_possible(last.time_levels)[0], last.time_levels
             )
             times = np.where(codes < 0, np.nan, codes)
-        periods = np.append(_whole_periods(Calendar(last.unit, last.step, last.time.high), times), self.periods)
+        periods = np.append(_whole_periods(calendar, times), self.periods)
         columns = {use: _joined(values, self.columns.get(use), len(self.periods)) for use, values in new.items()}
         series: dict[str | None, Indices] = {}
         for lag in lags_in(expressions).values():
@@ -171,7 +173,7 @@ class History:
             series[lag.by] = (
                 units.codes.astype(np.intp) if isinstance(units, Categories) else np.zeros(len(periods), np.intp)
             )
-        return columns, Timeline(periods, series, (slice(0, n), slice(n, None)))
+        return columns, Timeline(calendar, periods, series, (slice(0, n), slice(n, None)))
 
 
 def _whole_periods(calendar: Calendar, times: Array) -> Array:

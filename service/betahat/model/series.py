@@ -28,14 +28,15 @@ class TimeColumn(Fields):
     low: float
     high: float
 
-    def read(self, table: Table, on_clock: bool) -> Array:
-        """Return the times of new rows, in UTC or on their own clock, with NaN for what is no such time."""
+    def read(self, table: Table, calendar: Calendar) -> Array:
+        """Return the times of new rows, as the fit's calendar counts them, with NaN for what is no such time."""
         column = table.column(self.name)
         numbers, unreadable = column.numbers_where_possible()
         if self.type == "number":
             if numbers.is_date:
                 raise InvalidValue(f"Column {quote(self.name)} of `new_data` holds dates, but was fitted on numbers.")
             return numbers.values
+        on_clock = calendar.unit != "number" and calendar.step > _LONGEST_STEP_IN_UTC
         days = numbers.clock if numbers.is_date and on_clock else days_of(numbers)
         return np.fmax(days, days_of(column.categories_where_possible()[0])) if unreadable.any() else days
 
@@ -62,8 +63,8 @@ class SeriesEnd(Fields):
         """
         if self.time is None or self.time.name not in table.columns:
             return None
-        times = self.time.read(table, on_clock=self.unit != "number" and self.step > _LONGEST_STEP_IN_UTC)
-        ahead = Calendar(self.unit, self.step, self.time.high).periods(times)
+        calendar = Calendar(self.unit, self.step, self.time.high)
+        ahead = calendar.periods(times := self.time.read(table, calendar))
         return np.where(times <= self.time.high, np.inf, np.maximum(np.rint(ahead), 1))
 
 
@@ -72,7 +73,7 @@ def series_end(frame: Frame, column: str | None, rho: float, residual: float, co
     time, calendar = None, Calendar("number", 1.0, 0.0)
     if column is not None and not frame.levels.get(column):
         times = times_of(frame, column)
-        values, calendar = _on_calendar(times)
+        values, calendar = on_calendar(times)
         time = TimeColumn(
             name=column, type="date" if times.is_date else "number", low=float(values[0]), high=calendar.last
         )
@@ -117,7 +118,7 @@ def in_time_order(frame: Frame, column: str) -> Frame:
 def gap_notices(frame: Frame, column: str | None) -> list[Notice]:
     """Say where ordered rows skip a period of their own calendar or, without times, a row of the table."""
     times = Numbers(frame.row_numbers.astype(float), has_missing=False) if column is None else times_of(frame, column)
-    values, calendar = _on_calendar(times)
+    values, calendar = on_calendar(times)
     gaps = np.diff(calendar.periods(values)) > 1.5
     if not gaps.any():
         return []
@@ -128,7 +129,8 @@ def gap_notices(frame: Frame, column: str | None) -> list[Notice]:
     return [Notice("time_gaps", message)]
 
 
-def _on_calendar(times: Numbers) -> tuple[Array, Calendar]:
+def on_calendar(times: Numbers) -> tuple[Array, Calendar]:
+    """Find the calendar of some times, and return them as it counts them: days and months by their own clock."""
     calendar = calendar_of(times.values, times.is_date)
     if times.zone_offsets is None or calendar.step <= _LONGEST_STEP_IN_UTC:
         return times.values, calendar

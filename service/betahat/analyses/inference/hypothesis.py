@@ -1,11 +1,12 @@
 """The general linear hypothesis."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from pydantic import Field, model_validator
+from scipy import special
 
 from betahat.analyses.inference.term_tests import undefined_test_notices
 from betahat.analyses.request import Confidence, ModelRequest
@@ -15,7 +16,7 @@ from betahat.engine.linalg.dense import Array, Indices, lengths, power_of_two
 from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.engine.linalg.solution import Extra
 from betahat.errors import InvalidRequest, NotEstimable, quote
-from betahat.formula.constraints import read_constraint
+from betahat.formula.constraints import Alternative, read_constraint
 from betahat.formula.lookup import Coefficients
 from betahat.limits import require
 from betahat.model.degeneracy import linear_combination
@@ -34,7 +35,7 @@ class HypothesisRequest(Confidence, ModelRequest):
     absorbs = True
 
     constraints: OneOrMore[str] | None = Field(default=None, min_length=1)
-    """Equations in the coefficients, such as `a = b` or `2*a - rank[Prof] = 1`."""
+    """Equations in the coefficients, such as `a = b` or `a / rank[Prof] = 1`; or one inequality, such as `a > 0`."""
     matrix: list[list[float]] | None = Field(default=None, min_length=1)
     """In place of `constraints`: one row of weights for each, in the order of the fit's coefficients."""
     rhs: OneOrMore[float] | None = None
@@ -78,15 +79,16 @@ class Hypothesis(Result):
     p_value: Figure
     ss: Figure
     constraints: list[ConstraintTest]
-    restricted: list[RestrictedEstimate]
-    """The least-squares estimates under the hypothesis."""
+    restricted: list[RestrictedEstimate] | None
+    """The least-squares estimates under the hypothesis. Like `ss`, it is null for a nonlinear one."""
 
     def tables(self) -> list[ResultTable]:
         """Give each constraint's test, the joint test, and the estimates under the hypothesis."""
+        restricted = [table("restricted", "Estimates under the hypothesis", self.restricted)] if self.restricted else []
         return [
             table("constraints", "Left side less right side", self.constraints, "constraint", *INFERENCE),
             table("test", "Joint test", self.figures("f", "df", "df_residual", "p_value", "ss")),
-            table("restricted", "Estimates under the hypothesis", self.restricted),
+            *restricted,
         ]
 
 
@@ -100,11 +102,29 @@ def hypothesis(source: Source, request: HypothesisRequest) -> Hypothesis:
 
 def _written_hypothesis(model: LeastSquares, constraints: Sequence[str], confidence_level: float) -> Hypothesis:
     require("max_design_columns", len(constraints), "The number of constraints")
-    coefficients = Coefficients(model.design)
-    vectors = np.column_stack([read_constraint(text, coefficients) for text in constraints])
+    coefficients, estimates = Coefficients(model.design), np.zeros(len(model.design.names))
+    estimates[model.design.columns] = model.coefficients.values
+    read = [read_constraint(text, coefficients, estimates) for text in constraints]
+    if len(read) > 1 and any(each.alternative != "two-sided" for each in read):
+        raise InvalidRequest("An inequality has no joint F test. Send it alone.")
+    vectors = np.column_stack([each.vector for each in read])
     if model.absorbed and vectors[0].any():
         raise NotEstimable("The absorbed effects take the place of the intercept, so there is none to test.")
-    return _test(model, constraints, vectors, confidence_level)
+    result = _test(model, constraints, vectors, confidence_level)
+    if not all(each.is_linear for each in read):
+        message = (
+            "A constraint is not linear in the coefficients, so its test and interval are those of its tangent at "
+            "the estimates. They are poor if it bends within their errors, as a ratio does whose divisor may be 0."
+        )
+        result = replace(result, ss=np.nan, restricted=None, notices=[*result.notices, Notice("delta_method", message)])
+    return result if read[0].alternative == "two-sided" else _one_sided(result, read[0].alternative)
+
+
+def _one_sided(result: Hypothesis, alternative: Alternative) -> Hypothesis:
+    (test,) = result.constraints
+    p_value = float(special.stdtr(test.df, -test.t if alternative == "greater" else test.t))
+    conventions = {**result.conventions, "alternative": f"left side {alternative}; the interval is two-sided"}
+    return replace(result, p_value=p_value, constraints=[replace(test, p_value=p_value)], conventions=conventions)
 
 
 def _matrix_hypothesis(

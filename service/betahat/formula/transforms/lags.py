@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from betahat.data.calendar import Calendar
 from betahat.engine.linalg.dense import Array, Indices
 from betahat.limits import checkpoint
 
@@ -22,6 +23,7 @@ class Lag:
 class Timeline:
     """Places each row of a table in a series and a period."""
 
+    calendar: Calendar
     periods: Array
     """Whole numbers, or NaN for a row that has no place."""
     series: Mapping[str | None, Indices]
