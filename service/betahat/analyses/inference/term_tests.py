@@ -13,6 +13,7 @@ from betahat.formula.design import Design, Term
 from betahat.formula.functions import transform_of
 from betahat.formula.submodels import recode, span
 from betahat.limits import checkpoint, paced
+from betahat.model.estimate import Estimate
 from betahat.model.estimators.least_squares import LeastSquares
 from betahat.model.report import Notice
 
@@ -124,7 +125,7 @@ def origin_notices(design: Design, terms: Sequence[Term], subject: str) -> list[
     return []
 
 
-def undefined_test_notices(model: LeastSquares, figures: Sequence[tuple[int, float]]) -> list[Notice]:
+def undefined_test_notices(model: Estimate, figures: Sequence[tuple[int, float]]) -> list[Notice]:
     """Why a test, given as its df and statistic, is null although the fit has residuals."""
     notices = []
     if any(not df for df, _ in figures):
