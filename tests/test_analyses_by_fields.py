@@ -16,15 +16,20 @@ SANDWICHES = {
     "HAC": {"covariance": "HAC", "lags": 2, "time": "t"},
     "CR1": {"covariance": "CR1", "cluster": "site"},
     "CR2": {"covariance": "CR2", "cluster": "site"},
+    "CR3": {"covariance": "CR3", "cluster": "site"},
+    "two-way": {"covariance": "CR1", "cluster": ["site", "count"]},
 }
 FIELDS = {
     "where": {"where": "t >= 10"},
     "precision": {"weights": "w"},
     "frequency": {"weights": "count", "weight_kind": "frequency"},
+    "sampling": {"weights": "w", "weight_kind": "sampling"},
+    "variance": {"variance": "log(x)"},
     "ar1": {"errors": "ar1", "time": "t"},
     **SANDWICHES,
 }
-DEPENDENCE = {"ar1", *SANDWICHES}
+DEPENDENCE = {"ar1", "variance", *SANDWICHES}
+LIKELIHOOD = {"sampling", *DEPENDENCE}
 
 # Each analysis's own fields, the model fields that it refuses, and those that cannot change its figures.
 ANALYSES = {
@@ -38,7 +43,7 @@ ANALYSES = {
     "diagnostics": ({"observations": "none"}, (), ()),
     "predict": ({"new_data": columns(TABLE[:2])}, (), ()),
     "compare": ({"formula": None, "formulas": ["y ~ x", "y ~ x + z + g"]}, (), ()),
-    "select": ({}, DEPENDENCE, ()),
+    "select": ({}, LIKELIHOOD, ()),
     "importance": ({}, DEPENDENCE, ()),
     "means": ({"variable": "g"}, (), ()),
     "slopes": ({"variable": "x"}, (), ()),
@@ -46,9 +51,9 @@ ANALYSES = {
     "fit-groups": ({"by": ["h"]}, (), ()),
     "ridge": ({}, DEPENDENCE, ()),
     "lasso": ({}, DEPENDENCE, ()),
-    "robust-fit": ({}, DEPENDENCE, ()),
-    "box-cox": ({}, DEPENDENCE, ()),
-    "nonlinear": ({"formula": "y ~ a * x^b + k * z", "start": {"a": 10, "b": 0.5, "k": 0}}, ("ar1",), ()),
+    "robust-fit": ({}, LIKELIHOOD, ()),
+    "box-cox": ({}, LIKELIHOOD, ()),
+    "nonlinear": ({"formula": "y ~ a * x^b + k * z", "start": {"a": 10, "b": 0.5, "k": 0}}, ("ar1", "variance"), ()),
     "plots/residuals": ({}, (), SANDWICHES),
     "plots/qq": ({}, (), SANDWICHES),
     "plots/scale-location": ({}, (), SANDWICHES),
@@ -60,7 +65,7 @@ ANALYSES = {
     "plots/correlation": ({}, (), SANDWICHES),
     "plots/ridge-trace": ({}, DEPENDENCE, ()),
     "plots/lasso-path": ({}, DEPENDENCE, ()),
-    "plots/box-cox": ({}, DEPENDENCE, ()),
+    "plots/box-cox": ({}, LIKELIHOOD, ()),
     "plots/importance": ({}, DEPENDENCE, ()),
     "plots/slopes": ({"variable": "x"}, (), ()),
     "plots/means": ({"variable": "g"}, (), ()),

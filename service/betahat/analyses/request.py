@@ -37,10 +37,17 @@ class Request(RowFields):
     """Fields that cannot change the answer, and that a client may send to every analysis alike."""
     absorbs: ClassVar[bool] = False
     """Whether the analysis is right for a formula with `|`. It is not inherited: each analysis must say so itself."""
+    takes_sampling_weights: ClassVar[bool] = True
+    """False for an analysis that rests on the likelihood or on the scale of each residual."""
 
     def spec(self) -> ModelSpec:
         """The model that the request describes."""
         spec = ModelSpec(**{name: getattr(self, name) for name in self.model_fields_set & _SPEC_FIELDS})
+        if spec.weight_kind == "sampling" and not self.takes_sampling_weights:
+            raise InvalidRequest(
+                "`weight_kind` sampling has no sound meaning for this analysis, which would take the weights for "
+                "inverse variances. Leave it and `weights` out."
+            )
         if not vars(type(self)).get("absorbs"):
             for formula in getattr(self, "formulas", [spec.formula]):
                 refuse_absorbed(formula)
@@ -60,6 +67,8 @@ class Request(RowFields):
 
 class IndependentErrorsRequest(Request, FormulaFields):
     """The request of an analysis that takes the errors to be independent."""
+
+    takes_sampling_weights = False
 
 
 class ModelRequest(ErrorFields, Request, FormulaFields):

@@ -16,6 +16,7 @@ from betahat.engine.linalg.factor import Factor
 from betahat.engine.linalg.rows import Rows
 from betahat.engine.linalg.solution import Solution
 from betahat.errors import InvalidRequest, InvalidValue, listing, quote
+from betahat.formula.design import Design
 from betahat.formula.syntax import Name
 from betahat.model.report import Convention, Notice
 from betahat.model.sample import Sample
@@ -61,8 +62,16 @@ class Estimated:
     ways: tuple[Clusters, ...] = ()
     """One for each `cluster` column."""
 
-    def coefficient_notices(self, names: Sequence[str], terms: Sequence[str], coordinates: Array) -> list[Notice]:
-        """Name the coefficients (columns of `coordinates`) that one cluster or a handful of them carry."""
+    def coefficient_notices(self, design: Design, solution: Solution) -> list[Notice]:
+        """Name the coefficients that one cluster or a handful of them carry."""
+        if not self.ways:
+            return []
+        first = int(bool(design.formula.absorbed) or not design.intercept)
+        coordinates = solution.coefficients(range(first, len(design.names))).coordinates
+        return self.cluster_notices(design.names[first:], design.term_names[first:], coordinates)
+
+    def cluster_notices(self, names: Sequence[str], terms: Sequence[str], coordinates: Array) -> list[Notice]:
+        """Do the same for any estimates, one in each column of `coordinates`."""
         if not self.ways:
             return []
         notices, lone = [], self.covariance.is_unsupported(coordinates)
@@ -91,7 +100,7 @@ def estimate_covariance(
         return Estimated(plain, conventions)
     scores = Scores(rows, solution.estimator.basis, sample.n, sample.counted, absorbed)
     if fields.cluster is not None:
-        return _clustered(kind, [_clusters(sample, name, scores) for name in [fields.cluster]], plain.sigma)
+        return _clustered(kind, [_clusters(sample, name, scores) for name in fields.clusters], plain.sigma)
 
     conventions |= {"df": "n - k", "small_sample_factor": "n / (n - k)" if kind == "HC1" else "none"}
     if kind != "HAC":

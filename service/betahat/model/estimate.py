@@ -23,6 +23,7 @@ from betahat.model.predictor import Method, Predictor, predictor_of
 from betahat.model.report import Report
 from betahat.model.sample import Sample
 from betahat.model.spec import ModelSpec
+from betahat.model.variance import VarianceModel
 
 # Residuals, leverages and the like, which an analysis of the rows holds however narrow the table is.
 _WORKING_BYTES_PER_ROW = 100
@@ -55,6 +56,8 @@ class Estimate:
     data: Data | None
     absorbed: Absorption | None = None
     """The effects after `|`. They are taken out of the rows, and the design's intercept is then their average."""
+    variance: VarianceModel | None = None
+    """The estimated `variance` terms. Their weights are in `data.rows`, and not in the sample."""
 
     @property
     def absorbed_parameters(self) -> int:

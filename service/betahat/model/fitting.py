@@ -22,8 +22,9 @@ from betahat.model.report import Convention, Notice, Report, RowCounts
 from betahat.model.sample import Sample, account_for, formula_of, sample_of
 from betahat.model.spec import ModelSpec
 from betahat.model.summary import Summary, pool
+from betahat.model.variance import VarianceModel, fit_variance
 
-_FIELDS_THAT_NEED_ROWS = ("levels", "where", "weights", "covariance", "cluster", "time", "errors")
+_FIELDS_THAT_NEED_ROWS = ("levels", "where", "weights", "covariance", "cluster", "time", "errors", "variance")
 
 
 def fit_model(source: Table | Sequence[Summary], fields: ModelSpec, *, allow_wide: bool = False) -> LeastSquares:
@@ -57,11 +58,19 @@ def fit_sample(sample: Sample, formula: Formula, fields: ModelSpec, *, allow_wid
             rho, conventions["iterations"] = estimate_rho(rows, fit.solution)
             rows = replace(rows, rho=rho)
             fit = least_squares(rows, design.intercept)
+    variance = None
+    if fields.variance is not None:
+        variance, weights = fit_variance(fields.variance, sample, formula, rows, fit.solution)
+        conventions |= {"variance_method": "REML", "sigma": "the geometric mean over the rows"}
+        rows = replace(rows, weights=weights)
+        fit = least_squares(rows, design.intercept)
     estimated = estimate_covariance(
         fields, sample, rows, fit.factor, fit.solution, absorbed.effects if absorbed else None
     )
-    report = Report(formula.text, sample.counts, conventions, sample.notices)
-    return _assemble(fields, design, fit, moments, estimated, sample.n, report, Data(sample, rows), absorbed)
+    report = Report(
+        formula.text, sample.counts, conventions, (*sample.notices, *(variance.notices if variance else ()))
+    )
+    return _assemble(fields, design, fit, moments, estimated, sample.n, report, Data(sample, rows), absorbed, variance)
 
 
 def _fit_summary(partitions: Sequence[Summary], fields: ModelSpec, allow_wide: bool) -> LeastSquares:
@@ -115,6 +124,7 @@ def _assemble(
     report: Report,
     data: Data | None,
     absorbed: Absorption | None = None,
+    variance: VarianceModel | None = None,
 ) -> LeastSquares:
     # Counted pairwise, the absorbed parameters can seem to outnumber the rows.
     df_residual = max(n - fit.solution.rank - (absorbed.effects.parameters if absorbed else 0), 0)
@@ -130,6 +140,7 @@ def _assemble(
         *report.notices,
         *degeneracy_notices(design, fit.factor, fit.solution, df_residual),
         *estimated.notices,
+        *estimated.coefficient_notices(design, fit.solution),
     )
     return LeastSquares(
         method=METHODS["least_squares"],
@@ -146,5 +157,6 @@ def _assemble(
         report=Report(report.formula, report.rows, conventions, notices),
         data=data,
         absorbed=absorbed,
+        variance=variance,
         about_mean=about_mean,
     )

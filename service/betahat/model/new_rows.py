@@ -26,6 +26,7 @@ from betahat.formula.terms import column_uses
 from betahat.limits import require
 from betahat.model.history import Columns, History
 from betahat.model.predictor import InputColumn, Predictor
+from betahat.model.variance_terms import VarianceFunction
 
 Mask = NDArray[np.bool_]
 
@@ -122,6 +123,20 @@ def new_weights(predictor: Predictor, table: Table) -> Array:
     if isinstance(node, Name):
         return read_numbers(table, InputColumn(text, "number"))[0].values
     return _evaluator(predictor, table, [node])[0].numbers(node).hi
+
+
+def new_variances(predictor: Predictor, function: VarianceFunction, table: Table) -> Array:
+    """Gives each new row's variance over sigma², or NaN where the row lacks what it takes."""
+    log_ratios = np.full(table.n_rows, np.nan)
+    if not all(name in table.columns for name in function.columns):
+        return log_ratios
+    new = replay(replace(predictor, design=function.design()), table)
+    shift, slopes = np.array([0, *function.means, 0]), np.array([0, *function.slopes, 0])
+    for span in new.rows.spans():
+        log_ratios[span] = slopes @ new.rows.block(span, shift, exact=False).hi
+    return np.where(
+        new.missing | new.unknown_level | new.out_of_domain | np.isinf(log_ratios), np.nan, np.exp(log_ratios)
+    )
 
 
 def _evaluator(

@@ -19,6 +19,7 @@ from betahat.model.report import Report
 from betahat.model.sample import weights_expression
 from betahat.model.series import SeriesEnd, series_end
 from betahat.model.spec import Fields
+from betahat.model.variance_terms import VarianceFunction
 
 if TYPE_CHECKING:
     from betahat.model.estimate import Data, Estimate
@@ -73,6 +74,8 @@ class Parts(Fields):
     """For lag() and diff(), the last values of the columns that they read."""
     weights_are_computed: bool | None = None
     """Whether `weights` is an expression, and no column's name."""
+    variance: VarianceFunction | None = None
+    """Under `variance`, what gives each new row its own σ."""
 
 
 @dataclass(frozen=True)
@@ -110,9 +113,11 @@ def predictor_of(model: Estimate) -> Predictor:
         return Predictor(method, design, estimator, covariance, report, columns)
 
     sample, rows = model.data.sample, model.data.rows
-    weights = model.spec.weights if method.has_prediction_intervals and not sample.counted else None
+    weights = model.spec.weights if method.has_prediction_intervals and sample.averaging_weights is None else None
     is_computed = weights is not None and weights not in sample.frame.names
     computed = [weights_expression(weights, sample.frame.names)] if weights and is_computed else []
+    function = model.variance.function if model.variance else None
+    computed += function.design().formula.variables if function else ()
     history = History.of(sample.frame, model.spec.time, expressions)
     uses = (use for node in (*expressions, *computed) for use in column_uses(node, sample.frame.names))
     names = dict.fromkeys(name for name, as_categories in uses if not as_categories)
@@ -121,8 +126,10 @@ def predictor_of(model: Estimate) -> Predictor:
         mapped = estimator.basis.of_rows(rows, span)
         leverage = max(leverage, np.einsum("ij,ij->j", mapped[:-1], mapped[:-1]).max())
         if logarithm and logarithm.log_rate:
-            copies = sample.weights[span] if sample.counted and sample.weights is not None else 1
-            smeared += (np.exp(mapped[-1] * estimator.unit * logarithm.log_rate) * copies).sum()
+            copies = 1 if sample.averaging_weights is None else sample.averaging_weights[span]
+            # Under `variance` the factor is that of a row whose σ is sigma, and each new row rescales it.
+            residuals = rows.whiten(mapped[-1:], span) if function else mapped[-1]
+            smeared += (np.exp(residuals * estimator.unit * logarithm.log_rate) * copies).sum()
     return Predictor(
         method,
         design,
@@ -137,6 +144,7 @@ def predictor_of(model: Estimate) -> Predictor:
             series_end=_series_end(model, model.data),
             past_rows=history and history.last,
             weights_are_computed=is_computed or None,
+            variance=function,
         ),
         history=history,
     )

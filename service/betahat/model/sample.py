@@ -26,6 +26,7 @@ from betahat.model.ids import Numbering
 from betahat.model.report import Notice, RowCounts
 from betahat.model.series import gap_notices, in_time_order
 from betahat.model.spec import ModelSpec
+from betahat.model.variance_terms import variance_terms
 
 Mask = NDArray[np.bool_]
 
@@ -45,6 +46,8 @@ class Sample:
     notices: tuple[Notice, ...] = ()
     scales_by_weight: bool = False
     """Whether precision weights count in scale() and the like, as they do not in R."""
+    sampled: bool = False
+    """Whether the weights are sampling weights, which are then scaled to average 1."""
 
     @property
     def n(self) -> int:
@@ -53,7 +56,13 @@ class Sample:
 
     @property
     def log_precision(self) -> float:
-        return 0.0 if self.weights is None or self.counted else float(np.log(self.weights).sum())
+        """The sum of the logarithms of the precision weights, which the likelihood needs."""
+        return 0.0 if self.weights is None or self.counted or self.sampled else float(np.log(self.weights).sum())
+
+    @property
+    def averaging_weights(self) -> Array | None:
+        """How much each row counts in an average over the population. Precision weights say nothing of that."""
+        return self.weights if self.counted or self.sampled else None
 
     @property
     def multiplicities(self) -> Array | None:
@@ -76,7 +85,7 @@ class Sample:
 
 def formula_of(fields: ModelSpec, columns: Collection[str], reserved: Iterable[str] = ()) -> Formula:
     """`reserved` are further columns that `.` leaves out."""
-    left_out = {*reserved, *filter(None, (fields.weights, fields.cluster, fields.time))}
+    left_out = {*reserved, *filter(None, (fields.weights, *fields.clusters, fields.time))}
     if fields.formula is not None:
         formula = expand(fields.formula, columns, left_out, absorbing=True)
         # Absorbed effects span the constant, whatever the formula says of it.
@@ -116,7 +125,16 @@ def ordered_sample(frame: Frame, fields: ModelSpec, expressions: Sequence[Node],
     if is_one_series or (fields.time is not None and frame.timeline is None):
         notices += gap_notices(frame, fields.time)
     _refuse_identifiers(frame, expressions)
-    return Sample(frame, weights_of(frame, fields), fields.weight_kind == "frequency", counts, tuple(notices))
+    return weighted_sample(frame, fields, counts, notices)
+
+
+def weighted_sample(frame: Frame, fields: ModelSpec, counts: RowCounts, notices: Sequence[Notice] = ()) -> Sample:
+    """Give the sample of exactly these rows, in this order, with the weights that the fields name."""
+    weights, sampled = weights_of(frame, fields), fields.weight_kind == "sampling"
+    if sampled and weights is not None:
+        # So that sigma estimates the spread in the population, whatever the weights add up to.
+        weights = weights / (weights / len(weights)).sum()
+    return Sample(frame, weights, fields.weight_kind == "frequency", counts, tuple(notices), sampled=sampled)
 
 
 def passing(frame: Frame, where: str) -> Mask:
@@ -124,12 +142,13 @@ def passing(frame: Frame, where: str) -> Mask:
 
 
 def needed(table: Table, fields: ModelSpec, expressions: Sequence[Node]) -> list[Node]:
-    """Lists all that a row must have a value for: the expressions, its weight, its cluster and its time."""
+    """Lists all that a row must have a value for: the expressions, its weight, variance terms, cluster and time."""
     nodes = [*expressions]
     if fields.weights is not None:
         nodes.append(weights_expression(fields.weights, table.columns))
-    if fields.cluster is not None:
-        nodes.append(Call("C", (Name(fields.cluster),)))
+    nodes += [Call("C", (Name(name),)) for name in fields.clusters]
+    if fields.variance is not None:
+        nodes += variance_terms(fields.variance, table.columns).variables
     if fields.time is not None:
         nodes.append(Name(table.column(fields.time).name))
     return nodes

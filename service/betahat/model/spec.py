@@ -54,8 +54,8 @@ class RowFields(Fields):
     """What to do with a row that lacks a value the model uses."""
     weights: str | None = None
     """The column of weights. A weight of 0 deletes its row."""
-    weight_kind: Literal["precision", "frequency"] = "precision"
-    """Whether a weight is an inverse variance or a count of identical rows."""
+    weight_kind: Literal["precision", "frequency", "sampling"] = "precision"
+    """Whether a weight is an inverse variance, a count of identical rows, or the cases a survey's row stands for."""
 
 
 class ClusterFields(Fields):
@@ -63,8 +63,13 @@ class ClusterFields(Fields):
 
     covariance: CovarianceKind = "classical"
     """How the covariance of the estimates is estimated."""
-    cluster: str | None = None
-    """With CR1, CR2 or CR3: the column that names each row's cluster."""
+    cluster: str | Annotated[OneOrMore[str], Field(min_length=1, max_length=2)] | None = None
+    """With CR1, CR2 or CR3: the column that names each row's cluster. CR1 also takes two."""
+
+    @property
+    def clusters(self) -> list[str]:
+        """The columns in `cluster`: none, one or two."""
+        return [self.cluster] if isinstance(self.cluster, str) else self.cluster or []
 
 
 class CovarianceFields(ClusterFields):
@@ -81,27 +86,51 @@ class ErrorFields(CovarianceFields):
 
     errors: Literal["independent", "ar1"] = "independent"
     """`ar1` fits by iterated Prais–Winsten."""
+    variance: str | None = None
+    """Terms in which log σ² is linear, such as `rank + log(size)`. They are estimated, and weight the fit."""
 
 
 class ModelSpec(ErrorFields, RowFields, FormulaFields):
     """A whole model. Equal specs on an equal table give an equal estimate."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _sampling_needs_a_sandwich(cls, sent: dict[str, object]) -> dict[str, object]:
+        is_classical = sent.get("covariance", "classical") == "classical"
+        return sent | {"covariance": "HC1"} if is_classical and sent.get("weight_kind") == "sampling" else sent
+
     @model_validator(mode="after")
     def _refuse_unsound_combinations(self) -> Self:
         clustered = self.covariance in ("CR1", "CR2", "CR3")
-        counted = self.weight_kind == "frequency"
+        counted, clusters = self.weight_kind == "frequency", self.clusters
         by_name = (self.response, self.predictors, self.intercept) != (None, None, None)
         for unsound, message in (
             (
                 self.formula is not None and by_name,
                 "Send `formula`, or `response` with `predictors` and `intercept`, not both.",
             ),
-            (counted and self.weights is None, "`weight_kind` needs `weights`, the column of counts."),
+            (self.weight_kind != "precision" and self.weights is None, "`weight_kind` needs `weights`, their column."),
             (
                 clustered and self.cluster is None,
                 f"`covariance` {self.covariance} needs `cluster`, the column that names each row's cluster.",
             ),
             (self.cluster is not None and not clustered, "`cluster` needs `covariance` CR1, CR2 or CR3."),
+            (len(set(clusters)) < len(clusters), "`cluster` names a column twice."),
+            (len(clusters) > 1 and self.covariance != "CR1", "Two columns in `cluster` need `covariance` CR1."),
+            (
+                self.weight_kind == "sampling" and self.errors == "ar1",
+                "`weight_kind` sampling is for a survey, and cannot go with `errors` ar1. Use `covariance` HAC.",
+            ),
+            (
+                self.variance is not None and self.weight_kind != "precision",
+                f"`variance` estimates precision weights, so it cannot go with `weight_kind` {self.weight_kind}. "
+                "`covariance` HC3 allows for unequal variance under any weights.",
+            ),
+            (
+                self.variance is not None and self.errors == "ar1",
+                "`variance` is estimated for independent errors, so it cannot go with `errors` ar1. "
+                "Keep either one, and add `covariance` HAC.",
+            ),
             (self.lags is not None and self.covariance != "HAC", "`lags` needs `covariance` HAC."),
             (
                 counted and (self.covariance == "HAC" or self.errors == "ar1" or self.time is not None),
@@ -124,7 +153,8 @@ class ModelSpec(ErrorFields, RowFields, FormulaFields):
             "where": self.where,
             "weights": self.weights and self.weight_kind,
             "weights_column": self.weights,
-            "cluster_column": self.cluster,
+            "cluster_column": " and ".join(self.clusters) or None,
+            "variance": self.variance,
             "time_column": self.time,
         }
         return {name: value for name, value in named.items() if value is not None}

@@ -61,7 +61,7 @@ class Averaging:
     def over(cls, model: Estimate, column: str | None) -> Self:
         """One group for each level of a column, without the rows that lack it; or else one group of all rows."""
         sample = model.rows_for("Averaging predictions").sample
-        frame, weights = sample.frame, sample.weights if sample.counted else None
+        frame, weights = sample.frame, sample.averaging_weights
         if column is None:
             return cls(model, frame, np.array([frame.n]), weights, [None])
         found = frame.read(column, as_categories=True)

@@ -48,7 +48,13 @@ class Batched:
 def fit_ordinary_groups(segments: Segments, confidence_level: float) -> Iterator[Batched]:
     """In no particular order. A group that is left out needs the general path."""
     fields = segments.fields
-    if fields.covariance in ("classical", *INFLATION) and fields.errors == "independent" and fields.time is None:
+    if (
+        fields.covariance in ("classical", *INFLATION)
+        and fields.errors == "independent"
+        and fields.variance is None
+        and fields.weight_kind != "sampling"
+        and fields.time is None
+    ):
         for groups in _with_the_same_levels(segments):
             yield from _fit_alike(segments, groups, confidence_level)
 

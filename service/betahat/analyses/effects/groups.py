@@ -1,7 +1,7 @@
 """One fit for each segment of the table."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from pydantic import Field
@@ -22,6 +22,7 @@ from betahat.model.sample import formula_of
 from betahat.model.segments import Segments
 from betahat.model.source import Source
 from betahat.model.spec import OneOrMore
+from betahat.model.variance import VarianceCoefficient
 from betahat.render.tables import INFERENCE, ResultTable, table
 
 Status = Literal["missing_key", "aliased", "exact_fit", "ok"]
@@ -54,6 +55,7 @@ class FittedGroup:
     terms: list[TermTest]
     fit: FitFigures
     model: ExportedModel | None
+    variance: list[VarianceCoefficient] = field(default_factory=list)
 
 
 @dataclass

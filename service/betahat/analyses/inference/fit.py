@@ -19,8 +19,9 @@ from betahat.model.estimators.least_squares import LeastSquares
 from betahat.model.export import ExportedModel
 from betahat.model.report import Figure, FigureMatrix
 from betahat.model.source import Source
+from betahat.model.variance import VarianceCoefficient
 from betahat.render.digits import show_f_test
-from betahat.render.tables import INFERENCE, ResultTable, matrix_table, table
+from betahat.render.tables import INFERENCE, ResultTable, Shown, matrix_table, table
 
 
 class FitRequest(Exporting, Confidence, ModelRequest):
@@ -113,6 +114,8 @@ class Fit(Result):
     fit: FitFigures
     absorbed: list[AbsorbedSet] = field(default_factory=list)
     """The sets of effects after `|` in the formula."""
+    variance: list[VarianceCoefficient] = field(default_factory=list)
+    """Under `variance`, the slopes of log σ²."""
     model: ExportedModel | None
     """With `export`: what `predict` takes in place of the data and the model fields."""
     vcov: CovarianceMatrix | None = None
@@ -134,6 +137,9 @@ class Fit(Result):
         ]
         if self.absorbed:
             tables.insert(1, table("absorbed", "Absorbed effects", self.absorbed))
+        if self.variance:
+            shown = ("name", "estimate", "std_error", Shown("sigma_ratio", "σ multiplied by"))
+            tables.insert(1, table("variance", "Variance (log σ²)", self.variance, *shown))
         if vcov is not None:
             tables.append(matrix_table("vcov", "Covariance of the estimates", vcov.names, vcov.names, vcov.matrix))
         return tables
@@ -161,6 +167,7 @@ def describe_fit(model: LeastSquares, confidence_level: float, export: bool = Fa
         terms=terms,
         fit=figures,
         absorbed=model.absorbed.sets if model.absorbed else [],
+        variance=model.variance.coefficients if model.variance else [],
         model=ExportedModel.of(model.predictor) if export else None,
         vcov=_covariance_matrix(model) if vcov else None,
     )

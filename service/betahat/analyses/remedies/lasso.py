@@ -33,6 +33,7 @@ DEFAULT_FOLDS = 10
 
 
 class LassoPathRequest(IndependentErrorsRequest):
+    takes_sampling_weights = True
     example = {"data": SAMPLE, "formula": "price ~ area + rooms + age"}
 
     penalty: float | None = Field(default=None, ge=0)

@@ -153,6 +153,7 @@ def nonlinear(source: Source, request: NonlinearRequest) -> NonlinearFit:
         **report.adding(
             *_notices(point, sample.n),
             *estimated.notices,
+            *estimated.cluster_notices(names, names, estimates.coordinates),
             algorithm="Levenberg-Marquardt with exact derivatives",
             convergence=f"relative offset below {ACCEPTED:g}, or within rounding",
             intervals="Wald, from the linearized model",

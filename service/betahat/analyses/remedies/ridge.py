@@ -25,6 +25,7 @@ from betahat.render.tables import ResultTable, table
 
 
 class RidgeTraceRequest(IndependentErrorsRequest):
+    takes_sampling_weights = True
     example = {"data": SAMPLE, "formula": "price ~ area + rooms + age"}
 
     penalty: float | None = Field(default=None, ge=0)

@@ -36,6 +36,7 @@ _FEWEST_IN_A_TAIL = 5
 
 
 class ImportanceRequest(Confidence, ClusterFields, IndependentErrorsRequest):
+    takes_sampling_weights = True
     example = {"data": SAMPLE, "formula": "price ~ area + age + rooms + district", "resamples": 200}
 
     resamples: int = Field(default=0, ge=0, le=2**53)
@@ -47,6 +48,8 @@ class ImportanceRequest(Confidence, ClusterFields, IndependentErrorsRequest):
     def _only_resamples_have_clusters(self) -> Self:
         if self.cluster is None:
             self.refuse("shares of R²", "covariance")
+        elif len(self.clusters) > 1:
+            raise InvalidRequest("A bootstrap draws whole clusters of one kind, so `cluster` must name one column.")
         if not self.resamples:
             self.refuse("shares of R² without `resamples`", "cluster", "confidence_level")
         return self
@@ -184,7 +187,7 @@ def _drawing(model: LeastSquares, random: np.random.Generator) -> Callable[[], A
         return np.bincount(random.integers(count, size=count), minlength=count).astype(float)
 
     if model.spec.cluster is not None:
-        clusters = sample.categories(model.spec.cluster)
+        clusters = sample.categories(model.spec.clusters[0])
         return lambda: times_drawn(len(clusters.levels))[clusters.codes]
     if sample.counted and (copies := sample.weights) is not None:
         return lambda: random.multinomial(model.n, copies / model.n) / copies

@@ -68,7 +68,12 @@ class LeastSquares(Estimate):
 
     def likelihood(self, residual_norm: float, rank: int) -> Likelihood:
         """The likelihood of a model on these rows with that root of SSE; NaN for an exact fit."""
-        coefficients = rank + self.absorbed_parameters + (self.spec.errors == "ar1")
+        coefficients = (
+            rank
+            + self.absorbed_parameters
+            + (self.spec.errors == "ar1")
+            + (self.variance.parameters if self.variance else 0)
+        )
         return likelihood(residual_norm or np.nan, self.n, coefficients, self._log_precision)
 
     @cached_property

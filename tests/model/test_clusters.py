@@ -1,0 +1,79 @@
+"""The cluster jackknife, two-way clusters, and estimates that rest on few clusters."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+
+import betahat
+from betahat.errors import InvalidRequest
+from tests.made_up import staff
+
+TABLE = staff(n=200).assign(year=np.arange(200) % 25)
+FORMULA = "y ~ g + x + z"
+
+
+def errors(fit):
+    return {each.name: each.std_error for each in fit.coefficients}
+
+
+def notices(result):
+    return {notice.code: notice.message for notice in result.notices}
+
+
+def trial(treated):
+    rng = np.random.default_rng(0)
+    unit, t = np.divmod(np.arange(360), 6)
+    on = (unit < treated) * (t > 2) * 1.0
+    return pd.DataFrame({"unit": unit, "t": t, "on": on, "x": rng.normal(size=360), "y": rng.normal(size=360)})
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_cr3_is_the_jackknife_of_real_refits(weights):
+    def estimates(rows):
+        return smf.wls(FORMULA, rows, weights=rows.w if weights else 1.0).fit().params.to_numpy()
+
+    changes = np.array([estimates(TABLE[TABLE.site != site]) - estimates(TABLE) for site in range(12)])
+    fit = betahat.fit(TABLE, FORMULA, covariance="CR3", cluster="site", weights=weights)
+    assert list(errors(fit).values()) == pytest.approx(np.sqrt(11 / 12 * (changes**2).sum(axis=0)), rel=1e-9)
+    assert {each.df for each in fit.coefficients} == {11}
+
+
+def test_two_way_clusters_add_two_meats_and_take_away_that_of_their_cells():
+    ols = smf.ols("y ~ x", TABLE).fit()
+    influence = pd.DataFrame(ols.model.exog * ols.resid.to_numpy()[:, None] @ ols.normalized_cov_params.to_numpy())
+    a, b, both = ((influence.groupby(by).sum() ** 2).sum() for by in (TABLE.site, TABLE.year, [TABLE.site, TABLE.year]))
+    fit = betahat.fit(TABLE, "y ~ x", covariance="CR1", cluster=["site", "year"])
+    assert list(errors(fit).values()) == pytest.approx(np.sqrt((a + b - both) * 12 / 11 * 199 / 198), rel=1e-10)
+    assert (fit.coefficients[0].df, "negative_eigenvalues" in notices(fit)) == (11, False)
+    with pytest.raises(InvalidRequest, match="CR1"):
+        betahat.fit(TABLE, "y ~ x", covariance="CR3", cluster=["site", "year"])
+
+
+def test_negative_eigenvalues_are_clipped_alike_in_any_units():
+    fits = [
+        betahat.fit(TABLE.assign(z=TABLE.z * unit), "y ~ x + z + w + t", covariance="CR1", cluster=["g", "h"])
+        for unit in (1, 1e6)
+    ]
+    assert "negative_eigenvalues" in notices(fits[0])
+    assert errors(fits[0])["x"] == pytest.approx(errors(fits[1])["x"])
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + on + C(unit) + C(t)", "y ~ x + on | unit + t", "y ~ x + on"])
+@pytest.mark.parametrize("kind", ["CR1", "CR2", "CR3"])
+def test_an_effect_that_one_cluster_carries_has_no_inference(kind, formula):
+    fit = betahat.fit(trial(1), formula, covariance=kind, cluster="unit")
+    assert np.isnan(errors(fit)["on"])
+    assert errors(fit)["x"] > 0
+    assert "'on'" in notices(fit)["one_cluster"]
+    assert np.isnan(
+        betahat.hypothesis(trial(1), formula, covariance=kind, cluster="unit", constraints="on = x").p_value
+    )
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + on + C(unit) + C(t)", "y ~ x + on | unit + t"])
+@pytest.mark.parametrize(("treated", "is_named"), [(2, True), (5, True), (30, False)])
+def test_an_effect_that_a_handful_of_clusters_carry_is_named(treated, is_named, formula):
+    found = notices(betahat.fit(trial(treated), formula, covariance="CR1", cluster="unit"))
+    message = found.get("few_effective_clusters", "")
+    assert ("'on'" in message, "CR3" in message, "'x'" in message) == (is_named, is_named, False)
