@@ -68,11 +68,14 @@ def current_limits() -> Limits:
     return _budget.get(_UNTIMED).limits
 
 
-def require(limit: str, amount: float, what: str) -> None:
-    """Refuse `amount` of `what` when it is past the named field of Limits, and reserve its memory."""
+def require(limit: str, amount: float, what: str, reserved: float = 0) -> None:
+    """Refuse `amount` of `what` when it is past the named field of Limits, and reserve its memory.
+
+    `reserved` is how many of those bytes an earlier call has already covered.
+    """
     _refuse_past(limit, amount, what)
     if limit in _BYTES_PER_UNIT:
-        reserve(amount * _BYTES_PER_UNIT[limit], what)
+        reserve(amount * _BYTES_PER_UNIT[limit] - reserved, what)
 
 
 def require_answer(nbytes: int) -> None:

@@ -13,7 +13,7 @@ from python_multipart.multipart import parse_options_header
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive
 
-from betahat.api.ops.admission import Ticket
+from betahat.api.ops.admission import WORTH_MEASURING, Ticket
 from betahat.api.problems import UnsupportedEncoding, UploadStalled
 from betahat.data.cells import file_bytes, require_unpacked
 from betahat.errors import InvalidRequest, MalformedBody, quote
@@ -73,9 +73,12 @@ async def receive_body(headers: Mapping[bytes, bytes], receive: Receive, ticket:
     try:
         is_form = content_type.lower().startswith(b"multipart/form-data")
         sink = _Form(content_type, declared or most) if is_form else _Buffer(declared or most)
-        size = 0
+        size, measured = 0, 0.0
         async for chunk in chunks:
             admit(size := size + len(chunk))
+            if (coming := ticket.held - measured) > WORTH_MEASURING:
+                measured += coming
+                await asyncio.to_thread(ticket.make_room, coming)
             sink.write(chunk)
     except FormParserError:
         raise MalformedBody(

@@ -33,7 +33,8 @@ class _Stored(msgspec.Struct):
 def table_from_arrow(source: "pa.Table | pa.RecordBatch", keep_index: bool = False, defer: bool = False) -> Table:
     """Make a table, without copying doubles that are in one piece. An unnamed index is left out, unless it is dates.
 
-    With `defer`, a column is converted when it is first used, and `source` is kept alive until then.
+    With `defer`, a column is converted when it is first used, and `source` is kept alive until then. Otherwise each is
+    freed once it is converted, if the caller keeps no reference to `source`.
     """
     import pyarrow as pa
 
@@ -57,11 +58,18 @@ def table_from_arrow(source: "pa.Table | pa.RecordBatch", keep_index: bool = Fal
     if defer and all(names) and len(set(names)) == len(names):
         deferred = [DeferredColumn(field.name, partial(pandas.cells, field, column)) for field, column in kept]
         return Table([*deferred, *map(Column, ranges, ranges.values())], arrow.num_rows, notices, 0, index_names)
-    columns = map_columns(lambda pair: pandas.cells(*pair), kept, arrow.num_rows >= ROWS_WORTH_THREADS)
-    borrowed = _borrowed_bytes([column for _, column in kept], columns)
-    return Table(
-        named_columns([*names, *ranges], [*columns, *ranges.values()]), arrow.num_rows, notices, borrowed, index_names
-    )
+    n_rows, waiting, viewed = arrow.num_rows, dict(enumerate(kept)), []
+    del source, arrow, kept
+
+    def convert(position: int) -> Cells:
+        field, array = waiting.pop(position)
+        cells = pandas.cells(field, array)
+        if cells.values is not None and not cells.values.flags.owndata:
+            viewed.append((array, cells.values))
+        return cells
+
+    columns = [*map_columns(convert, list(waiting), n_rows >= ROWS_WORTH_THREADS), *ranges.values()]
+    return Table(named_columns([*names, *ranges], columns), n_rows, notices, _borrowed_bytes(viewed), index_names)
 
 
 def table_to_bytes(table: Table) -> bytes:
@@ -118,17 +126,15 @@ def to_stream(arrow: "pa.Table") -> bytes:
     return sink.getvalue().to_pybytes()
 
 
-def _borrowed_bytes(arrays: list[Any], columns: list[Cells]) -> int:
+def _borrowed_bytes(viewed: list[tuple[Any, Any]]) -> int:
     """The size of the buffers that uncopied columns keep alive, less those columns themselves."""
     roots: dict[int, int] = {}
     in_columns = 0
-    for array, cells in zip(arrays, columns, strict=True):
-        if cells.values is None or cells.values.flags.owndata:
-            continue
+    for array, values in viewed:
         for buffer in (chunk.buffers()[-1] for chunk in array.chunks if len(chunk)):
-            if buffer and 0 <= cells.values.ctypes.data - buffer.address < buffer.size:
+            if buffer and 0 <= values.ctypes.data - buffer.address < buffer.size:
                 while buffer.parent is not None:
                     buffer = buffer.parent
                 roots[buffer.address] = buffer.size
-                in_columns += cells.values.nbytes
+                in_columns += values.nbytes
     return max(sum(roots.values()) - in_columns, 0)

@@ -173,9 +173,12 @@ def require_equal_lengths(names: Sequence[str], lengths: Sequence[int], table: s
     return lengths[0]
 
 
-def require_unpacked(n_bytes: float, what: str = "The unpacked file") -> None:
-    """Refuse to unpack more than the limit, or far more than the file's own size."""
-    limits.require("max_unpacked_mb", n_bytes / 2**20, f"{what}, in MB")
+def require_unpacked(n_bytes: float, what: str = "The unpacked file", n_cells: int = 0) -> None:
+    """Refuse to unpack more than the limit, or far more than the file's own size.
+
+    `n_cells` of it become the table's cells, whose memory `require_shape` has reserved.
+    """
+    limits.require("max_unpacked_mb", n_bytes / 2**20, f"{what}, in MB", reserved=8 * n_cells)
     if n_bytes > _BYTES_FOR_ANY_FILE and (sent := file_bytes.get()):
         limits.require("max_unpack_ratio", n_bytes / sent, f"{what}, as a multiple of the file's size")
 

@@ -13,7 +13,7 @@ from betahat.settings import BODY_MULTIPLE, MEGABYTE, PROGRAM_MB, Settings
 # Requests this small are always let in, so that large ones cannot crowd them out.
 _SMALL_BODY = 2**16
 _SMALL_WORK = MEGABYTE
-_WORTH_MEASURING = 32 * MEGABYTE
+WORTH_MEASURING = 32 * MEGABYTE
 _WAIT_SECONDS = 3
 _WATCH_SECONDS = 0.02
 
@@ -40,7 +40,10 @@ class Admission:
 
     def make_room(self, coming: float = 0) -> bool:
         """Give back freed memory, then cached tables, until `coming` more bytes really fit. Say whether they do."""
-        if self._excess(coming) > 0:
+        # What others have reserved may be yet to come too.
+        with self.changed:
+            promised = coming and max(coming, sum(ticket.held for ticket in self.tickets))
+        if self._excess(promised) > 0:
             release_free_pages()
             if (excess := self._excess(coming)) > 0:
                 self._cache.sweep(max(self._cache.sweep() - excess, 0))
@@ -70,6 +73,10 @@ class Ticket:
                 self._grow("The request's body", needed, seconds=0)
                 self.parts["body"] = body_bytes
 
+    def make_room(self, coming: float) -> None:
+        """See that bytes already reserved can really be had. This can take too long for the event loop."""
+        self._admission.make_room(coming)
+
     def reserve(self, nbytes: float, what: str, seconds: float = _WAIT_SECONDS) -> None:
         """Add to the share, after a short wait for other requests to end if need be."""
         with self._admission.changed:
@@ -78,8 +85,8 @@ class Ticket:
             if (needed := sum(self.parts.values()) + more) > _SMALL_WORK:
                 self._grow(what, needed, seconds)
             self.parts[what] = nbytes
-        if more > _WORTH_MEASURING:
-            self._admission.make_room(more)
+        if more > WORTH_MEASURING:
+            self.make_room(more)
 
     def settle(self, nbytes: float) -> None:
         """Replace all that was reserved by `nbytes` that are already taken. With 0, the share is given up."""

@@ -75,7 +75,7 @@ def _require_ipc_within_limits(messages: Iterable[Any], width: int, file_bytes: 
         n_values += sum(max(length, 0) for length, _ in batch.structs(1, "<qq"))  # nodes
         require_shape(n_rows, width)
         if max(n_bytes, n_values) > file_bytes:
-            require_unpacked(max(n_bytes, 8 * n_values))
+            require_unpacked(max(n_bytes, 8 * n_values), n_cells=n_rows * width)
 
 
 def read_parquet(content: bytes | bytearray | memoryview) -> pa.Table:
@@ -97,7 +97,8 @@ def read_parquet(content: bytes | bytearray | memoryview) -> pa.Table:
         file_schema = file.schema_arrow
         metadata, fields = file.metadata, list(file_schema)
         require_shape(metadata.num_rows, max(len(fields), metadata.num_columns))
-        require_unpacked(4 * metadata.num_rows * len(fields))
+        n_cells = metadata.num_rows * len(fields)
+        require_unpacked(4 * n_cells, n_cells=n_cells)
         n_leaves, flat = 0, {}
         for position, field in enumerate(fields):
             if not is_nested(field.type) and position not in hidden:
@@ -145,7 +146,7 @@ def _measure_parquet(file: memoryview, schema: Any, leaves: list[int]) -> dict[i
         column = schema.column(leaf)
         require_shape(size.n_values, len(leaves))
         n_bytes += max(size.unpacked_bytes, size.n_values * max(8, column.length or 0))
-        require_unpacked(n_bytes)
+        require_unpacked(n_bytes, n_cells=size.n_values * len(leaves))
         if column.physical_type == "BYTE_ARRAY":
             texts[leaf] = size
     return texts
