@@ -111,6 +111,16 @@ def test_blocks_lead_to_their_cluster(fields):
     assert finding.remedy.drops == [name for name in ("lags", "errors") if name in fields]
 
 
+def test_the_remedies_of_a_model_with_lags_keep_its_time_and_units():
+    rng = np.random.default_rng(0)
+    table, _ = panel(rng)
+    table = table.assign(z=table.visit + rng.normal(0, 0.1, 240), y=table.y + 15 * (table.index == 7))
+    found = findings(table, {"formula": "y ~ x + visit + lag(z, by = animal)", "time": "visit"})
+    remedies = {each.assumption: each.remedy for each in found}
+    assert betahat.fit(table, **remedies["independence"].fields).conventions["clusters"] == 30
+    assert remedies["outliers"].drops == remedies["collinearity"].drops == []
+
+
 def test_the_unit_is_found_among_many_columns():
     rng = np.random.default_rng(0)
     table, fields = panel(rng)

@@ -1,13 +1,12 @@
 """Looks through the whole table for a column that sorts the rows into units, such as the animals of a trial."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from betahat.data.table import Column
-from betahat.data.values import Categories
+from betahat.engine.absorption.ids import ids_of_numbers
 from betahat.engine.checks.groups import GroupEffect, evidence_for_blocks, group_effect, lag_correlation
 from betahat.engine.checks.influence import Influence
 from betahat.engine.linalg.dense import Array, Indices
@@ -32,7 +31,9 @@ _MOST_BLOCK_COLUMNS = 6
 _SCATTERED_COLUMNS = 3, 50
 _MOST_SCATTERED_CELLS = 200_000
 _LEAST_INFLATION = 1.5
-_YEAR = re.compile(r"(18|19|20)\d\d")
+_YEARS = 1800, 2100
+# Blocks of two rows break at every other pair, and a few may have only one.
+_MOST_BREAKS = 0.6
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Grouping:
 
     column: str
     groups: Indices
-    """Each row's group. The rows with no value form one of their own."""
+    """Each row's group, numbered in the order of the values. The rows with no value form one of their own."""
     has_missing: bool
     effect: GroupEffect
     are_years: bool
@@ -67,36 +68,24 @@ class Layout:
     """The likeliest units among the columns that stay the same over runs of rows."""
     scattered: Grouping | None = None
     """The other column whose groups share most of their residuals, if that is significant."""
+    named: Grouping | None = None
+    """The units that a lag of the formula names, which leave nothing to search for."""
 
 
 def layout_of(model: LeastSquares, fit: Influence, level: float) -> Layout:
     """Find the units of a panel. Each column costs a glimpse of some rows, and only a few are read in full."""
     frame = model.rows_for("Looking for units").sample.frame
+
+    def groupings(names: list[str], as_blocks: bool) -> Iterator[Grouping]:
+        return filter(None, (_grouping(model, fit, frame, name, as_blocks) for name in names))
+
+    if frame.timeline is not None and (named := next(groupings([*filter(None, frame.timeline.series)], False), None)):
+        return Layout(named=named)
     if frame.n < _FEWEST_ROWS:
         return Layout()
     uses = [{name for name, _ in column_uses(node, frame.names)} for node in model.design.formula.expressions]
     in_model = set().union(*uses)
     changes, repeating = _glimpse(frame, [name for name in frame.names if name not in uses[0]])
-    # AR(1) whitening would blur the breaks.
-    residuals = fit.residual / fit.sigma * (1 if fit.rows.weights is None else np.sqrt(fit.rows.weights))
-
-    def groupings(names: list[str], as_blocks: bool) -> Iterator[Grouping]:
-        for name in names:
-            checkpoint()
-            try:
-                read = frame.read(name, as_categories=True)
-            except InvalidValue:
-                continue
-            assert isinstance(read, Categories)
-            groups = read.codes.astype(np.intp) + 1
-            is_break = groups[1:] != groups[:-1]
-            if not as_blocks or np.count_nonzero(is_break) < 0.6 * frame.n:
-                are_years = all(map(_YEAR.fullmatch, read.levels))
-                # A season makes one series jump at every new year too.
-                may_restart = not are_years and model.spec.time is None
-                evidence = evidence_for_blocks(residuals, is_break, may_restart) if as_blocks else np.nan
-                yield Grouping(name, groups, not groups.all(), group_effect(fit.scaled, groups), are_years, evidence)
-
     # On a tie, a column outside the model is likelier to name the unit than to describe it.
     in_blocks = sorted(changes, key=lambda name: (-changes[name], name in in_model))[:_MOST_BLOCK_COLUMNS]
     most = int(np.clip(_MOST_SCATTERED_CELLS // frame.n, *_SCATTERED_COLUMNS))
@@ -110,6 +99,27 @@ def layout_of(model: LeastSquares, fit: Influence, level: float) -> Layout:
         _likeliest([each for each in groupings(in_blocks, as_blocks=True) if each.count >= _FEWEST_BLOCKS], level),
         max(scattered, key=lambda each: (each.effect.f - 1) * each.count, default=None),
     )
+
+
+def _grouping(model: LeastSquares, fit: Influence, frame: Frame, name: str, as_blocks: bool) -> Grouping | None:
+    checkpoint()
+    try:
+        keys = frame.table.column(name).keys()[frame.row_numbers]
+    except InvalidValue:
+        return None
+    is_missing = np.isnan(keys) if keys.dtype.kind == "f" else keys < 0
+    ids = ids_of_numbers(np.where(is_missing, np.fmin.reduce(keys, initial=0) - 1, keys))
+    values = keys[ids.examples]
+    groups = np.argsort(np.argsort(values))[ids.codes]
+    is_break = groups[1:] != groups[:-1]
+    if ids.count < 2 or (as_blocks and is_break.mean() > _MOST_BREAKS):
+        return None
+    are_years, evidence = bool(((values >= _YEARS[0]) & (values < _YEARS[1])).all()), np.nan
+    if as_blocks:
+        # AR(1) differencing would blur the breaks. A season makes one series jump at every new year too.
+        residuals = fit.residual / fit.sigma * (1 if fit.rows.weights is None else np.sqrt(fit.rows.weights))
+        evidence = evidence_for_blocks(residuals, is_break, may_restart=not are_years and model.spec.time is None)
+    return Grouping(name, groups, bool(is_missing.any()), group_effect(fit.scaled, groups), are_years, evidence)
 
 
 def _glimpse(frame: Frame, names: list[str]) -> tuple[dict[str, int], list[str]]:

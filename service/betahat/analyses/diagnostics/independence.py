@@ -36,7 +36,7 @@ def dependence_in(checks: Assumptions) -> Dependence:
     # For normal errors, that variance goes with the sum of the cubes of the correlations between rows.
     inflation = (1 + abs(serial.correlation) ** 3) / (1 - abs(serial.correlation) ** 3) if is_serial else 1.0
     if model.spec.cluster is not None:
-        clusters = model.rows_for("Clusters").sample.categories(model.spec.cluster)
+        clusters = model.rows_for("Clusters").sample.numbering.of(Name(model.spec.cluster))
         return Dependence(None, max(inflation, _inflation(group_effect(fit.scaled, clusters.codes), fit.n)))
     if units := _units(checks, layout_of(model, fit, STRICT_LEVEL), is_serial):
         inflation = max(inflation, _inflation(units.effect, fit.n))
@@ -50,11 +50,14 @@ def _inflation(effect: GroupEffect, n: int) -> float:
 
 def _units(checks: Assumptions, layout: Layout, is_serial: bool) -> Grouping | None:
     spec, blocks = checks.model.spec, layout.blocks
+    if layout.named:
+        return layout.named if is_serial or layout.named.has_effect(STRICT_LEVEL) else None
     is_modelled = spec.errors == "ar1" or spec.covariance == "HAC"
     if blocks and (is_serial or checks.model.rho or blocks.has_effect(STRICT_LEVEL)):
         seems_series = is_modelled or spec.time is not None or blocks.are_years or blocks.count < MANY_BLOCKS
-        # On a tie, clusters are the safer mistake.
-        is_panel = blocks.evidence > (_CLEAR_EVIDENCE if seems_series else -TIE)
+        # On a tie, clusters are the safer mistake, if there are enough of them.
+        doubt = TIE if blocks.count >= ENOUGH_CLUSTERS else 0
+        is_panel = blocks.evidence > (_CLEAR_EVIDENCE if seems_series else -doubt)
         # Without serial correlation, a few blocks with levels of their own are a missing factor.
         if is_panel and (is_serial or is_modelled or blocks.count >= MANY_BLOCKS):
             return blocks

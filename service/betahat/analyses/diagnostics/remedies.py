@@ -30,7 +30,9 @@ _ALLOWANCES = {
     "covariance": "the unequal variance or dependence that the covariance allowed for",
 }
 
-RemedyPath = Literal["/v1/fit", "/v1/robust-fit", "/v1/box-cox", "/v1/ridge", "/v1/plots/residuals", "/v1/plots/qq"]
+RemedyPath = Literal[
+    "/v1/fit", "/v1/robust-fit", "/v1/box-cox", "/v1/ridge", "/v1/collinearity", "/v1/plots/residuals", "/v1/plots/qq"
+]
 ROBUST_FIT: RemedyPath = "/v1/robust-fit"
 BOX_COX: RemedyPath = "/v1/box-cox"
 RIDGE: RemedyPath = "/v1/ridge"
@@ -95,14 +97,27 @@ def clustered(model: LeastSquares, column: str) -> Remedy:
 
 
 def for_tails(model: LeastSquares, fit: Influence) -> Remedy:
-    """Return a robust fit, or where that would not settle, the plot that shows the rows at fault."""
+    """Return a robust fit, or where that would fail, the plot that shows the rows at fault."""
     remedy = refit(model, ROBUST_FIT)
+    if _loses_lags(model, remedy):
+        return refit(model, "/v1/plots/qq")
     try:
         if fit.df < _SAFE_DF or (np.abs(fit.studentized) > _SAFE_RESIDUAL).any():
             robust_estimate(_fitted(model, remedy), "huber")
     except NotConverged:
         return refit(model, "/v1/plots/qq")
     return remedy
+
+
+def for_collinearity(model: LeastSquares) -> Remedy:
+    """Return ridge, or where that cannot fit the formula, the figures that show which terms overlap."""
+    remedy = refit(model, RIDGE)
+    return refit(model, "/v1/collinearity") if _loses_lags(model, remedy) else remedy
+
+
+def _loses_lags(model: LeastSquares, remedy: Remedy) -> bool:
+    """A formula with lags cannot be fitted without `time`."""
+    return "time" in remedy.drops and model.rows_for("A remedy").sample.frame.timeline is not None
 
 
 def _fitted(model: LeastSquares, remedy: Remedy) -> LeastSquares:
@@ -113,7 +128,8 @@ def box_cox(model: LeastSquares) -> Remedy | None:
     """Return the search for a power of the response, or None where no power can be chosen."""
     if model.design.formula.offsets or not model.spans_constant or model.df_residual < 2 or model.has_two_values:
         return None
-    return refit(model, BOX_COX) if model.observed().min() > 0 else None
+    remedy = refit(model, BOX_COX)
+    return remedy if model.observed().min() > 0 and not _loses_lags(model, remedy) else None
 
 
 def for_serial_correlation(model: LeastSquares) -> Remedy:

@@ -81,10 +81,12 @@ def _collinearity(model: LeastSquares) -> Finding | None:
     high = [index for index in suspects if sum(not uses[index].isdisjoint(other) for other in uses) == 1]
     if not high:
         return None
+    remedy = remedies.for_collinearity(model)
     message = (
         f"Other terms nearly repeat {listing(design.terms[index].name for index in high)}: standard errors are up to "
         f"{np.sqrt(inflation[high].max()):.3g} times what unrelated predictors would give (VIF "
         f"{inflation[high].max():.3g}), so their separate effects are hard to tell apart. "
-        "Predictions within the data are not harmed. Drop or combine such terms, or steady them with ridge."
+        "Predictions within the data are not harmed. Drop or combine such terms"
+        f"{', or steady them with ridge' * (remedy.path == remedies.RIDGE)}."
     )
-    return Finding("collinearity", message, remedies.refit(model, remedies.RIDGE))
+    return Finding("collinearity", message, remedy)
