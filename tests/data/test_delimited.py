@@ -3,7 +3,7 @@ import csv
 import pydantic
 import pytest
 
-from betahat.data.readers import delimited
+from betahat.data.readers import splitting
 from betahat.data.readers.files import Reading, ReadOptions, read_file
 from betahat.errors import InvalidRequest, InvalidValue, TooLarge, UnreadableFile
 from betahat.limits import Budget, Limits, within
@@ -119,8 +119,8 @@ def test_what_comes_late_in_a_long_column_still_counts():
         ("g,x\n\na,1\nb,2\nTotal,3\n", "Line 5.*'Total'.*`total_row", {"total_row": "drop"}, [1, 2]),
         ("g,x\nTotal,3\na,1\nb,2\n", "Line 2.*`total_row", {"total_row": "keep"}, [3, 1, 2]),
         ("x,y\n1,1\n2,2\nTOTAL:,3\n", "Line 4.*`total_row", {"total_row": "drop"}, [1, 2]),
-        ("g,x\n" + "a,2\n" * 6 + ",12\n", "Line 8 holds the sum", {"total_row": "drop"}, [2] * 6),
-        ("x,y\n" + "1,2\n" * 6 + "6,12\n", "Line 8 holds the sum", {"total_row": "drop"}, [1] * 6),
+        ("g,x\n" + "a,2\n" * 6 + ",12\n", "Line 8 seems to hold the sum", {"total_row": "drop"}, [2] * 6),
+        ("x,y\n" + "1,2\n" * 6 + "6,12\n", "Line 8 seems to hold the sum", {"total_row": "drop"}, [1] * 6),
         ("y,x\n1,2\n3\n5,6\n", "Line 3 has 1 cells.*`short_rows", {"short_rows": "pad"}, [2, None, 6]),
         ("x,y\n1,2\n3,4\n5,6,7\n", "Line 4 has 3 cells.*`skip_footer`", {"skip_footer": 1}, [1, 3]),
         ("1,2\nx,y\n3,4\n5,6\n", "Line 1.*`skip`", {"skip": 1}, [3, 5]),
@@ -242,5 +242,5 @@ def test_a_column_converted_while_splitting_reads_as_its_text_would(late, monkey
             return str(error)
 
     converted = outcome()
-    monkeypatch.setattr(delimited, "fraction_columns", lambda *_: set())
+    monkeypatch.setattr(splitting, "fraction_columns", lambda *_: set())
     assert converted == outcome()

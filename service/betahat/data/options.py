@@ -1,10 +1,11 @@
 """What a client can say about a file, and what we say about how it was read."""
 
 import codecs
+import re
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from betahat.data.cells import DateOrder, LabelCase, Mark, Style
 
@@ -13,8 +14,16 @@ _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "p
 _DELIMITER_NAMES |= dict.fromkeys((WHITESPACE, "space", " "), WHITESPACE)
 # Text encodings to Python, but no file is in them, and some take quadratic time.
 _NOT_FOR_FILES = ("idna", "punycode", "unicode-escape", "raw-unicode-escape", "undefined", "utf-7")
+_RANGE = re.compile(r"([A-Z]{1,3})([1-9][0-9]{0,8})?:([A-Z]{1,3})([1-9][0-9]{0,8})?")
 
-Format = Literal["csv", "xlsx", "parquet", "arrow", "json", "jsonl"]
+Format = Literal["csv", "xlsx", "xls", "xlsb", "ods", "parquet", "arrow", "json", "jsonl"]
+
+
+class Area(NamedTuple):
+    """A rectangle of cells, counted from 0."""
+
+    rows: slice
+    columns: slice
 
 
 class ReadOptions(BaseModel):
@@ -32,6 +41,10 @@ class ReadOptions(BaseModel):
     """How many lines, or rows of a sheet, come before the table."""
     skip_footer: int | None = Field(default=None, ge=0, le=10**9)
     """How many lines, or rows of a sheet, come after the table, up to the last that is not empty."""
+    range: str | None = None
+    """The cells that hold the table with its header, such as `A1:F40`, or whole columns, such as `A:F`."""
+    tables: Literal["stack", "first"] | None = None
+    """Whether to read all the tables as one, or only the first, when the header comes again."""
     encoding: str | None = None
     """The encoding of a text file that is not UTF-8, UTF-16 or Windows-1252, such as `shift_jis`."""
     sheet: str | None = None
@@ -39,7 +52,7 @@ class ReadOptions(BaseModel):
     date_order: DateOrder | None = None
     """The order of day, month and year in dates such as 03/04/2020."""
     total_row: Literal["drop", "keep"] | None = None
-    """What to do with a row that looks like a total."""
+    """`drop` also leaves out the summary rows that are in doubt. `keep` takes every row for data."""
     label_case: LabelCase | None = None
     """Whether labels that differ only in case are kept apart, or merged under the commonest spelling."""
     short_rows: Literal["pad"] | None = None
@@ -66,8 +79,39 @@ class ReadOptions(BaseModel):
             pass
         raise ValueError("give the name of a text encoding, such as utf-8, cp1251 or shift_jis")
 
+    @field_validator("range")
+    @classmethod
+    def _two_corners(cls, given: str | None) -> str | None:
+        if given is not None and not _area(given):
+            raise ValueError("give the top left and bottom right cells, such as A1:F40")
+        return given
+
+    @model_validator(mode="after")
+    def _one_extent(self) -> Self:
+        if self.range is not None and (self.skip is not None or self.skip_footer is not None):
+            raise ValueError("`range` already says where the table is, so leave out `skip` and `skip_footer`")
+        return self
+
+    def area(self) -> Area:
+        """Return the cells that `range` or `skip` leaves to be read."""
+        return _area(self.range or "") or Area(slice(self.skip or 0, None), slice(0, None))
+
     def style(self) -> Style:
+        """Return what the options say about how text is written."""
         return Style(self.decimal, self.date_order, self.label_case)
+
+
+def column_number(letters: bytes) -> int:
+    """Number a sheet's column from 1, so that AA is 27."""
+    return sum((letter - ord("A") + 1) * 26**place for place, letter in enumerate(reversed(letters.upper())))
+
+
+def _area(reference: str) -> Area | None:
+    if not (match := _RANGE.fullmatch(reference.replace("$", "").strip().upper())):
+        return None
+    left, right = (column_number(letters.encode()) for letters in match.group(1, 3))
+    top, bottom = int(match[2] or 1), match[4] and int(match[4])
+    return Area(slice(top - 1, bottom), slice(left - 1, right)) if left <= right and top <= (bottom or top) else None
 
 
 @dataclass(frozen=True)

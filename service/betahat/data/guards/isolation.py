@@ -74,6 +74,7 @@ def _serve() -> None:
     # Whatever a library prints must not mix with the answer.
     answer = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
+    outcome: tuple[Any, BetahatError | None]
     with answer, limits.within(limits.Budget(allowed)):
         try:
             outcome = read(content, *arguments), None

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from betahat import limits
 from betahat.data.cells import require_shape, require_unpacked
 from betahat.data.guards.packed import unzip
+from betahat.data.options import column_number
 
 # calamine's cell, and Python's pointer to it.
-_BYTES_PER_CELL = 40
+BYTES_PER_CELL = 40
 _BLOCK_BYTES = 1 << 21
 _CELL_TAG = re.compile(rb"[<:]c[\s/>]")
 # A cell that closes at once has only a format, and takes no room.
@@ -23,12 +24,12 @@ _DECLARED_COUNT = re.compile(rb"""uniqueCount\s*=\s*["']\+?0*([0-9]{1,30})""")
 
 
 def inspect_workbook(content: bytes) -> bool:
-    """Refuses one that is past the limits, and tells whether any sheet may have merged cells."""
+    """Refuse a workbook that is past the limits, and tell whether any sheet may have merged cells."""
     sheets, lengths = [], [0]
     for name, member in unzip(content):
         if name.lower().endswith("sharedstrings.xml"):
             declared = max(map(int, _DECLARED_COUNT.findall(member)), default=0)
-            require_unpacked(_BYTES_PER_CELL * declared, "The workbook's texts")
+            require_unpacked(BYTES_PER_CELL * declared, "The workbook's texts")
             lengths = list(map(len, _STRING_START.split(member)))[1:] or lengths
         if b"sheetData" in member:
             sheets.append(member)
@@ -36,7 +37,7 @@ def inspect_workbook(content: bytes) -> bool:
     for sheet in sheets:
         n_rows, n_columns = _declared_extent(sheet) or _usual_extent(sheet) or _extent(sheet)
         require_shape(n_rows, n_columns)
-        size += _BYTES_PER_CELL * n_rows * n_columns + _shared_text_bytes(sheet, lengths)
+        size += BYTES_PER_CELL * n_rows * n_columns + _shared_text_bytes(sheet, lengths)
         require_unpacked(size, "The workbook's cells, from A1 to the last one in use")
     return any(b"mergeCell" in sheet for sheet in sheets)
 
@@ -56,9 +57,9 @@ def _declared_extent(sheet: bytes) -> tuple[int, int] | None:
     if not (declared := _DIMENSION.search(sheet, 0, 4096)):
         return None
     letters, digits = declared.groups()
-    n_rows, n_columns = int(digits[:1].ljust(len(digits), b"9")), _column_number(letters[:1].ljust(len(letters), b"Z"))
+    n_rows, n_columns = int(digits[:1].ljust(len(digits), b"9")), column_number(letters[:1].ljust(len(letters), b"Z"))
     allowed = limits.current_limits()
-    most_cells = min(allowed.max_unpacked_mb * 2**20 / _BYTES_PER_CELL / 2, allowed.max_table_cells)
+    most_cells = min(allowed.max_unpacked_mb * 2**20 / BYTES_PER_CELL / 2, allowed.max_table_cells)
     if n_rows * n_columns > most_cells or n_columns > allowed.max_table_columns:
         return None
     inside = rb"[A-%b]?[A-Z]{%d}[1-%b]?[0-9]{0,%d}" % (letters[:1], len(letters) - 1, digits[:1], len(digits) - 1)
@@ -77,7 +78,7 @@ def _usual_extent(sheet: bytes) -> tuple[int, int] | None:
             return None
         joined = b" ".join(references)
         n_rows = max(n_rows, *map(int, set(joined.translate(None, bytes(range(65, 91))).split())), 0)
-        n_columns = max(n_columns, *map(_column_number, set(joined.translate(None, b"0123456789").split())), 0)
+        n_columns = max(n_columns, *map(column_number, set(joined.translate(None, b"0123456789").split())), 0)
     return n_rows, n_columns
 
 
@@ -92,20 +93,16 @@ def _extent(sheet: bytes) -> tuple[int, int]:
         if tag[1] == b"row":
             row, column = stated_row or row + 1, 0
         else:
-            column = max((_column_number(letters) for letters, _ in references), default=0) or column + 1
+            column = max((column_number(letters) for letters, _ in references), default=0) or column + 1
             if not tag[2].endswith(b"/"):
                 n_rows, n_columns = max(n_rows, row, stated_row), max(n_columns, column)
     return n_rows, n_columns
 
 
-def _column_number(letters: bytes) -> int:
-    return sum((letter - ord("A") + 1) * 26**place for place, letter in enumerate(reversed(letters.upper())))
-
-
 def _shared_text_bytes(sheet: bytes, lengths: list[int]) -> int:
     """Each cell gets its own copy of a shared text."""
     longest = max(lengths)
-    if longest < 4 * _BYTES_PER_CELL:
+    if longest < 4 * BYTES_PER_CELL:
         return 0
     indices = (int(index or len(lengths)) for block in _blocks(sheet) for index in _SHARED_CELL.findall(block))
     return sum(lengths[index] if index < len(lengths) else longest for index in indices)

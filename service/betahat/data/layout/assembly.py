@@ -1,13 +1,18 @@
-"""Makes a table of the cells under a header: what is not data is left out, and the reader is told."""
+"""Makes a table of a header and the cells under it: what is not data is left out, and the reader is told."""
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from betahat.data.cells import Cells, Mark, Style
+from betahat.data.cells import Cells, Mark, Style, faulty_cells
+from betahat.data.layout.blocks import table_columns
+from betahat.data.layout.body import Body, uneven_line
+from betahat.data.layout.header import Header
+from betahat.data.layout.kinds import Indices
 from betahat.data.layout.names import named_columns
-from betahat.data.layout.totals import find_totals
+from betahat.data.layout.rows import find_data_rows
 from betahat.data.options import ReadOptions
 from betahat.data.table import Column, Notice, Table
 from betahat.data.typing.numbers import decimal_evidence
@@ -18,82 +23,77 @@ _TEXTS_FOR_EVIDENCE = 500
 
 
 def text_evidence(columns: Sequence[Cells]) -> tuple[set[Mark], bool]:
-    """The decimal marks that numbers written as text show, and whether any reads two ways."""
+    """Find the decimal marks that numbers written as text show, and whether any reads two ways."""
     found = [decimal_evidence(cells.distinct_texts(_TEXTS_FOR_EVIDENCE)) for cells in columns if cells.texts]
     return {mark for marks, _ in found for mark in marks}, any(is_open for _, is_open in found)
 
 
 def file_style(options: ReadOptions, marks: Collection[Mark]) -> Style:
+    """Say how the file writes numbers, given the decimal marks that its columns show."""
     if options.decimal or not marks:
         return options.style()
     return options.style()._replace(file_decimal=next(iter(marks)) if len(marks) == 1 else "unsure")
 
 
-def styled(cells: Cells, style: Style) -> Cells:
+def _styled(cells: Cells, style: Style) -> Cells:
     """The file's decimal mark is kept only where it could matter, so that clean tables hash alike."""
     if style.file_decimal and not _MAY_READ_TWO_WAYS.search(cells.texts.data):
         style = style._replace(file_decimal=None)
     return cells._replace(style=style)
 
 
-def assemble(
-    names: Sequence[str] | None,
-    columns: Sequence[Cells],
-    style: Style,
-    options: ReadOptions,
-    notices: Sequence[Notice],
-    line_of: Callable[[int], int],
-) -> tuple[Table, bool]:
-    """The table, and whether row names were left out. `line_of` counts rows that are not empty."""
-    has_header = names is not None
-    padded = [*(names or ()), *[""] * len(columns)]
-    pairs = [(name, cells) for name, cells in zip(padded, columns, strict=False) if name or cells.filled().any()]
-    if not pairs:
+def assemble(header: Header, body: Body, style: Style, options: ReadOptions) -> tuple[Table, bool]:
+    """Return the table, and whether row names were left out."""
+    width = len(body.columns)
+    names = [*(header.names or ()), *[""] * width][:width]
+    body = replace(body, columns=[cells._replace(style=style) for cells in body.columns])
+    inside, beside = table_columns(body, names, header.by_column(header.is_central, width))
+    notices = list(header.notices)
+    if beside:
+        side = body.with_columns(beside)
+        first = next(filter(None, map(names.__getitem__, beside)), "") or side.first_text(int(side.is_filled.argmax()))
+        message = f"What is beside the table, from {quote(first)}, was left out. `range` says where the table is."
+        notices.append(Notice("lines_skipped", message))
+    if not inside:
         raise UnreadableFile("The file has no table in it.")
-    names = [name for name, _ in pairs]
-    if not has_header:
+    body, names = body.with_columns(inside), [names[index] for index in inside]
+    rows, row_notices = find_data_rows(body, names if header.names else None, options)
+    notices += row_notices
+    body.require_even(rows, options.short_rows == "pad")
+    kept = {
         # By position in the file, so that an empty column does not renumber the rest.
-        names = [f"V{n}" for n, cells in enumerate(columns, 1) if cells.filled().any()]
-    columns, total_notices = _without_totals(_without_empty_rows([cells for _, cells in pairs]), options, line_of)
-    notices = [*notices, *total_notices]
-    columns = [styled(cells, style) for cells in columns]
+        position: (name if header.names else f"V{position + 1}", _styled(cells, style))
+        for index, (position, name) in enumerate(zip(inside, names, strict=True))
+        for cells in [_data_cells(body, index, rows)]
+        if name or cells.filled().any()
+    }
+    if not kept:
+        raise UnreadableFile("The file has no table in it.")
+    if header.names and max(kept) >= len(header.names):
+        row = rows[kept[max(kept)][1].filled().argmax()]
+        raise uneven_line(int(body.lines[row]), max(kept) + 1, len(header.names))
+    names, columns = map(list, zip(*kept.values(), strict=True))
     has_row_names = False
     if not names[0] and len(names) > 1 and options.row_names != "keep":
         has_row_names, row_notices = _judge_row_names(columns[0], options)
         notices += row_notices
     start = int(has_row_names)
-    return Table(named_columns(names[start:], columns[start:]), columns[0].n_rows, notices), has_row_names
+    return Table(named_columns(names[start:], columns[start:]), len(rows), notices), has_row_names
 
 
-def _without_empty_rows(columns: Sequence[Cells]) -> Sequence[Cells]:
-    filled = np.zeros(columns[0].n_rows, np.bool_)
-    for cells in columns:
-        filled |= cells.filled()
-        if filled.all():
-            return columns
-    return [cells.take(filled) for cells in columns]
-
-
-def _without_totals(
-    columns: Sequence[Cells], options: ReadOptions, line_of: Callable[[int], int]
-) -> tuple[Sequence[Cells], list[Notice]]:
-    if options.total_row == "keep" or not (totals := find_totals(columns)):
-        return columns, []
-    what = f"is labelled {quote(totals.label)}" if totals.label else "holds the sum of the rows above it"
-    if options.total_row == "drop":
-        kept = np.ones(columns[0].n_rows, np.bool_)
-        kept[totals.rows] = False
-        message = f"Rows left out as totals: {len(totals.rows)}. The last {what}."
-        return [cells.take(kept) for cells in columns], [("totals_dropped", message)]
-    if totals.is_doubtful:
-        message = (
-            f"Rows labelled {quote(totals.label)} were kept as data. If they sum up other rows, set `total_row=drop`."
+def _data_cells(body: Body, column: int, rows: Indices) -> Cells:
+    cells = body.columns[column]
+    if column in body.uncalculated and (is_empty := body.on_lines(body.uncalculated[column])[rows]).any():
+        return faulty_cells(
+            len(rows),
+            f"has a formula on line {body.lines[rows[is_empty.argmax()]]} that was never calculated, so the workbook "
+            "holds no result for it. Open the workbook in a spreadsheet, recalculate it and save it.",
         )
-        return columns, [("totals_kept", message)]
-    raise UnreadableFile(
-        f"Line {line_of(int(totals.rows[-1]))} {what}, and a total would distort any fit. "
-        "Set `total_row=drop` to leave it out, or `total_row=keep` if it is data."
-    )
+    if len(rows) == cells.n_rows:
+        return cells
+    # A run of rows needs no copy.
+    is_run = len(rows) and rows[-1] - rows[0] + 1 == len(rows)
+    return cells.take(slice(rows[0], rows[-1] + 1) if is_run else rows)
 
 
 def _judge_row_names(cells: Cells, options: ReadOptions) -> tuple[bool, list[Notice]]:
@@ -109,4 +109,4 @@ def _judge_row_names(cells: Cells, options: ReadOptions) -> tuple[bool, list[Not
         is_distinct = len(cells.texts.distinct()[0]) == cells.n_rows
         are_names = is_distinct and Column("", cells).describe()[0] not in ("number", "date")
     message = "The unnamed first column was taken for row names and left out. `row_names=keep` keeps it as V1."
-    return (True, [("row_names", message)]) if are_names else (False, [])
+    return (True, [Notice("row_names", message)]) if are_names else (False, [])

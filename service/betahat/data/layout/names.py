@@ -9,7 +9,7 @@ from betahat.errors import listing
 
 
 def named_columns(names: Sequence[str], columns: Sequence[Cells]) -> list[Column]:
-    """An unnamed column is V and its position. A repeated name is refused when used; x.1 and x.2 are not."""
+    """Name an unnamed column V and its position. A repeated name is refused when used; x.1 and x.2 are not."""
     counts = Counter(names)
     taken = set(names)
     copies: dict[str, list[str]] = {}

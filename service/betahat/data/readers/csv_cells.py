@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 from betahat.data.cells import EXACT_INTEGERS, Cells, Mark, Style
 from betahat.data.layout.assembly import file_style, text_evidence
-from betahat.data.layout.extent import Row
+from betahat.data.layout.kinds import Row
 from betahat.data.options import ReadOptions
 from betahat.data.readers.arrow_cells import Chunks, doubles, flags, text_cells, with_texts
+from betahat.data.texts import spread_sample
 from betahat.data.threads import ROWS_WORTH_THREADS, map_columns
 from betahat.data.typing.numbers import decimal_evidence
 from betahat.data.typing.typed_cells import MISSING_MARKERS
@@ -26,7 +27,7 @@ _CELLS_FOR_EVIDENCE = 300
 
 
 def fraction_columns(rows: Sequence[Row], decimal: Mark | None) -> set[int]:
-    """Columns whose first cells prove a decimal point and rule out codes, so that their text has no more to tell."""
+    """Find the columns whose first cells prove a decimal point and rule out codes, so that their text can go."""
     columns = zip(*(row.cells for row in rows[:_HEAD_CELLS]), strict=False) if decimal != "," else ()
     return {
         index
@@ -36,7 +37,7 @@ def fraction_columns(rows: Sequence[Row], decimal: Mark | None) -> set[int]:
 
 
 def cells_from_text(texts: Sequence[Chunks | Cells], delimiter: str, options: ReadOptions) -> tuple[list[Cells], Style]:
-    """Those given as Cells are fraction columns."""
+    """Convert columns of text under one style for the file. Those given as Cells are fraction columns."""
     is_large = any(not isinstance(column, Cells) and len(column) >= ROWS_WORTH_THREADS for column in texts)
     converted = map_columns(lambda column: _convert(column, options.decimal), texts, is_large)
     columns = [cells for cells, _ in converted]
@@ -51,7 +52,7 @@ def cells_from_text(texts: Sequence[Chunks | Cells], delimiter: str, options: Re
     unproven = []
     for index, (_, mark) in enumerate(converted):
         if mark == ".":
-            if isinstance(texts[index], Cells) or "." in decimal_evidence(_spread_sample(texts[index]))[0]:
+            if isinstance(texts[index], Cells) or "." in decimal_evidence(_some_texts(texts[index]))[0]:
                 marks.add(".")
             else:
                 unproven.append(index)
@@ -61,7 +62,7 @@ def cells_from_text(texts: Sequence[Chunks | Cells], delimiter: str, options: Re
     if style.file_decimal in (",", "unsure"):
         for index in unproven:
             if _has_point(texts[index]):
-                columns[index] = text_cells(_trimmed(texts[index]))
+                columns[index] = text_cells(texts[index])
     return columns, style
 
 
@@ -78,13 +79,13 @@ def _convert(column: Chunks | Cells, decimal: Mark | None) -> tuple[Cells, Mark 
         cells = _numbers(column, None) if mark == "." and numbers == head else None
         if cells := cells or _padded_numbers(column, mark):
             return cells, mark
-    return text_cells(_trimmed(column)), None
+    return text_cells(column), None
 
 
 def _padded_numbers(column: Chunks, mark: Mark) -> Cells | None:
     """Plain numbers but for padding, missing markers or a decimal comma. Works on the bytes, for speed."""
     if any((_characters(chunk) <= ord(" ")).any() for chunk in column.chunks):
-        column = _trimmed(column)
+        column = pc.ascii_trim_whitespace(column)
     array = column.cast(pa.large_string()).combine_chunks()
     characters = _characters(array)
     if not len(characters):
@@ -127,7 +128,7 @@ def _numbers(plain: Chunks, markers: tuple[Chunks, NDArray[np.bool_]] | None) ->
 
 
 def may_be_rounded(values: NDArray[np.float64]) -> bool:
-    """Whether any is so large that it may have been written as a whole number that no double holds."""
+    """Tell whether any is so large that it may have been a whole number that no double holds."""
     return not max(np.fmax.reduce(values, initial=0), -np.fmin.reduce(values, initial=0)) < EXACT_INTEGERS
 
 
@@ -146,10 +147,6 @@ def _has_point(column: Chunks) -> bool:
     return bool(pc.any(pc.match_substring(column, ".")).as_py())
 
 
-def _trimmed(column: Chunks) -> Chunks:
-    return pc.ascii_trim_whitespace(column)
-
-
-def _spread_sample(column: Chunks) -> list[str]:
-    rows = np.arange(0, len(column), len(column) // _CELLS_FOR_EVIDENCE + 1)
+def _some_texts(column: Chunks) -> list[str]:
+    rows = spread_sample(len(column), _CELLS_FOR_EVIDENCE)
     return [cell.strip() for cell in column.take(rows).to_pylist() if cell]

@@ -2,247 +2,132 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
-from itertools import islice
-from typing import Any
+from dataclasses import replace
+from itertools import islice, pairwise
 
-import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
-
-from betahat import limits
-from betahat.data.cells import Cells, require_few_absent, require_shape
+from betahat.data.cells import require_shape
 from betahat.data.layout.assembly import assemble
-from betahat.data.layout.extent import HEAD_ROWS, TAIL_ROWS, Header, Row, find_footer, find_header
+from betahat.data.layout.body import Body, uneven_line
+from betahat.data.layout.header import HEAD_ROWS, Header, find_header
+from betahat.data.layout.kinds import VALUE, Row, kinds_of_texts
 from betahat.data.options import WHITESPACE, Reading, ReadOptions
-from betahat.data.readers.arrow_cells import Chunks, doubles
-from betahat.data.readers.csv_cells import cells_from_text, fraction_columns, may_be_rounded
-from betahat.data.readers.records import (
-    NO_DELIMITER,
-    Records,
-    find_delimiter,
-    last_lines,
-    single_spaced,
-    skip_lines,
-    split_line,
-)
-from betahat.data.table import Notice, Table
-from betahat.data.threads import ROWS_WORTH_THREADS
+from betahat.data.readers.records import NO_DELIMITER, Records, find_delimiter, last_lines, skip_lines
+from betahat.data.readers.splitting import Span, split_columns
+from betahat.data.table import Table
 from betahat.errors import UnreadableFile
 
 _EXCEL_HINT = re.compile(rb'"?sep=([^\r\n"\0\x80-\xff])"?[,;]*(?:\r\n?|\n)', re.IGNORECASE)
-_DOS_END_OF_FILE = b"\x1a"
-_CELLS_PER_BATCH = 1 << 16
-_BYTES_PER_ROW = 50
+_COMMENT = rb"\s*+#(?=[\s#]|[,;]*+[\r\n])"
+# The last comment may hold the names, and is left in place unless it has a lone quote.
+_COMMENTS = re.compile(
+    rb'(?:%b(?:[^\r\n]*+(?:\r\n?|\n)(?=%b)|[^\r\n"]*+"[^\r\n"]*+(?:\r\n?|\n)))*+' % (_COMMENT, _COMMENT)
+)
+_AT_THE_END = b"\r\n\x1a"
+_BEFORE_A_COMMA = re.compile(r"[^\d.]{0,4}[\d. ]*\d")
+_AFTER_A_COMMA = re.compile(r"\d[\d.]*\D{0,4}")
 
 
-@dataclass(frozen=True)
-class _Body:
-    """The part of the file that holds the rows of data."""
-
-    data: bytes
-    start: int
-    end: int
-    first_line: int
-    delimiter: str
-    width: int
-
-    def rows(self) -> Iterator[Row]:
-        return iter(Records(self.data, self.start, self.end, self.first_line, self.delimiter))
-
-    def line_of(self, row: int) -> int:
-        return next(islice(self.rows(), row, None), Row(self.first_line + row, [])).line
-
-
-def read_delimited(data: bytes, options: ReadOptions) -> tuple[Table, Reading]:
-    """From UTF-8."""
-    if data.endswith((_DOS_END_OF_FILE, b"\n\n", b"\n\r\n")):
-        data = data.rstrip(b"\r\n" + _DOS_END_OF_FILE)
-    hint = _EXCEL_HINT.match(data)
-    n_skipped = max(options.skip or 0, 1 if hint else 0)
-    start, end = skip_lines(data, 0, n_skipped), len(data)
-    if options.skip_footer:
-        end = next(islice(last_lines(data, start, end), options.skip_footer - 1, None), (start, b""))[0]
+def read_delimited(data: memoryview, options: ReadOptions) -> tuple[Table, Reading]:
+    """Read a table from UTF-8."""
+    area, hint = options.area(), _EXCEL_HINT.match(data)
+    n_skipped = max(area.rows.start, 1 if hint else 0)
+    start = skip_lines(data, 0, n_skipped)
+    end = max(start, _end_of_text(data, start, options))
+    head: list[Row] = []
+    if options.skip is None and options.range is None and (comments := _COMMENTS.match(data, start, end)):
+        # Their commas and quotes are no part of the table's.
+        lines = comments[0].splitlines()
+        head = [Row(n_skipped + 1, [comments[0].strip().splitlines()[0].decode(errors="replace")])] if lines else []
+        start, n_skipped = comments.end(), n_skipped + len(lines)
     delimiter = options.delimiter or (hint and hint[1].decode()) or find_delimiter(data, start, end)
 
     records = Records(data, start, end, n_skipped + 1, delimiter)
-    head, boundaries = [], [(start, n_skipped + 1)]
+    boundaries = [(start, n_skipped + 1)] * (len(head) + 1)
     for row in islice(records, HEAD_ROWS):
-        head.append(row)
-        boundaries.append((records.position, records.next_line))
-    header = find_header(head, options)
+        if any(map(str.strip, row.cells[area.columns])):
+            head.append(row)
+            boundaries.append((records.position, records.next_line))
+    header = find_header([Row(row.line, row.cells[area.columns]) for row in head], options)
     if any("\0" in cell for cell in head[max(header.n_rows - 1, 0)].cells):
         raise UnreadableFile("The file is not text that we can read. If it is text, name its `encoding`.")
     start, first_line = boundaries[header.n_rows]
-    notices = header.notices
-    if options.skip_footer is None:
-        end, footer_notices = _end_of_table(data, start, end, delimiter, header)
-        notices = notices + footer_notices
-
-    names, width, is_shifted = _names_and_width(header, head[header.n_rows :], delimiter, data[start : start + 1])
-    body = _Body(data, start, end, first_line, delimiter, width)
+    first_rows = head[header.n_rows :]
+    width = _usual_width(first_rows, delimiter)
+    is_shifted = False
+    if header.names is not None and not options.range:
+        is_quoted = bytes(data[start : start + 1]) == b'"'
+        header, width, is_shifted = _fit_names(
+            header, first_rows, width, delimiter, is_quoted or bool(options.row_names)
+        )
     require_shape(0, width)
-    fractions = fraction_columns(head[header.n_rows :], options.decimal)
-    texts = (fractions and _split_quickly(body, fractions)) or _split_quickly(body, ())
-    if texts is None:
-        texts, careful_notices = _split_carefully(body, options)
-        notices = notices + careful_notices
-    columns, style = cells_from_text(texts, delimiter, options)
-    del texts
-    table, has_row_names = assemble(names, columns, style, options, notices, body.line_of)
-    if is_shifted and not has_row_names and not options.row_names:
-        raise _ragged(head[header.n_rows], width - 1)
-    decimal = options.decimal or ("," if style.file_decimal == "," else ".")
+
+    split = split_columns(Span(data, start, end, first_line, delimiter, width), first_rows, options)
+    columns = split.columns[area.columns]
+    body = Body(columns, split.lines, header.by_column(header.is_numeric, len(columns)), width, split.uneven)
+    table, has_row_names = assemble(replace(header, notices=header.notices + split.notices), body, split.style, options)
+    if is_shifted and not has_row_names and not options.row_names and table.column("V1").describe()[0] != "date":
+        raise _one_short(first_rows[0], width)
+    decimal = options.decimal or ("," if split.style.file_decimal == "," else ".")
     return table, Reading(
         "csv",
         delimiter=None if delimiter == NO_DELIMITER else delimiter,
-        decimal=None if style.file_decimal == "unsure" else decimal,
-        header=names is not None,
+        decimal=None if split.style.file_decimal == "unsure" else decimal,
+        header=header.names is not None,
         skip=header.line - 1,
         row_names=has_row_names,
     )
 
 
-def _end_of_table(data: bytes, start: int, end: int, delimiter: str, header: Header) -> tuple[int, list[Notice]]:
-    rows: list[Row] = []
-    starts = [end]
-    for back, (position, line) in enumerate(islice(last_lines(data, start, end), 4 * TAIL_ROWS)):
-        # An odd quote belongs to a cell that spans lines.
-        cells = None if line.count(b'"') % 2 else split_line(line.decode(errors="replace"), delimiter)
-        if cells is None or any(map(str.strip, cells)):
-            rows.insert(0, Row(-back, cells or []))
-            starts.insert(0, position)
-        if cells is None or len(rows) == TAIL_ROWS:
-            break
-    footer, notices = find_footer(rows, header)
-    return starts[footer], notices
+def _end_of_text(data: memoryview, start: int, options: ReadOptions) -> int:
+    if (last_line := options.area().rows.stop) is not None:
+        return skip_lines(data, 0, last_line)
+    tail = bytes(data[-4096:])
+    end = len(data) - len(tail) + len(tail.rstrip(_AT_THE_END))
+    if options.skip_footer:
+        return next(islice(last_lines(data, start, end), options.skip_footer - 1, None), (start, b""))[0]
+    return end
 
 
-def _names_and_width(
-    header: Header, rows: list[Row], delimiter: str, first_byte: bytes
-) -> tuple[list[str] | None, int, bool]:
-    """Also whether the names were moved right: R's write.table gives row names no cell in the header."""
+def _usual_width(rows: list[Row], delimiter: str) -> int:
     widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1 or delimiter == NO_DELIMITER)
-    usual = max(widths, key=lambda width: (widths[width], width), default=1)
-    if header.names is None:
-        return None, usual, False
-    names = header.names
+    return max(widths, key=lambda width: (widths[width], width), default=1)
+
+
+def _fit_names(header: Header, rows: list[Row], usual: int, delimiter: str, is_sure: bool) -> tuple[Header, int, bool]:
+    """The header, the table's width, and whether the names were moved right to make room for row names."""
+    names = header.names or []
     if delimiter == WHITESPACE and names[0] == "#" and len(names) == usual + 1:
         names = names[1:]
     while len(names) > usual and not names[-1]:
         names = names[:-1]
-    beyond = next((row for row in rows if any(map(str.strip, row.cells[len(names) :]))), None)
-    if beyond is None:
-        return names, max(len(names), usual), False
-    # An unquoted first cell before a comma may as well be half of 1,5.
-    if usual == len(names) + 1 and (delimiter != "," or first_byte == b'"'):
-        return ["", *names], usual, True
-    raise _ragged(beyond, len(names))
+    full = [row for row in rows if len(row.cells) == usual]
+    n_beyond = sum(any(map(str.strip, row.cells[len(names) :])) for row in full)
+    if 2 * n_beyond <= len(full) or not any(map(str.strip, rows[0].cells[len(names) :])):
+        return replace(header, names=names), max(len(names), usual), False
+    if usual > len(names) + 1:
+        raise uneven_line(rows[0].line, len(rows[0].cells), len(names))
+    if delimiter == "," and not is_sure and _may_have_split_numbers(full):
+        raise _one_short(rows[0], usual)
+    return replace(header, names=["", *names]), usual, True
 
 
-def _split_quickly(body: _Body, fractions: Collection[int]) -> list[Chunks | Cells] | None:
-    """By Arrow, which converts `fractions` as it goes. None when the rows are uneven or some cells need care."""
-    data, start, end = body.data, body.start, body.end
-    has_quotes = data.find(b'"', start, end) >= 0
-    delimiter = body.delimiter
-    if has_quotes and (delimiter == WHITESPACE or _has_padded_quotes(body)):
-        return None
-    if delimiter == WHITESPACE:
-        data, delimiter = single_spaced(data, start, end), " "
-        start, end = 0, len(data)
-    if end - start > limits.current_limits().max_table_cells:
-        require_shape(data.count(b"\n", start, end) or data.count(b"\r", start, end), body.width)
-    names = list(map(str, range(body.width)))
-    source: Any = pa.BufferReader(pa.py_buffer(data)[start:end])
-    try:
-        arrow = pyarrow.csv.read_csv(
-            source,
-            pyarrow.csv.ReadOptions(
-                column_names=names,
-                use_threads=end - start > ROWS_WORTH_THREADS * _BYTES_PER_ROW,
-                block_size=max(1 << 20, min(body.width << 14, 1 << 26)),
-            ),
-            pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=has_quotes),
-            pyarrow.csv.ConvertOptions(
-                column_types={name: pa.float64() if int(name) in fractions else pa.string() for name in names},
-                check_utf8=False,
-                null_values=[""],
-                strings_can_be_null=True,
-            ),
-        )
-    except pa.ArrowInvalid:
-        return None
-    require_shape(arrow.num_rows, body.width)
-
-    def checked(column: Chunks) -> Chunks | Cells | None:
-        if column.type == pa.string():
-            # Arrow lets a stray quote swallow the lines after it.
-            return None if has_quotes and _spans_lines(column) else column
-        return None if may_be_rounded(values := doubles(column)) else Cells(values)
-
-    columns = list(map(checked, arrow.columns))
-    return None if any(column is None for column in columns) else columns
-
-
-def _has_padded_quotes(body: _Body) -> bool:
-    opening = rb"[\n\r" + re.escape(body.delimiter.encode()) + rb'] +"'
-    first = body.data.find(b' "', body.start, body.end)
-    return first >= 0 and re.compile(opening).search(body.data, max(body.start - 1, 0), body.end) is not None
-
-
-def _spans_lines(column: Chunks) -> bool:
-    characters = (bytes(chunk.buffers()[2] or b"") for chunk in column.chunks)
-    return any(b"\n" in text or b"\r" in text for text in characters)
-
-
-def _split_carefully(body: _Body, options: ReadOptions) -> tuple[list[Chunks], list[Notice]]:
-    width, rows = body.width, body.rows()
-    chunks: list[list[Any]] = [[] for _ in range(width)]
-    notices: list[Notice] = []
-    n_rows = n_absent = 0
-    while batch := list(islice(rows, _CELLS_PER_BATCH // width + 100)):
-        require_shape(n_rows := n_rows + len(batch), width)
-        for row in batch:
-            if len(row.cells) != width:
-                n_absent += max(width - len(row.cells), 0)
-                _even_out(row, width, options)
-                require_few_absent(n_absent)
-        for parts, cells in zip(chunks, zip(*(row.cells for row in batch), strict=True), strict=True):
-            if not notices and "\n" in "".join(cells):
-                notices = _swallowed_rows(batch, cells, body)
-            parts.append(pa.array(cells, pa.string()))
-    columns: list[Chunks] = [pa.chunked_array(parts, pa.string()) for parts in chunks]
-    return [
-        pc.if_else(pc.equal(column, pa.scalar("")), pa.scalar(None, pa.string()), column) for column in columns
-    ], notices
-
-
-def _even_out(row: Row, width: int, options: ReadOptions) -> None:
-    if any(map(str.strip, row.cells[width:])) or (len(row.cells) < width and options.short_rows != "pad"):
-        raise _ragged(row, width)
-    row.cells[:] = row.cells[:width] + [""] * (width - len(row.cells))
-
-
-def _swallowed_rows(batch: list[Row], cells: tuple[str, ...], body: _Body) -> list[Notice]:
-    """Two stray quotes make one valid cell of every row between them."""
-    for row, cell in zip(batch, cells, strict=True):
-        if "\n" in cell and body.width > 1 and cell.count(body.delimiter) == cell.count("\n") * (body.width - 1):
-            message = (
-                f"A quoted cell on line {row.line} runs over several lines that look like rows. "
-                "If they are rows, remove the stray quotes."
-            )
-            return [("multiline_cell", message)]
-    return []
-
-
-def _ragged(row: Row, width: int) -> UnreadableFile:
-    advice = (
-        "Set `short_rows=pad` if the absent cells are the last ones and are empty"
-        if len(row.cells) < width
-        else "Put quotes around any cell that holds the delimiter"
+def _may_have_split_numbers(rows: list[Row]) -> bool:
+    """Whether two neighbouring columns could be the halves of numbers such as 1,5 or 1,250.75."""
+    columns = list(zip(*(row.cells for row in rows), strict=True))
+    count = [str(number) for number in range(len(rows) + 1)]
+    if len(rows) > 4 and list(columns[0]) in (count[1:], count[:-1]):
+        columns = columns[1:]
+    return any(
+        all(map(_BEFORE_A_COMMA.fullmatch, left))
+        and all(_AFTER_A_COMMA.fullmatch(cell) and cell.find(".") in (-1, 3) for cell in right)
+        and (kinds_of_texts(list(map(",".join, zip(left, right, strict=True)))) == VALUE).all()
+        for left, right in pairwise(columns)
     )
+
+
+def _one_short(row: Row, width: int) -> UnreadableFile:
     return UnreadableFile(
-        f"Line {row.line} has {len(row.cells)} cells where the table has {width} columns. {advice}; "
-        "or check `delimiter`, `skip` and `skip_footer`."
+        f"Line {row.line} has {len(row.cells)} cells where the header has {width - 1}. If the first column has no "
+        "name, set `row_names` to drop or keep. Otherwise put quotes around any cell that holds the delimiter, or "
+        "check `delimiter` and `skip`."
     )

@@ -4,6 +4,8 @@ import re
 from dataclasses import replace
 from typing import Literal
 
+import numpy as np
+
 from betahat import limits
 from betahat.data.arrow import table_from_arrow
 from betahat.data.cells import file_bytes
@@ -18,9 +20,10 @@ __all__ = ["ReadOptions", "Reading", "read_file"]
 Content = bytes | bytearray | memoryview
 
 _GZIP, _ZIP = b"\x1f\x8b", b"PK\x03\x04"
+_COMPOUND_FILE = b"\xd0\xcf\x11\xe0"
+_WORKBOOK_PARTS: dict[str, Format] = {"xl/workbook.xml": "xlsx", "xl/workbook.bin": "xlsb", "content.xml": "ods"}
 _ARROW_STARTS = (b"ARROW1\0\0", b"\xff\xff\xff\xff")
 _OTHER_FORMATS = {
-    b"\xd0\xcf\x11\xe0": "an old (xls) or password-protected workbook",
     b"%PDF-": "a PDF",
     b"FEA1": "in Feather version 1",
     b"\x28\xb5\x2f\xfd": "compressed with zstd",
@@ -31,16 +34,17 @@ _OTHER_FORMATS = {
     _GZIP: "compressed twice",
 }
 _ENCODINGS = ["UTF-8", "UTF-8-SIG", "UTF-16", "cp1252"]
+_BYTES_TO_DECODE = 3
 _MARKUP = re.compile(rb"\s*<(?:\?xml|!doctype|html|table)", re.IGNORECASE)
 _JSON = re.compile(rb'\s*+(?:(?://|/\*).*+\s*+)?(?:\{\s*["}\']|\[\s*(?:[\[{\]]|$))')
 _BETWEEN_JSON_LINES = re.compile(rb"\}[ \t]*+[\r\n]\s*+\{")
 _CODE_FENCE = re.compile(rb"\s*```\w*(?=[\r\n])")
 
 _FOR_CELLS = {"decimal", "date_order", "label_case"}
-_FOR_GRIDS = _FOR_CELLS | {"header", "skip", "skip_footer", "total_row", "row_names"}
+_FOR_GRIDS = _FOR_CELLS | {"header", "skip", "skip_footer", "range", "tables", "total_row", "row_names"}
 _OPTIONS: dict[Format, set[str]] = {
     "csv": _FOR_GRIDS | {"delimiter", "encoding", "short_rows"},
-    "xlsx": _FOR_GRIDS | {"sheet"},
+    **dict.fromkeys(("xlsx", "xls", "xlsb", "ods"), _FOR_GRIDS | {"sheet"}),
     "parquet": _FOR_CELLS | {"row_names"},
     "arrow": _FOR_CELLS | {"row_names"},
     "json": _FOR_CELLS | {"encoding"},
@@ -49,7 +53,7 @@ _OPTIONS: dict[Format, set[str]] = {
 
 
 def read_file(content: Content, options: ReadOptions) -> tuple[Table, Reading]:
-    """The table may be a view of `content`, which must not change afterwards."""
+    """Read a file. The table may be a view of `content`, which must not change afterwards."""
     limits.checkpoint()
     token = file_bytes.set(len(content))
     try:
@@ -63,7 +67,7 @@ def _read_packed(content: Content, options: ReadOptions) -> tuple[Table, Reading
     compression: Literal["gzip", "zip"] | None = None
     if start.startswith(_GZIP):
         content, compression = gunzip(bytes(content)), "gzip"
-    elif start == _ZIP and not _is_workbook(bytes(content)):
+    elif start == _ZIP and not _workbook_format(bytes(content)):
         content, compression = _only_member(bytes(content)), "zip"
     table, reading = _read_unpacked(content, options)
     for name, value in options:
@@ -83,45 +87,47 @@ def _read_unpacked(content: Content, options: ReadOptions) -> tuple[Table, Readi
         arrow = read_parquet(content) if is_parquet else read_ipc(content)
         table = table_from_arrow(arrow, keep_index=options.row_names == "keep")
         return _with_style(table, options), Reading("parquet" if is_parquet else "arrow")
-    if start.startswith(_ZIP):
-        if not _is_workbook(content := bytes(content)):
+    if start.startswith((_ZIP, _COMPOUND_FILE)):
+        if not (kind := _workbook_format(content := bytes(content))):
             raise _unsupported("compressed twice")
-        from betahat.data.readers.xlsx import read_xlsx
+        from betahat.data.readers.workbook import read_workbook
 
-        return read_xlsx(content, options)
+        return read_workbook(content, kind, options)
     for magic, what in _OTHER_FORMATS.items():
         if start.startswith(magic):
             raise _unsupported(what)
-    data, encoding = _to_utf8(bytes(content), options.encoding)
+    data, encoding = _to_utf8(memoryview(content), options.encoding)
     table, reading = _read_text(data, options)
     return table, replace(reading, encoding=encoding)
 
 
-def _to_utf8(data: bytes, encoding: str | None) -> tuple[bytes, str]:
+def _to_utf8(data: memoryview, encoding: str | None) -> tuple[memoryview, str]:
     if encoding is None:
         # ASCII needs no decoding, and detection would add half to the time of a large numeric file.
-        if data.isascii():
+        if np.frombuffer(data, np.uint8).max(initial=0) < 128:
             return data, "utf-8"
         import chardet
 
-        encoding = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data))["encoding"]
+        encoding = chardet.detect(bytes(data), include_encodings=_ENCODINGS, max_bytes=len(data))["encoding"]
         if encoding is None:
             raise _unsupported("not text in UTF-8, UTF-16 or Windows-1252 (`encoding` names another)")
+    limits.reserve(_BYTES_TO_DECODE * len(data), "The decoded file")
     try:
-        return data.decode(encoding).removeprefix("\ufeff").encode(), encoding.lower()
+        return memoryview(str(data, encoding).removeprefix("\ufeff").encode()), encoding.lower()
     except UnicodeError:
         raise UnreadableFile(f"The file is not valid {encoding}. Set `encoding` to the one it is in.") from None
 
 
-def _read_text(data: bytes, options: ReadOptions) -> tuple[Table, Reading]:
-    if fence := _CODE_FENCE.match(data):
-        data = data[fence.end() :].rstrip().removesuffix(b"```")
-    if _MARKUP.match(data):
+def _read_text(text: memoryview, options: ReadOptions) -> tuple[Table, Reading]:
+    if fence := _CODE_FENCE.match(text):
+        text = memoryview(bytes(text[fence.end() :]).rstrip().removesuffix(b"```"))
+    if _MARKUP.match(text):
         raise _unsupported("HTML or XML")
-    if options.delimiter or options.skip or not _JSON.match(data):
+    if options.delimiter or options.skip or not _JSON.match(text):
         from betahat.data.readers.delimited import read_delimited
 
-        return read_delimited(data, options)
+        return read_delimited(text, options)
+    data = bytes(text)
     is_lines = _BETWEEN_JSON_LINES.search(data) is not None and data.lstrip().startswith(b"{")
     if is_lines:
         data = b"[" + _BETWEEN_JSON_LINES.sub(b"},{", data) + b"]"
@@ -141,11 +147,11 @@ def _with_style(table: Table, options: ReadOptions) -> Table:
     return Table(columns, table.n_rows, table.notices, table.borrowed_bytes)
 
 
-def _is_workbook(content: bytes) -> bool:
-    names = [name.lower().replace("\\", "/") for name in zip_names(content)]
-    if "xl/workbook.bin" in names or "content.xml" in names:
-        raise _unsupported("an xlsb or OpenDocument workbook")
-    return "xl/workbook.xml" in names
+def _workbook_format(content: bytes) -> Format | None:
+    if content.startswith(_COMPOUND_FILE):
+        return "xls"
+    names = {name.lower().replace("\\", "/") for name in zip_names(content)}
+    return next((kind for part, kind in _WORKBOOK_PARTS.items() if part in names), None)
 
 
 def _only_member(content: bytes) -> bytes:
@@ -156,4 +162,4 @@ def _only_member(content: bytes) -> bytes:
 
 
 def _unsupported(what: str) -> UnreadableFile:
-    return UnreadableFile(f"The file is {what}. Send delimited text, xlsx, Parquet, Arrow IPC or JSON.")
+    return UnreadableFile(f"The file is {what}. Send delimited text, a workbook, Parquet, Arrow IPC or JSON.")

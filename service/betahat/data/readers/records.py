@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat import limits
-from betahat.data.layout.extent import HEAD_ROWS, Row, has_values
+from betahat.data.layout.header import HEAD_ROWS
+from betahat.data.layout.kinds import Row, has_values
 from betahat.data.options import WHITESPACE
 from betahat.errors import UnreadableFile
 
@@ -27,7 +28,7 @@ _BLOCK_BYTES = 1 << 16
 class Records:
     """Iterates over the records that are not empty. `position` is the byte after the last one given."""
 
-    def __init__(self, data: bytes, start: int, end: int, first_line: int, delimiter: str) -> None:
+    def __init__(self, data: memoryview, start: int, end: int, first_line: int, delimiter: str) -> None:
         self._data, self._end, self._delimiter = data, end, delimiter
         self.position, self.next_line = start, first_line
         self._last_line = ""
@@ -40,7 +41,7 @@ class Records:
                 cells = next(reader, None)
             except csv.Error:
                 # Text after a closing quote, as in "Big" Joe, harms nothing while it stays on its line.
-                cells = split_line(self._last_line, self._delimiter) if self.next_line == line + 1 else None
+                cells = _split_line(self._last_line, self._delimiter) if self.next_line == line + 1 else None
                 if cells is None:
                     raise UnreadableFile(
                         f"Line {line} has a quote that is not closed, or a cell of over "
@@ -63,8 +64,8 @@ class Records:
                 yield self._last_line
 
 
-def split_line(line: str, delimiter: str) -> list[str] | None:
-    """None when the line leaves a quote open."""
+def _split_line(line: str, delimiter: str) -> list[str] | None:
+    """Split one line into cells. Return None when it leaves a quote open."""
     try:
         records = list(_reader(iter((_prepared(line, delimiter), "end")), delimiter, strict=False))
     except csv.Error:
@@ -72,26 +73,33 @@ def split_line(line: str, delimiter: str) -> list[str] | None:
     return records[0] if len(records) == 2 else None
 
 
-def single_spaced(data: bytes, start: int, end: int) -> bytes:
-    """Aligned columns with one space between cells, and none at either end of a line."""
+def single_spaced(data: memoryview, start: int, end: int) -> bytes:
+    """Rewrite aligned columns with one space between cells, and none at either end of a line."""
     parts = []
     for block in _blocks(data, start, end):
-        characters = np.frombuffer(block.replace(b"\t", b" ").replace(b"\r", b"\n") + b"\n", np.uint8)
+        lines = block.replace(b"\t", b" ").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        characters = np.frombuffer(lines.removesuffix(b"\n") + b"\n", np.uint8)
         is_gap = (characters == ord(" ")) | (characters == ord("\n"))
         is_spare = (characters == ord(" ")) & np.roll(is_gap, 1)
         parts.append(characters[~is_spare].tobytes().replace(b" \n", b"\n"))
     return b"".join(parts)
 
 
-def _blocks(data: bytes, start: int, end: int) -> Iterator[bytes]:
+def _blocks(data: memoryview, start: int, end: int) -> Iterator[bytes]:
     """Runs of whole lines."""
     while start < end:
         limits.checkpoint()
-        cut = _LINE_END.search(data, start + _BLOCK_BYTES, end)
-        yield data[start : (start := cut.end() if cut else end)]
+        yield bytes(data[start : (start := end_of_line(data, start + _BLOCK_BYTES, end))])
 
 
-def skip_lines(data: bytes, start: int, n_lines: int) -> int:
+def end_of_line(data: memoryview, position: int, end: int) -> int:
+    """Find the byte after the line that a position is on."""
+    cut = _LINE_END.search(data, position, end)
+    return cut.end() if cut else end
+
+
+def skip_lines(data: memoryview, start: int, n_lines: int) -> int:
+    """Find the byte after some lines."""
     for skipped in range(n_lines):
         if skipped % 4096 == 0:
             limits.checkpoint()
@@ -101,13 +109,13 @@ def skip_lines(data: bytes, start: int, n_lines: int) -> int:
     return start
 
 
-def last_lines(data: bytes, start: int, end: int) -> Iterator[tuple[int, bytes]]:
-    """Lines from the last that is not empty backwards, each with the byte it starts at."""
+def last_lines(data: memoryview, start: int, end: int) -> Iterator[tuple[int, bytes]]:
+    """Yield lines from the last that is not empty backwards, each with the byte it starts at."""
     has_begun = False
     while end > start:
         limits.checkpoint()
         size = _BLOCK_BYTES
-        while len(lines := data[max(start, end - size) : end].splitlines(keepends=True)) < 3 and end - size > start:
+        while len(lines := bytes(data[max(start, end - size) : end]).splitlines(True)) < 3 and end - size > start:
             size *= 4
         for line in reversed(lines if end - size <= start else lines[1:]):
             end -= len(line)
@@ -115,12 +123,13 @@ def last_lines(data: bytes, start: int, end: int) -> Iterator[tuple[int, bytes]]
                 yield end, line
 
 
-def find_delimiter(data: bytes, start: int, end: int) -> str:
-    """The one that splits most of the first lines into the same number of cells."""
+def find_delimiter(data: memoryview, start: int, end: int) -> str:
+    """Find the delimiter that splits most of the first lines into the same number of cells."""
     if first := _NOT_BLANK.search(data, start, end):
-        start = max(start, data.rfind(b"\n", start, first.start()))
+        start += max(bytes(data[start : first.start()]).rfind(b"\n"), 0)
     sample_end = min(end, skip_lines(data, start, HEAD_ROWS))
-    present = [delimiter for delimiter in _DELIMITERS if data.find(delimiter.encode(), start, sample_end) >= 0]
+    sample = bytes(data[start:sample_end])
+    present = [delimiter for delimiter in _DELIMITERS if delimiter.encode() in sample]
     splits = [_try_split(data, start, sample_end, delimiter) for delimiter in present]
     best = max(splits, key=lambda split: split.n_even, default=_Split(NO_DELIMITER, [], 0, 0))
     if best.n_even and best.n_even == len(best.rows):
@@ -141,7 +150,7 @@ class _Split(NamedTuple):
     """How many rows have that width. 0 if few are split at all."""
 
 
-def _try_split(data: bytes, start: int, end: int, delimiter: str) -> _Split:
+def _try_split(data: memoryview, start: int, end: int, delimiter: str) -> _Split:
     rows: list[Row] = []
     with suppress(UnreadableFile):
         rows.extend(Records(data, start, end, 1, delimiter))

@@ -24,9 +24,7 @@ def rewritten(content, old, new):
 def test_titles_margins_notes_and_a_total_are_left_out():
     rows = [[], ["Report"], [], *ROWS, ["Total", 1815], [], ["Source: made up"]]
     content = as_xlsx(sales=[[None, *row] for row in rows])
-    with pytest.raises(UnreadableFile, match="Line 13 is labelled 'Total'"):
-        read(content)
-    table = read(content, total_row="drop")
+    table = read(content)
     assert contents(table) == contents(read(as_xlsx(sales=ROWS)))
     assert notice_codes(table) == ["lines_skipped", "lines_skipped", "totals_dropped"]
     assert read(content, skip=3, skip_footer=3).digest == read(as_xlsx(sales=ROWS)).digest
