@@ -13,7 +13,7 @@ from betahat.data.table import Notice, Table
 from betahat.data.texts import spread_sample
 from betahat.data.typing.labels import is_decimal, tidy
 from betahat.data.values import Numbers, label_of
-from betahat.errors import listing
+from betahat.errors import InvalidValue, listing
 from betahat.limits import checkpoint
 
 # As in 99, 998, 9999.9, 77 and 888.
@@ -49,7 +49,10 @@ def suspect_codes(columns: Iterable[Column], rows: NDArray[np.intp] | None) -> l
     counts: Counter[float] = Counter()
     names = defaultdict(list)
     for column in columns:
-        numbers = column.read()
+        try:
+            numbers = column.read()
+        except InvalidValue:
+            continue  # Such a column can still be compared with a text.
         if not isinstance(numbers, Numbers) or numbers.is_date:
             continue
         for extreme in set(column.extremes()):

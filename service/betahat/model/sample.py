@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from propcache.api import cached_property
 
+from betahat.data.missing_codes import suspect_codes
 from betahat.data.table import Table
 from betahat.data.values import Categories, label_of
 from betahat.engine.linalg.dense import Array
@@ -99,7 +100,8 @@ def sample_of(table: Table, fields: ModelSpec, expressions: Sequence[Node]) -> S
     """The rows that pass `where`, have every value that the expressions and fields use, and weigh something."""
     frame = Frame(table, level_orders(table, fields))
     if fields.where is not None:
-        frame = _kept(frame, passing(frame, fields.where))
+        passed = passing(frame, fields.where)
+        frame = _kept(Frame(table.within(passed), frame.levels), passed)
     filtered = table.n_rows - frame.n
 
     # Before the missing values: a row of weight 0 is as good as deleted, whatever else it holds.
@@ -110,14 +112,16 @@ def sample_of(table: Table, fields: ModelSpec, expressions: Sequence[Node]) -> S
     frame = with_timeline(frame, fields.time, expressions)
     complete, by_column = complete_rows(frame, needed(table, fields, expressions), fields.missing == "error")
     counts = RowCounts(table.n_rows, complete.n, frame.n - complete.n, filtered, zero_weight, by_column)
-    return ordered_sample(complete, fields, expressions, counts)
+    return ordered_sample(complete, fields, expressions, counts, code_notices(complete, expressions))
 
 
-def ordered_sample(frame: Frame, fields: ModelSpec, expressions: Sequence[Node], counts: RowCounts) -> Sample:
-    """Of rows that are already chosen."""
+def ordered_sample(
+    frame: Frame, fields: ModelSpec, expressions: Sequence[Node], counts: RowCounts, warnings: Sequence[Notice] = ()
+) -> Sample:
+    """Make the sample of rows that are already chosen, in the order of `time` if there is one."""
     if not counts.used:
         raise TooFewRows(f"No row is left to fit{account_for(counts)}.")
-    notices = row_notices(frame.table, counts)
+    notices = [*row_notices(frame.table, counts), *warnings]
     is_one_series = fields.covariance == "HAC" or fields.errors == "ar1"
     if fields.time is not None:
         frame = (None if is_one_series else in_panel_order(frame)) or in_time_order(frame, fields.time)
@@ -174,7 +178,7 @@ def weights_expression(text: str, columns: Collection[str]) -> Node:
 
 
 def row_notices(table: Table, counts: RowCounts) -> list[Notice]:
-    notices = [Notice(*notice) for notice in table.notices]
+    notices = list(table.notices)
     if counts.missing:
         message = (
             f"{counts.missing:,} of {counts.missing + counts.used:,} rows were dropped for missing values in "
@@ -182,6 +186,17 @@ def row_notices(table: Table, counts: RowCounts) -> list[Notice]:
         )
         notices.append(Notice("rows_dropped", message))
     return notices
+
+
+def code_notices(frame: Frame, expressions: Sequence[Node]) -> list[Notice]:
+    """Warn of values in these rows that the expressions take for numbers, but that look like codes for missing."""
+    uses = {
+        name: None
+        for node in expressions
+        for name, as_categories in column_uses(node, frame.names)
+        if not as_categories
+    }
+    return suspect_codes([frame.table.column(name) for name in uses if name not in frame.levels], frame.chosen)
 
 
 def account_for(counts: RowCounts) -> str:

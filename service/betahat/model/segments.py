@@ -21,6 +21,7 @@ from betahat.model.sample import (
     Mask,
     Sample,
     account_for,
+    code_notices,
     complete_rows,
     level_orders,
     needed,
@@ -121,7 +122,11 @@ class Segments:
         return frame
 
     def notices(self, counts: RowCounts) -> list[Notice]:
-        return row_notices(self.frame.table, counts)
+        """Say how the table was read and which rows were dropped; for the whole of it, also what looks like a code."""
+        notices = row_notices(self.frame.table, counts)
+        if counts is self.all_counts:
+            notices += code_notices(self.frame.take(self.used.rows), self.formula.expressions)
+        return notices
 
     def _sizes(self, rows: Mask | slice) -> Indices:
         return np.bincount(self._group_of[rows], minlength=len(self.keys) + 1)[:-1]
