@@ -15,6 +15,7 @@ TABLE = staff(n=30).assign(**{"ad spend": lambda table: table.w, "day": "2024-03
         ("formula", 'y ~ log("ad spend")', "`ad spend`"),
         ("formula", 'y ~ C("g")', "without them"),
         ("formula", "y ~ ad spend", "backticks"),
+        ("formula", "y ~ price in euros", "`net sales`"),
         ("formula", "y ~ x, g", "Join terms with +"),
         ("formula", "y ~ x and g", "Join terms with +"),
         ("formula", "lm(y ~ x)", "formula alone"),

@@ -32,14 +32,15 @@ class Curve:
 
     @cached_property
     def text(self) -> str:
+        """The formula as it was understood."""
         return f"{show(self.response)} ~ {show(self.right)}"
 
     def residual_at(self, parameters: Mapping[str, float]) -> Node:
-        """An ordinary expression, which an Evaluator computes in double-double."""
+        """Writes the residual at these parameters as an expression, which an Evaluator computes in double-double."""
         return Chain((self.response, _filled(self.right, parameters)), ("-",))
 
     def linearized(self, parameters: Array, inputs: list[Array], count: int) -> Array:
-        """At `count` rows of the inputs: a row for the derivative by each parameter, then one for the value."""
+        """Computes, at `count` rows of the inputs, the derivative by each parameter and then the value."""
         block = np.empty((len(parameters) + 1, count))
         leaves: list[Dual] = [
             *((DoubleDouble(parameters[index : index + 1]), {index: ONE}) for index in range(len(parameters))),

@@ -22,7 +22,7 @@ from betahat.formula.functions import column_of, reference_of, transform_of
 from betahat.formula.syntax import Name, Node, plain, show
 from betahat.formula.terms import Formula
 from betahat.formula.transforms.protocol import Learned
-from betahat.limits import checkpoint, current_limits, require
+from betahat.limits import checkpoint, current_limits, require, reserve
 
 INTERCEPT = "(Intercept)"
 _LONGEST_REMEMBERED = 500
@@ -34,17 +34,19 @@ Effect = frozenset[int]
 
 @dataclass(frozen=True)
 class Variable:
+    """An expression that terms are made of, with its levels if it is a factor."""
+
     node: Node
     levels: tuple[str, ...] | None = None
     """None for a numeric variable."""
 
     @property
     def has_contrasts(self) -> bool:
-        """A factor with one level has none: it is a column of ones."""
+        """Whether it is a factor of several levels. One of a single level is a column of ones."""
         return self.levels is not None and len(self.levels) > 1
 
     def suffixes(self, all_levels: bool) -> Sequence[str]:
-        """What follows the variable's name in each of its columns."""
+        """Gives what follows the variable's name in each of its columns."""
         if self.levels is not None:
             return [f"[{level}]" for level in self.levels[self.has_contrasts and not all_levels :]]
         return transform.names if (transform := transform_of(self.node)) else ("",)
@@ -52,6 +54,8 @@ class Variable:
 
 @dataclass(frozen=True)
 class Term:
+    """A product of variables, and the columns that it has in a design."""
+
     name: str
     variables: tuple[int, ...]
     categoricals: frozenset[int]
@@ -62,10 +66,11 @@ class Term:
     """In the numbering of the rows and the factor, where 0 is the constant."""
 
     def contains(self, other: Term) -> bool:
+        """Says whether the other term is a margin of this one."""
         return len(self.variables) > len(other.variables) and set(other.variables) <= set(self.variables)
 
     def effects(self, within: frozenset[int] | None = None) -> Iterator[Effect]:
-        """What the term spans in any formula, lowest order first; or within `full`, what its own columns span."""
+        """Yields the effects that the term spans, lowest order first. Within `full`, those of its own columns."""
         droppable = sorted(self.categoricals if within is None else within)
         for count in range(len(droppable), -1, -1):
             for dropped in combinations(droppable, count):
@@ -74,15 +79,18 @@ class Term:
 
 @dataclass(frozen=True)
 class Design:
+    """A formula laid out as columns, with all that it took from the fitted rows."""
+
     formula: Formula
     variables: tuple[Variable, ...]
     terms: tuple[Term, ...]
     names: tuple[str, ...]
-    """Of the constant and each column, whether or not the model has an intercept."""
+    """The names of the constant and each column, whether or not the model has an intercept."""
     learned: Learned
 
     @property
     def intercept(self) -> bool:
+        """Whether the constant has a coefficient."""
         return self.formula.intercept
 
     @cached_property
@@ -92,6 +100,7 @@ class Design:
 
     @property
     def coefficient_names(self) -> tuple[str, ...]:
+        """The names of the columns that have a coefficient."""
         return self.names[0 if self.intercept else 1 :]
 
     @cached_property
@@ -113,6 +122,7 @@ class Design:
 
     @cached_property
     def reference_levels(self) -> dict[str, str]:
+        """The level that each factor coded by contrasts is compared with."""
         contrasted = {index for term in self.terms for index in term.categoricals - term.full}
         return {
             plain(variable.node): variable.levels[0]
@@ -123,7 +133,7 @@ class Design:
     def rows(
         self, values: Sequence[DoubleDouble | Categories], response: DoubleDouble, weights: Array | None = None
     ) -> Rows:
-        """`values` has one entry for each variable, with a factor's codes counting this design's levels."""
+        """Makes the rows from each variable's `values`, in which a factor's codes count this design's levels."""
         parts = (*(self._part(term, values) for term in self.terms), (response[None],))
         return Rows(len(response.hi), parts, weights)
 
@@ -174,7 +184,7 @@ def _design(formula: Formula, levels: Sequence[tuple[str, ...] | None], learned:
 def build(
     formula: Formula, frame: Frame, weights: Array | None = None, counts: Array | None = None
 ) -> tuple[Design, Rows]:
-    """The design that a formula has on a frame with no missing values. `counts` are as for Evaluator."""
+    """Builds a formula's design and rows on a frame of complete rows. `counts` are as for Evaluator."""
     require_room(formula, frame.n)
     evaluator = Evaluator(frame, counts=counts)
     response = evaluator.numbers(formula.response)
@@ -227,7 +237,7 @@ def _levels_in_use(node: Node, found: Categories) -> Categories:
 
 
 def require_room(formula: Formula, n: int) -> None:
-    """Transformed variables are held whole, in double-double."""
+    """Refuses a formula whose computed columns, which are held whole in double-double, would be too large."""
     computed = [Variable(node) for node in formula.expressions if not isinstance(node, Name)]
     if computed:
         width = sum(len(variable.suffixes(all_levels=False)) for variable in computed)
@@ -236,7 +246,7 @@ def require_room(formula: Formula, n: int) -> None:
 
 def _lay_out(formula: Formula, variables: Sequence[Variable], labels: Sequence[str], learned: Learned) -> Design:
     spanned: set[Effect] = {frozenset()} if formula.intercept else set()
-    terms, names = [], [INTERCEPT]
+    terms, names, named = [], [INTERCEPT], 0
     for members in formula.terms:
         checkpoint()
         factors = frozenset(index for index in members if variables[index].has_contrasts)
@@ -256,6 +266,10 @@ def _lay_out(formula: Formula, variables: Sequence[Variable], labels: Sequence[s
         )
         term = Term(name, members, factors, full, range(len(names), len(names) + width))
         pieces = [[labels[index] + suffix for suffix in variables[index].suffixes(index in full)] for index in members]
+        if len(members) > 1:
+            # Crossing repeats each label once for every cell of the other variables.
+            length = sum(sum(map(len, piece)) * (width // len(piece)) for piece in pieces)
+            reserve(named := named + length, "The names of the design's columns")
         names += [":".join(reversed(cell)) for cell in product(*reversed(pieces))]
         spanned.update(term.effects(full))
         terms.append(term)

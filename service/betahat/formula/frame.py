@@ -31,17 +31,21 @@ class Frame:
 
     @property
     def n(self) -> int:
+        """The number of rows in use."""
         return self.table.n_rows if self.chosen is None else len(self.chosen)
 
     @property
     def names(self) -> Collection[str]:
+        """The names of the columns that an expression can read."""
         return self.table.columns
 
     @property
     def row_numbers(self) -> Indices:
+        """The position in the table of each row in use."""
         return np.arange(self.n) if self.chosen is None else self.chosen
 
     def take(self, which: Indices) -> Frame:
+        """Keeps the rows at these positions among those in use, in this order."""
         return replace(self, chosen=which if self.chosen is None else self.chosen[which])
 
     def read(self, name: str, as_categories: bool = False) -> Numbers | Categories:
@@ -65,7 +69,7 @@ class Frame:
         return gaps if gaps is None or self.chosen is None else gaps[self.chosen]
 
     def ordered(self, name: str, found: Categories) -> Categories:
-        """A column's categories in the order of its `levels`, which must name every value in use."""
+        """Puts a column's categories in the order of its `levels`, which must name every value in use."""
         if not (order := self.levels.get(name)):
             return found
         codes = relabel(found, order)
@@ -86,13 +90,13 @@ class Frame:
 
 
 def relabel(found: Categories, levels: Sequence[str]) -> np.typing.NDArray[np.int32]:
-    """Each row's position among `levels`, or -1 if its value is missing or not among them."""
+    """Gives each row's position among `levels`, or -1 if its value is missing or not among them."""
     position = {label: index for index, label in enumerate(levels)}
     return np.array([*(position.get(label, -1) for label in found.levels), -1], dtype=np.int32)[found.codes]
 
 
 def without_unused_levels(found: Categories) -> Categories:
-    """For categories with no missing value."""
+    """Drops the levels that no row has, from categories with no missing value."""
     used = np.bincount(found.codes, minlength=len(found.levels)) > 0
     if used.all():
         return found
@@ -101,7 +105,7 @@ def without_unused_levels(found: Categories) -> Categories:
 
 
 def missing_in(values: Numbers | Categories) -> np.typing.NDArray[np.bool_] | None:
-    """Which rows lack a value, or None if none does."""
+    """Says which rows lack a value, or gives None if none does."""
     if isinstance(values, Numbers):
         gaps = np.isnan(values.values) if values.has_missing else None
     else:

@@ -101,7 +101,7 @@ class _Builder(Transformer[Token, Node]):
 
 
 def parse(text: str, field: str = "formula") -> Node:
-    """The tree of `text`. Messages speak of the request's `field`."""
+    """Parses text into a tree. Messages speak of the request's `field`."""
     require("max_formula_length", len(text), f"The length of `{field}`")
     return (_remembered if len(text) <= _LONGEST_REMEMBERED else _parse)(text, field)
 

@@ -15,6 +15,7 @@ _Key = frozenset[tuple[str, str]]
 
 
 def find_terms(design: Design, names: Iterable[str], field: str) -> list[Term]:
+    """Finds the terms that a request's `field` names, and refuses an unknown or repeated one."""
     by_name = {term.name: term for term in design.terms}
     by_key: dict[_Key, Term] = {}
     found: dict[str, Term] = {}
@@ -35,12 +36,14 @@ def find_terms(design: Design, names: Iterable[str], field: str) -> list[Term]:
 
 
 class Coefficients:
+    """The coefficients of a design, looked up by the expressions that name them."""
+
     def __init__(self, design: Design) -> None:
         self.design = design
         self.by_name = dict(zip(design.coefficient_names, design.columns, strict=True))
 
     def column(self, node: Node) -> int | None:
-        """The column whose coefficient the expression names, if it does."""
+        """Finds the column whose coefficient the expression names, if it names one."""
         if (column := self._by_key.get(_key(node))) is not None:
             return column
         is_intercept = node in (Group(Name("Intercept")), Name("Intercept"))

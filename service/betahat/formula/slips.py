@@ -59,10 +59,11 @@ def syntax_advice(text: str, position: int, field: str) -> str:
     if rest[0] == ":" and before.endswith(":"):
         return "Leave out the package's name."
     word, previous = re.split(r"\W", rest)[0].lower(), re.split(r"\W", before.rstrip())[-1].lower()
-    if is_formula and word == "and" and before.count("(") == before.count(")"):
-        return f"Join terms with +, and conditions with &. {_BACKTICKS}"
+    if is_formula and before.count("(") == before.count(")"):
+        # Outside a call there is no condition, so a word such as "in" is part of a name.
+        return f"Join terms with +. {_BACKTICKS}"
     if advice := _WORDS.get(word) or (previous == "not" and _WORDS[previous]):
-        return advice
+        return f"{advice} If the word is part of a column's name, put that in backticks."
     if field != "constraints" and re.search(r"=\s*[\w.]+\s*$", before):
         return f'Put text in quotes, as in region == "North East". {_BACKTICKS}'
     return _BACKTICKS

@@ -20,16 +20,19 @@ _CONSTANT: Effect = frozenset()
 
 @dataclass(frozen=True)
 class Span:
+    """The columns of a model, in groups that each add to those before."""
+
     columns: Regressors
     ends: list[int]
     """Where the intercept ends, at 0 or 1, and then where each group's columns do."""
 
     def positions(self, group: int) -> range:
+        """Gives the places of one group's columns."""
         return range(self.ends[group], self.ends[group + 1])
 
 
 def span(design: Design, groups: Sequence[Sequence[Term]]) -> Span:
-    """Columns such that each leading run of groups spans what its own formula would."""
+    """Finds columns such that each leading run of groups spans what its own formula would."""
     columns = [0] if design.intercept else []
     ends, owned, needed = [len(columns)], {_CONSTANT} if design.intercept else set(), set[Effect]()
     for group in groups:
@@ -46,7 +49,7 @@ def span(design: Design, groups: Sequence[Sequence[Term]]) -> Span:
 
 
 def recode(design: Design, groups: Sequence[Sequence[Term]], intercept: bool, sum_to_zero: bool = False) -> Span:
-    """The same effect by effect, so that no term repeats what an earlier one spans."""
+    """Builds a span one effect at a time, so that no term repeats what an earlier one spans."""
     owners = {effect: term for term in reversed(design.terms) for effect in term.effects(term.full)}
     seen = {_CONSTANT} if intercept else set()
     blocks = [np.eye(len(design.names) + 1, int(intercept))]
@@ -64,7 +67,7 @@ def recode(design: Design, groups: Sequence[Sequence[Term]], intercept: bool, su
 
 
 def missing_margin(design: Design, terms: Sequence[Term]) -> tuple[Term, Term] | None:
-    """An interaction among `terms` and the margin of one of its factors that the model has but they lack."""
+    """Finds an interaction among `terms`, and the margin of one of its factors that the model has but they lack."""
     whole = {frozenset(term.variables): term for term in design.terms}
     kept = {term.name for term in terms}
     for term in terms:
@@ -76,6 +79,7 @@ def missing_margin(design: Design, terms: Sequence[Term]) -> tuple[Term, Term] |
 
 
 def require_margins(design: Design, terms: Sequence[Term]) -> None:
+    """Refuses a sub-model that keeps an interaction without the margin of one of its factors."""
     if found := missing_margin(design, terms):
         raise InvalidRequest(
             f"A sub-model would keep {quote(found[0].name)} without its margin {quote(found[1].name)}, so what it "

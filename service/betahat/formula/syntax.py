@@ -16,37 +16,51 @@ _TIGHT_OPERATORS = frozenset(":^/")
 
 @dataclass(frozen=True, slots=True)
 class Name:
+    """A column, a parameter or a constant."""
+
     value: str
 
 
 @dataclass(frozen=True, slots=True)
 class Dot:
+    """The `.` that stands for all other columns."""
+
     pass
 
 
 @dataclass(frozen=True, slots=True)
 class Number:
+    """A number as written, without its sign."""
+
     value: float
 
 
 @dataclass(frozen=True, slots=True)
 class Text:
+    """Text in quotes."""
+
     value: str
 
 
 @dataclass(frozen=True, slots=True)
 class Call:
+    """A function with its arguments. A named one is a Chain with `=`."""
+
     function: str
     arguments: tuple[Node, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class Group:
+    """An expression in parentheses."""
+
     inner: Node
 
 
 @dataclass(frozen=True, slots=True)
 class Unary:
+    """A sign or `!` before an operand."""
+
     operator: str
     operand: Node
 
@@ -67,6 +81,7 @@ class Chain:
     operators: tuple[str, ...]
 
     def rest(self) -> Iterator[tuple[str, Node]]:
+        """Pairs each operand but the first with the operator before it."""
         return zip(self.operators, self.operands[1:], strict=True)
 
 

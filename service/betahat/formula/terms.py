@@ -32,6 +32,8 @@ _Terms = dict[int, None]
 
 @dataclass(frozen=True)
 class Formula:
+    """A model formula, expanded into its terms."""
+
     response: Node
     variables: tuple[Node, ...]
     terms: tuple[tuple[int, ...], ...]
@@ -49,6 +51,7 @@ class Formula:
 
     @cached_property
     def text(self) -> str:
+        """The formula as it was understood."""
         names = [show(variable) for variable in self.variables]
         parts = [":".join(names[index] for index in term) for term in self.terms]
         parts += [f"offset({show(offset)})" for offset in self.offsets]
@@ -58,7 +61,7 @@ class Formula:
         return f"{show(self.response)} ~ {' + '.join(parts) or 1}{absorbed and f' | {absorbed}'}"
 
     def keeping(self, terms: Iterable[int]) -> "Formula":
-        """The formula with only these terms, given by position."""
+        """Makes the formula with only these terms, given by position."""
         kept = [self.terms[index] for index in sorted(terms)]
         used = {old: new for new, old in enumerate(sorted({index for term in kept for index in term}))}
         return replace(
@@ -172,6 +175,7 @@ def from_names(
     columns: Collection[str],
     reserved: Collection[str] = (),
 ) -> Formula:
+    """Makes the formula of plain columns. Without `predictors`, they are all but the response and the `reserved`."""
     if predictors is None:
         predictors = [name for name in columns if name != response and name not in reserved]
     elif response in predictors:
