@@ -2,6 +2,8 @@
 
 import numpy as np
 import pandas as pd
+import pytest
+import pandas as pd
 
 
 def staff(seed=0, n=90):
@@ -48,3 +50,34 @@ def figures(value, skip=("dataset_id", "rows", "notices", "conventions", "formul
             for path, each in figures(item, skip).items()
         }
     return {} if value is None or isinstance(value, str) else {"": value}
+
+
+def panel(seed=0, units=30, years=6, firms=7):
+    """An unbalanced panel of units that sometimes change firm."""
+    random = np.random.default_rng(seed)
+    unit, year = np.divmod(np.flatnonzero(random.random(units * years) < 0.9), years)
+    n = len(unit)
+    firm = np.where(random.random(n) < 0.3, random.integers(firms, size=n), unit % firms)
+    x, z = random.normal(size=(2, n)) + random.normal(size=units)[unit]
+    group = random.choice(["a", "b", "c"], n)
+    y = x - z / 2 + 2 * random.normal(size=units)[unit] + year / 3 + random.normal(size=n) * (1 + abs(x))
+    columns = {"unit": unit, "year": 2010 + year, "firm": firm, "region": unit % 12, "x": x, "z": z, "g": group, "y": y}
+    return pd.DataFrame(columns | {"w": random.uniform(0.3, 3, n), "count": random.integers(1, 4, n)})
+
+
+def both(analysis, terms="x + z + g", sets=("unit", "year"), data=None, **fields):
+    """The answers with the sets absorbed, and as dummies that come first."""
+    data = panel() if data is None else data
+    absorbed = analysis(data, f"y ~ {terms} | {' + '.join(sets)}", **fields)
+    assert not absorbed.rows.singletons
+    return absorbed, analysis(data, f"y ~ {' + '.join(f'C({name})' for name in sets)} + {terms}", **fields)
+
+
+def assert_same_figures(records, others, *names, rel=1e-9):
+    """The named figures of the records are those of the last of the others."""
+    assert records
+    for record, other in zip(records, others[-len(records) :], strict=True):
+        for name in names:
+            assert getattr(record, name) == pytest.approx(getattr(other, name), rel=rel, nan_ok=True), name
+
+

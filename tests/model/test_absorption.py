@@ -9,18 +9,7 @@ from hypothesis import strategies as st
 
 import betahat
 from betahat.errors import InvalidRequest, NeedsRows, NotEstimable, TooFewRows
-
-
-def panel(seed=0, units=30, years=6, firms=7):
-    random = np.random.default_rng(seed)
-    unit, year = np.divmod(np.flatnonzero(random.random(units * years) < 0.9), years)
-    n = len(unit)
-    firm = np.where(random.random(n) < 0.3, random.integers(firms, size=n), unit % firms)
-    x, z = random.normal(size=(2, n)) + random.normal(size=units)[unit]
-    group = random.choice(["a", "b", "c"], n)
-    y = x - z / 2 + 2 * random.normal(size=units)[unit] + year / 3 + random.normal(size=n) * (1 + abs(x))
-    columns = {"unit": unit, "year": 2010 + year, "firm": firm, "region": unit % 12, "x": x, "z": z, "g": group, "y": y}
-    return pd.DataFrame(columns | {"w": random.uniform(0.3, 3, n), "count": random.integers(1, 4, n)})
+from tests.made_up import assert_same_figures, both, panel
 
 
 @st.composite
@@ -72,21 +61,6 @@ def test_any_design_gives_the_regression_on_dummies(data):
         assert [each.std_error for each in fit.coefficients] == pytest.approx(truth.HC0_se[:2], rel=1e-9)
 
 
-def both(analysis, terms="x + z + g", sets=("unit", "year"), data=None, **fields):
-    """The answers with the sets absorbed, and as dummies that come first."""
-    data = panel() if data is None else data
-    absorbed = analysis(data, f"y ~ {terms} | {' + '.join(sets)}", **fields)
-    assert not absorbed.rows.singletons
-    return absorbed, analysis(data, f"y ~ {' + '.join(f'C({name})' for name in sets)} + {terms}", **fields)
-
-
-def assert_same(records, others, *names):
-    assert records
-    for record, other in zip(records, others[-len(records) :], strict=True):
-        for name in names:
-            assert getattr(record, name) == pytest.approx(getattr(other, name), rel=1e-9, nan_ok=True), name
-
-
 WEIGHTS = [{}, {"weights": "w"}, {"weights": "count", "weight_kind": "frequency"}]
 COVARIANCES = [
     *({"covariance": kind} for kind in ("classical", "HC1", "HC2", "HC3")),
@@ -100,10 +74,10 @@ COVARIANCES = [
 def test_a_fit_is_that_of_the_dummies(sets, weights, covariance):
     fit, truth = both(betahat.fit, sets=sets, **weights, **covariance)
     assert [each.name for each in fit.coefficients] == ["x", "z", "g[b]", "g[c]"]
-    assert_same(fit.coefficients, truth.coefficients, "estimate", "std_error", "df", "p_value", "standardized")
-    assert_same(fit.terms, truth.terms, "df", "ss", "f", "p_value")
+    assert_same_figures(fit.coefficients, truth.coefficients, "estimate", "std_error", "df", "p_value", "standardized")
+    assert_same_figures(fit.terms, truth.terms, "df", "ss", "f", "p_value")
     figures = ("rank", "df_residual", "ss_regression", "ss_total", "sigma", "r_squared", "adj_r_squared", "aic", "bic")
-    assert_same([fit.fit], [truth.fit], *figures)
+    assert_same_figures([fit.fit], [truth.fit], *figures)
 
 
 @pytest.mark.parametrize("cluster", ["unit", "region", "firm", "year"])
@@ -136,16 +110,16 @@ def test_cr1_counts_no_set_that_is_nested_in_the_clusters(cluster, counted):
 def test_the_tests_of_terms_are_those_of_the_dummies(covariance):
     for ss_type in (1, 2, 3):
         anova, truth = both(betahat.anova, "x * g + z", type=ss_type, covariance=covariance)
-        assert_same(anova.terms, truth.terms, "df", "ss", "f", "p_value")
-        assert_same([anova.residual, anova.total], [truth.residual, truth.total], "df", "ss")
+        assert_same_figures(anova.terms, truth.terms, "df", "ss", "f", "p_value")
+        assert_same_figures([anova.residual, anova.total], [truth.residual, truth.total], "df", "ss")
     extra = betahat.extra_ss(panel(), "y ~ x + z + g | unit", test="z", given="x", covariance=covariance)
     truth = betahat.extra_ss(panel(), "y ~ x + z + C(unit)", test="z", covariance=covariance)
-    assert_same([extra], [truth], "ss", "f", "p_value")
-    assert_same([extra.reduced, extra.full], [truth.reduced, truth.full], "df_residual", "ss_error")
+    assert_same_figures([extra], [truth], "ss", "f", "p_value")
+    assert_same_figures([extra.reduced, extra.full], [truth.reduced, truth.full], "df_residual", "ss_error")
 
     joint, truth = both(betahat.hypothesis, constraints=["x + z = 0", "g[b] = 1"], covariance=covariance)
-    assert_same([joint], [truth], "f", "df_residual", "p_value", "ss")
-    assert_same(joint.restricted, truth.restricted, "estimate")
+    assert_same_figures([joint], [truth], "f", "df_residual", "p_value", "ss")
+    assert_same_figures(joint.restricted, truth.restricted, "estimate")
     matrix = [[1, 1, 0, 0], [0, 0, 1, 0]]
     by_matrix = betahat.hypothesis(
         panel(), "y ~ x + z + g | unit + year", matrix=matrix, rhs=[0, 1], covariance=covariance
@@ -155,10 +129,10 @@ def test_the_tests_of_terms_are_those_of_the_dummies(covariance):
 
 def test_shares_and_standardized_coefficients_are_those_of_the_dummies():
     partial, truth = both(betahat.partial_r2, weights="w")
-    assert_same(partial.terms, truth.terms, "partial_r_squared", "semi_partial_r_squared")
+    assert_same_figures(partial.terms, truth.terms, "partial_r_squared", "semi_partial_r_squared")
     for method in ("correlation", "refit"):
         scaled, truth = both(betahat.standardized, "x * z", method=method, weights="w")
-        assert_same(scaled.coefficients, truth.coefficients, "standardized", "std_error", "mean", "std_dev")
+        assert_same_figures(scaled.coefficients, truth.coefficients, "standardized", "std_error", "mean", "std_dev")
         assert scaled.r_xx == pytest.approx(truth.r_xx[-3:, -3:])
 
 
@@ -183,7 +157,7 @@ def test_what_the_effects_explain_is_aliased(scale):
     fit = betahat.fit(data, "y ~ trait + x + age + shifted + same + z | unit + year", weights="w")
     assert [each.name for each in fit.coefficients if each.aliased] == ["trait", "age", "shifted", "same"]
     truth = betahat.fit(data, "y ~ x + z | unit + year", weights="w")
-    assert_same([each for each in fit.coefficients if not each.aliased], truth.coefficients, "estimate", "std_error")
+    assert_same_figures([each for each in fit.coefficients if not each.aliased], truth.coefficients, "estimate", "std_error")
     assert "trait = absorbed effects" in fit.notices[0].message
     assert "exact_fit" in {each.code for each in betahat.fit(data, "age ~ x | unit + year").notices}
 
@@ -195,7 +169,7 @@ def test_what_the_effects_nearly_explain_keeps_its_digits():
     truth = betahat.fit(data.assign(faint=np.rint(data.x * 16)), "y ~ faint | unit + year")
     assert fit.coefficients[0].estimate == pytest.approx(truth.coefficients[0].estimate, rel=1e-10)
     fit, truth = both(betahat.fit, "time + I(time^2) + I(time^3)", data=data)
-    assert_same(fit.coefficients, truth.coefficients, "estimate", "std_error")
+    assert_same_figures(fit.coefficients, truth.coefficients, "estimate", "std_error")
 
 
 def test_rows_are_chosen_before_singletons_are_dropped():
@@ -209,7 +183,7 @@ def test_rows_are_chosen_before_singletons_are_dropped():
         kept.assign(cell=kept.region * 2 + (kept.year > 2012)), "y ~ C(unit) + C(cell) + x", weights="w"
     )
     assert (fit.rows.singletons, fit.rows.used, fit.fit.df_residual) == (2, len(kept), truth.fit.df_residual)
-    assert_same(fit.coefficients, truth.coefficients, "estimate", "std_error")
+    assert_same_figures(fit.coefficients, truth.coefficients, "estimate", "std_error")
 
 
 def test_a_row_that_stands_for_two_is_no_singleton():

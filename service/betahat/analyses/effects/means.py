@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from betahat.analyses.effects.absorbed import refuse_changing_effects, why_means_lack_errors
 from betahat.analyses.effects.averaging import Averaging
 from betahat.analyses.effects.grid import Axis, GridFields, Setting, axes_at, columns_read, combinations, factor_axis
 from betahat.analyses.effects.linear import (
@@ -44,6 +45,8 @@ class MeansFields(GridFields, Confidence, ModelRequest):
 
 
 class MeansRequest(MeansFields):
+    absorbs = True
+
     variable: str
     """A factor of the model, or a column whose values `at` gives."""
     adjust: Adjustment = "holm"
@@ -143,11 +146,15 @@ def adjusted_means(model: Estimate, request: MeansRequest, *, with_contrasts: bo
     place = list(request.at).index(request.variable) if request.variable in request.at else len(axes) - 1
     variable = axes[place]
     _require_apart(model, at, factors)
+    refuse_changing_effects(model, (name for axis in axes for name in _columns(model, axis)))
 
     # Entries are listed by `at`, then `over`, `within` and the factor.
     vectors, sizes = averaging.mean_rows(axes), [*map(len, axes), len(averaging.levels)]
     order = np.moveaxis(np.arange(vectors.hi.shape[1]).reshape(sizes), -1, len(at))
     found, counts = infer(model, vectors, order.ravel(), None, level), averaging.counts(factors)
+    shown = found
+    if reason := why_means_lack_errors(model, request.over, averaging.weights):
+        shown = Inference(found.estimate, *np.full((6, len(found.estimate)), np.nan))
     strata: Sequence[str | None] = within[0].labels if within else [None]
     keys = product(
         combinations(at), averaging.levels, strata, range(len(variable) if variable.variable is not None else 1)
@@ -156,7 +163,7 @@ def adjusted_means(model: Estimate, request: MeansRequest, *, with_contrasts: bo
     entries = [
         Mean(name, stratum, setting, group, count, estimate, error, df, low, high, original)
         for name, (setting, group, stratum, _), count, (estimate, error, _, df, _, low, high), original in zip(
-            names, keys, counts[order.ravel() % len(counts)].tolist(), found.rows(), _undone(model, found), strict=True
+            names, keys, counts[order.ravel() % len(counts)].tolist(), shown.rows(), _undone(model, shown), strict=True
         )
     ]
 
@@ -184,6 +191,8 @@ def adjusted_means(model: Estimate, request: MeansRequest, *, with_contrasts: bo
         *averaging_notices(averaging, axes, "mean(s)"),
         *shift_notices(logarithm),
     ]
+    if reason:
+        notices.append(Notice("no_intervals", f"The means have no standard errors, because {reason}. Contrasts have."))
     return Means(
         **model.report.adding(*notices, **_conventions(request), confidence_level=level),
         variable=variable.name,

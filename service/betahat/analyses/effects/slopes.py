@@ -8,6 +8,7 @@ from typing import Literal
 
 import numpy as np
 
+from betahat.analyses.effects.absorbed import refuse_changing_effects
 from betahat.analyses.effects.averaging import Averaging
 from betahat.analyses.effects.grid import (
     Axis,
@@ -51,6 +52,7 @@ CURVE_POINTS = 101
 class SlopesRequest(GridFields, Confidence, ModelRequest):
     example = {"data": SAMPLE, "formula": "price ~ area * age + district", "variable": "area", "at": {"age": [10, 40]}}
     needs_rows = True
+    absorbs = True
 
     variable: str
     """A numeric column that the model uses."""
@@ -235,6 +237,7 @@ def _johnson_neyman(averaging: Averaging, axes: Sequence[Axis], request: SlopesR
 
 def _require_slope(model: Estimate, variable: str) -> Iterator[Notice]:
     require_predictor(model, variable, "variable")
+    refuse_changing_effects(model, [variable])
     users, names = users_of(model, variable), model.rows_for("A slope").sample.frame.names
     factors = {each.node for each in model.design.variables if each.levels}
     is_numeric = any(column.name == variable and column.low is not None for column in model.predictor.columns)

@@ -47,6 +47,8 @@ _MOST_COLOURS = 10
 
 
 class MeansPlotRequest(MeansFields):
+    absorbs = True
+
     variable: str | None = None
     """A factor of the model, or a column whose values `at` gives."""
     term: str | None = None

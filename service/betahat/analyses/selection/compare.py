@@ -196,9 +196,13 @@ def _compared(model: LeastSquares, press: float, confidence_level: float) -> Com
 
 
 def _press(model: LeastSquares) -> float:
-    if model.data is None or model.spec.errors == "ar1" or model.absorbed:
+    if model.data is None or model.spec.errors == "ar1" or _lacks_leverages(model):
         return np.nan
     return float(np.square(influence_in(model, "PRESS").press_norm))
+
+
+def _lacks_leverages(model: LeastSquares) -> bool:
+    return model.absorbed is not None and not model.absorbed.effects.has_leverages
 
 
 def _press_notices(model: LeastSquares, press: float) -> list[Notice]:
@@ -206,8 +210,8 @@ def _press_notices(model: LeastSquares, press: float) -> list[Notice]:
         return [Notice("no_press", "PRESS needs the rows, which a `summary` lacks.")]
     if model.spec.errors == "ar1":
         return [Notice("no_press", "PRESS leaves out independent rows, so it is null under `errors` ar1.")]
-    if model.absorbed:
-        return [Notice("no_press", "PRESS needs the leverages of the absorbed effects.")]
+    if _lacks_leverages(model):
+        return [Notice("no_press", "PRESS needs leverages, and is null where the absorbed levels are too many.")]
     if np.isnan(press):
         return [Notice("leverage_one", "A row has leverage 1 and cannot be predicted from the rest: PRESS is null.")]
     return []

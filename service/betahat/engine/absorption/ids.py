@@ -54,6 +54,11 @@ class Ids:
                 return False
         return True
 
+    def has_level_within_one(self, groups: Codes) -> bool:
+        """Tell whether the rows of any level all lie in one group."""
+        strays = groups[self.examples].take(self.codes) != groups
+        return not np.bincount(self.codes[strays], minlength=self.count).all()
+
 
 def compact(places: NDArray[np.integer]) -> Ids:
     """Number small non-negative integers, closing the gaps between them."""
