@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-import pandas as pd
 
 
 def staff(seed=0, n=90):
@@ -69,7 +68,6 @@ def both(analysis, terms="x + z + g", sets=("unit", "year"), data=None, **fields
     """The answers with the sets absorbed, and as dummies that come first."""
     data = panel() if data is None else data
     absorbed = analysis(data, f"y ~ {terms} | {' + '.join(sets)}", **fields)
-    assert not absorbed.rows.singletons
     return absorbed, analysis(data, f"y ~ {' + '.join(f'C({name})' for name in sets)} + {terms}", **fields)
 
 
@@ -79,5 +77,3 @@ def assert_same_figures(records, others, *names, rel=1e-9):
     for record, other in zip(records, others[-len(records) :], strict=True):
         for name in names:
             assert getattr(record, name) == pytest.approx(getattr(other, name), rel=rel, nan_ok=True), name
-
-

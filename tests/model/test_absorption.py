@@ -157,7 +157,9 @@ def test_what_the_effects_explain_is_aliased(scale):
     fit = betahat.fit(data, "y ~ trait + x + age + shifted + same + z | unit + year", weights="w")
     assert [each.name for each in fit.coefficients if each.aliased] == ["trait", "age", "shifted", "same"]
     truth = betahat.fit(data, "y ~ x + z | unit + year", weights="w")
-    assert_same_figures([each for each in fit.coefficients if not each.aliased], truth.coefficients, "estimate", "std_error")
+    assert_same_figures(
+        [each for each in fit.coefficients if not each.aliased], truth.coefficients, "estimate", "std_error"
+    )
     assert "trait = absorbed effects" in fit.notices[0].message
     assert "exact_fit" in {each.code for each in betahat.fit(data, "age ~ x | unit + year").notices}
 

@@ -161,6 +161,8 @@ class ExportedModel(Parts):
         shift, scale = np.array(self.shift), np.array(self.scale)
         _check(len(shift) == len(scale) == width, "`shift` and `scale` do not match its terms")
         _check(0 <= rank < width and len(self.allowances) < width, "`basis` does not match its terms")
+        if self.absorbed:
+            _check(max(self.absorbed.columns, default=width) < width, "absorbed effects do not match its terms")
         if self.series_end and self.series_end.coordinates is not None:
             _check(len(self.series_end.coordinates) == rank, "`series_end` does not match its terms")
 
@@ -214,7 +216,8 @@ class ExportedModel(Parts):
         _check(in_order and len(set(terms)) == len(terms), "`terms` do not match its variables")
         levels = [None if each.levels is None else tuple(each.levels) for each in self.variables]
         _check(all(len(set(each)) == len(each) for each in levels if each), "levels repeat")
-        formula = Formula(response, tuple(nodes[:count]), terms, tuple(nodes[count:]), self.intercept)
+        absorbed = self.absorbed.cells() if self.absorbed else ()
+        formula = Formula(response, tuple(nodes[:count]), terms, tuple(nodes[count:]), self.intercept, absorbed)
         return lay_out(formula, levels, {text: tuple(values) for text, values in self.learned.items()})
 
 

@@ -25,6 +25,7 @@ from betahat.formula.syntax import Name, Node, show
 from betahat.formula.terms import column_uses
 from betahat.limits import require
 from betahat.model.history import Columns, History
+from betahat.model.level_effects import NewEffects, new_effects
 from betahat.model.predictor import InputColumn, Predictor
 from betahat.model.variance_terms import VarianceFunction
 
@@ -39,6 +40,8 @@ class NewRows:
     unknown_level: Mask
     out_of_domain: Mask
     out_of_range: Mask
+    effects: NewEffects | None = None
+    """Any absorbed effects, which are already taken out of `rows`."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +86,7 @@ def replay(predictor: Predictor, table: Table) -> NewRows:
     formula = design.formula
     require("max_design_cells", n * len(design.columns), "Rows of `new_data` × design columns")
     require_room(formula, n)
-    expressions = (*formula.variables, *formula.offsets)
+    expressions = formula.expressions[1:]
     evaluator, own_columns = _evaluator(predictor, table, expressions)
     missing, unknown, undefined, outside = np.zeros((4, n), dtype=bool)
     for column in own_columns.values():
@@ -111,7 +114,10 @@ def replay(predictor: Predictor, table: Table) -> NewRows:
     response = DoubleDouble(np.zeros(n))
     for offset in formula.offsets:
         response -= evaluator.numbers(offset)
-    return NewRows(design.rows(values, response), missing, unknown, undefined, outside)
+    if (absorbed := predictor.parts.absorbed) is None:
+        return NewRows(design.rows(values, response), missing, unknown, undefined, outside)
+    effects = new_effects(absorbed, formula.absorbed, evaluator, design.rows(values, response))
+    return NewRows(effects.rows, missing, unknown | effects.unknown_level, undefined, outside, effects)
 
 
 def new_weights(predictor: Predictor, table: Table) -> Array:
@@ -145,6 +151,9 @@ def _evaluator(
     """An evaluator of the expressions on the new rows, and the columns of which each row needs its own value."""
     design, fitted = predictor.design, {column.name: column for column in predictor.columns}
     spellings = {column_of(each.node): each.levels for each in design.variables if each.levels}
+    if absorbed := predictor.parts.absorbed:
+        for cells, each in zip(design.formula.absorbed, absorbed.sets, strict=True):
+            spellings |= {column_of(node): tuple(set(labels)) for node, labels in zip(cells, each.levels, strict=True)}
     own = {use for node in expressions for use in column_uses(node, fitted, looking_back=False)}
     read = {}
     for use in dict.fromkeys(use for node in expressions for use in column_uses(node, fitted)):

@@ -15,6 +15,7 @@ from betahat.formula.inverse import logarithm_of
 from betahat.formula.syntax import plain
 from betahat.formula.terms import column_uses
 from betahat.model.history import History, PastRows
+from betahat.model.level_effects import AbsorbedEffects, level_effects
 from betahat.model.report import Report
 from betahat.model.sample import weights_expression
 from betahat.model.series import SeriesEnd, series_end
@@ -74,6 +75,8 @@ class Parts(Fields):
     """For lag() and diff(), the last values of the columns that they read."""
     weights_are_computed: bool | None = None
     """Whether `weights` is an expression, and no column's name."""
+    absorbed: AbsorbedEffects | None = None
+    """The effects after `|` in the formula."""
     variance: VarianceFunction | None = None
     """Under `variance`, what gives each new row its own σ."""
 
@@ -107,7 +110,7 @@ def predictor_of(model: Estimate) -> Predictor:
     covariance, report = replace(model.covariance, clusters=None), model.report
     if model.covariance.clusters is not None:
         report = replace(report, conventions={**report.conventions, "df": "G - 1"})
-    expressions = (*design.formula.variables, *design.formula.offsets)
+    expressions = design.formula.expressions[1:]
     if model.data is None:
         columns = tuple(InputColumn(name, "number") for name in map(plain, expressions))
         return Predictor(method, design, estimator, covariance, report, columns)
@@ -142,6 +145,7 @@ def predictor_of(model: Estimate) -> Predictor:
         smearing=float(smeared / model.n) if logarithm and np.isfinite(smeared) else None,
         parts=Parts(
             series_end=_series_end(model, model.data),
+            absorbed=level_effects(model),
             past_rows=history and history.last,
             weights_are_computed=is_computed or None,
             variance=function,

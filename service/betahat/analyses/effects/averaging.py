@@ -11,6 +11,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from betahat.analyses.effects.absorbed import mean_effects
 from betahat.analyses.effects.grid import Axis, columns_read
 from betahat.data.values import Categories, Numbers
 from betahat.engine.linalg.dense import Array, Indices
@@ -142,7 +143,10 @@ class Averaging:
                 total += self._assembled(means, fixed | ({index: slopes[index]} if index in slopes else {}), cells)
             blocks.append(total.transposed())
         order = np.argsort(np.argsort(np.repeat(keys, len(self.sizes)), kind="stable"))
-        return DoubleDouble.stack(blocks).transposed()[:, order]
+        vectors = DoubleDouble.stack(blocks).transposed()[:, order]
+        if self.model.absorbed and by is None:
+            vectors -= _tiled(DoubleDouble(mean_effects(self.model, self.frame, self.sizes, self.weights)), count)
+        return vectors
 
     def _means(
         self,

@@ -35,6 +35,7 @@ class PredictRequest(Confidence, ModelRequest):
         "formula": "log(price) ~ area + district",
         "new_data": {"area": [90, 150], "district": ["Centre", "Hills"]},
     }
+    absorbs = True
 
     new_data: TableField
     """The rows to predict, in any form that `data` takes."""
@@ -122,6 +123,7 @@ def predict_rows(predictor: Predictor, table: Table, confidence_level: float, si
 
     count = max(int(np.count_nonzero(~np.isnan(estimate))), 1)
     rank = len(predictor.estimator.basis.matrix.hi) - 1
+    rank += predictor.parts.absorbed.parameters if predictor.parts.absorbed else 0
     usable = 1 if covariance.sigma > 0 else np.nan
     to_mean = usable * std_error * _multiplier(covariance.df, confidence_level, simultaneous, count, rank)
     to_case = (
@@ -165,6 +167,11 @@ def _evaluate(
             vectors = rows.block(span, np.zeros(rows.width), estimator.basis.exact)
             estimable[span] = estimator.is_estimable(vectors, found.coordinates)
     limit = np.inf if predictor.max_leverage is None else predictor.max_leverage * _LEVERAGE_SLACK
+    if new.effects:
+        estimable &= ~new.effects.disconnected
+        std_error = np.hypot(std_error, predictor.covariance.sigma * np.sqrt(np.maximum(new.effects.variance, 0)))
+        # Without intervals the effects on each column are not kept, and so neither is a row's leverage known.
+        size[np.isnan(new.effects.variance)] = 0
     faults = (new.missing, new.unknown_level, new.out_of_domain | ~np.isfinite(estimate + size), ~estimable)
     status = np.argmax([*faults, new.out_of_range | (size**2 > limit), np.ones(rows.n, dtype=bool)], axis=0)
     estimate[status < len(faults)] = std_error[status < len(faults)] = np.nan
@@ -231,6 +238,10 @@ def _method_notices(predictor: Predictor) -> list[Notice]:
     notices = []
     if predictor.method.why_not:
         notices.append(Notice("no_intervals", predictor.method.why_not))
+    elif (absorbed := predictor.parts.absorbed) and not absorbed.has_intervals:
+        cause = "they have too many levels" if predictor.covariance.root is None else "a sandwich does not cover them"
+        message = f"There are no intervals, because the uncertainty of the absorbed effects is not known: {cause}."
+        notices.append(Notice("no_intervals", message))
     elif predictor.covariance.root is not None:
         message = "The covariance corrects intervals for the mean. Prediction intervals still assume one variance."
         notices.append(Notice("common_variance", message))
