@@ -89,10 +89,12 @@ def test_the_final_model_covers_at_about_its_nominal_rate(make):
     [
         (lambda rng: panel(rng, spread=0, rho=0), {}),
         (panel, {"covariance": "CR2", "cluster": "animal"}),
+        (panel, {"covariance": "CR1", "cluster": ["animal", "visit"]}),
         (lambda rng: monthly(rng, season=0, rho=0), {}),
+        (lambda rng: monthly(rng, season=0, rho=0), {"weights": "1 + t", "weight_kind": "sampling"}),
         (lambda rng: monthly(rng, season=0, rho=0.9), {"errors": "ar1"}),
     ],
-    ids=["rows", "clusters", "months", "ar1"],
+    ids=["rows", "clusters", "two_way", "months", "survey", "ar1"],
 )
 def test_sound_panels_and_series_seldom_have_a_finding(make, fields):
     cases = (make(np.random.default_rng(seed)) for seed in range(80))
@@ -167,6 +169,25 @@ def test_ar1_errors_do_not_hide_a_curve():
 def test_a_spline_takes_the_place_of_a_predictor_that_no_power_straightens():
     table, fields = wave(np.random.default_rng(0))
     assert followed(table, fields)["formula"].startswith("y ~ x + ns(z, ")
+
+
+def test_unequal_variance_can_be_modelled_as_well_as_allowed_for():
+    table, fields = fan(np.random.default_rng(0), n=400)
+    (finding,) = (each for each in findings(table, fields) if each.assumption == "constant_variance")
+    (modelled,) = finding.alternatives
+    assert (finding.remedy.fields["covariance"], modelled.fields["variance"]) == ("HC3", "x")
+    assert findings(table, modelled.fields) == []
+
+
+@pytest.mark.parametrize("fields", [{"weights": "w", "weight_kind": "sampling"}, {"variance": "x"}])
+def test_no_remedy_is_one_that_the_weights_rule_out(fields):
+    rng = np.random.default_rng(0)
+    table, own = monthly(rng, season=0)
+    table = table.assign(w=rng.uniform(1, 3, 144), y=20 + table.y + 12 * (table.t == 70))
+    found = findings(table, own | fields)
+    assert {"independence", "outliers"} <= {each.assumption for each in found}
+    for remedy in (each.remedy for each in found if "plots" not in each.remedy.path):
+        assert getattr(betahat, remedy.path[4:].replace("-", "_"))(table, **remedy.fields).rows.used == 144
 
 
 def test_a_normality_finding_quotes_the_test_beside_it():

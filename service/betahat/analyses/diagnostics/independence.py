@@ -35,9 +35,10 @@ def dependence_in(checks: Assumptions) -> Dependence:
     serial, is_serial = checks.serial, checks.is_serial
     # For normal errors, that variance goes with the sum of the cubes of the correlations between rows.
     inflation = (1 + abs(serial.correlation) ** 3) / (1 - abs(serial.correlation) ** 3) if is_serial else 1.0
-    if model.spec.cluster is not None:
-        clusters = model.rows_for("Clusters").sample.numbering.of(Name(model.spec.cluster))
-        return Dependence(None, max(inflation, _inflation(group_effect(fit.scaled, clusters.codes), fit.n)))
+    if model.spec.clusters:
+        numbering = model.rows_for("Clusters").sample.numbering
+        effects = (group_effect(fit.scaled, numbering.of(Name(name)).codes) for name in model.spec.clusters)
+        return Dependence(None, max(inflation, *(_inflation(effect, fit.n) for effect in effects)))
     if units := _units(checks, layout_of(model, fit, STRICT_LEVEL), is_serial):
         inflation = max(inflation, _inflation(units.effect, fit.n))
         return Dependence(_cluster_finding(checks, units), inflation, None if units.has_missing else units.column)

@@ -9,24 +9,28 @@ import numpy as np
 from betahat.analyses.remedies.box_cox import BoxCoxRequest
 from betahat.analyses.remedies.ridge import RidgeRequest
 from betahat.analyses.remedies.robust import RobustFitRequest
+from betahat.analyses.request import Request
 from betahat.engine.checks.influence import Influence
 from betahat.engine.solvers.autoregression import estimate_rho
-from betahat.errors import NotConverged
+from betahat.errors import InvalidValue, NotConverged, NotEstimable
 from betahat.model.estimators.least_squares import LeastSquares
 from betahat.model.estimators.robust import robust_estimate
 from betahat.model.fitting import fit_model
 from betahat.model.report import described_as
-from betahat.model.spec import Fields, ModelSpec
+from betahat.model.spec import ModelSpec
 
 # The formula stands for these three, and unlike them keeps its meaning when `time` or `cluster` is left out.
 _NAMING = {"response", "predictors", "intercept"}
 # A robust fit may not settle on fewer df, or beside a larger studentized residual, so there it is tried first.
 _SAFE_DF = 30
 _SAFE_RESIDUAL = 1e6
+# A variance model is tried first too, where that is cheap.
+_MOST_TRIED_ROWS = 20_000
 # What each field allows for, the gravest first.
 _ALLOWANCES = {
     "cluster": "the dependence within clusters",
     "errors": "the AR(1) errors",
+    "variance": "the unequal variance",
     "covariance": "the unequal variance or dependence that the covariance allowed for",
 }
 
@@ -36,7 +40,7 @@ RemedyPath = Literal[
 ROBUST_FIT: RemedyPath = "/v1/robust-fit"
 BOX_COX: RemedyPath = "/v1/box-cox"
 RIDGE: RemedyPath = "/v1/ridge"
-_REQUESTS: dict[str, type[Fields]] = {ROBUST_FIT: RobustFitRequest, BOX_COX: BoxCoxRequest, RIDGE: RidgeRequest}
+_REQUESTS: dict[str, type[Request]] = {ROBUST_FIT: RobustFitRequest, BOX_COX: BoxCoxRequest, RIDGE: RidgeRequest}
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,7 @@ class Remedy:
 def refit(model: LeastSquares, path: RemedyPath = "/v1/fit", **changes: object) -> Remedy:
     """Return the model's own request with some changes, less the fields that are None or that `path` does not take."""
     sent = model.spec.model_dump(exclude_defaults=True, exclude=_NAMING)
-    taken = _REQUESTS.get(path, ModelSpec).model_fields
+    taken = _REQUESTS[path].model_fields if path in _REQUESTS else ModelSpec.model_fields
     changed = sent | {"formula": model.report.formula} | changes
     fields = {name: value for name, value in changed.items() if value is not None and name in taken}
     return Remedy(path, fields, [name for name in sent if name not in fields])
@@ -96,10 +100,26 @@ def clustered(model: LeastSquares, column: str) -> Remedy:
     return refit(model, covariance="CR2", cluster=column, errors=None, lags=None)
 
 
+def with_variance(model: LeastSquares, terms: Sequence[str]) -> Remedy | None:
+    """Return the model with further terms in `variance`, or None if it cannot take them."""
+    spec = model.spec
+    present = [spec.variance] if spec.variance else []
+    added = [term for term in terms if term not in (spec.variance or "").split(" + ")]
+    if not added or spec.errors == "ar1" or spec.weight_kind != "precision":
+        return None
+    remedy = refit(model, variance=" + ".join(present + added))
+    try:
+        if model.n <= _MOST_TRIED_ROWS:
+            _fitted(model, remedy)
+    except (NotConverged, NotEstimable, InvalidValue):
+        return None
+    return remedy
+
+
 def for_tails(model: LeastSquares, fit: Influence) -> Remedy:
     """Return a robust fit, or where that would fail, the plot that shows the rows at fault."""
     remedy = refit(model, ROBUST_FIT)
-    if _loses_lags(model, remedy):
+    if _is_refused(model, remedy):
         return refit(model, "/v1/plots/qq")
     try:
         if fit.df < _SAFE_DF or (np.abs(fit.studentized) > _SAFE_RESIDUAL).any():
@@ -112,11 +132,13 @@ def for_tails(model: LeastSquares, fit: Influence) -> Remedy:
 def for_collinearity(model: LeastSquares) -> Remedy:
     """Return ridge, or where that cannot fit the formula, the figures that show which terms overlap."""
     remedy = refit(model, RIDGE)
-    return refit(model, "/v1/collinearity") if _loses_lags(model, remedy) else remedy
+    return refit(model, "/v1/collinearity") if _is_refused(model, remedy) else remedy
 
 
-def _loses_lags(model: LeastSquares, remedy: Remedy) -> bool:
-    """A formula with lags cannot be fitted without `time`."""
+def _is_refused(model: LeastSquares, remedy: Remedy) -> bool:
+    """Some methods take no sampling weights, and none can fit a formula with lags without `time`."""
+    if model.spec.weight_kind == "sampling" and not _REQUESTS[remedy.path].takes_sampling_weights:
+        return True
     return "time" in remedy.drops and model.rows_for("A remedy").sample.frame.timeline is not None
 
 
@@ -129,12 +151,12 @@ def box_cox(model: LeastSquares) -> Remedy | None:
     if model.design.formula.offsets or not model.spans_constant or model.df_residual < 2 or model.has_two_values:
         return None
     remedy = refit(model, BOX_COX)
-    return remedy if model.observed().min() > 0 and not _loses_lags(model, remedy) else None
+    return remedy if model.observed().min() > 0 and not _is_refused(model, remedy) else None
 
 
 def for_serial_correlation(model: LeastSquares) -> Remedy:
-    """Return AR(1) errors if they are not yet fitted and their iteration settles, and else HAC."""
-    if model.spec.errors != "ar1":
+    """Return AR(1) errors if the model lacks them, can take them and their iteration settles, and else HAC."""
+    if model.spec.errors != "ar1" and model.spec.variance is None and model.spec.weight_kind != "sampling":
         try:
             estimate_rho(model.rows_for("AR(1)").rows, model.solution)
         except NotConverged:

@@ -29,12 +29,17 @@ def findings_of(checks: Assumptions) -> list[Finding]:
     unequal, dependence = unequal_spread(checks), dependence_in(checks)
     # Unequal variance alone makes tails look heavy, so those are judged against the spread of like rows.
     local = None if unequal is None else local_spread(fit, unequal.variances)
+    is_survey = model.spec.weight_kind == "sampling"
+    if is_survey and fit.rows.weights is not None:
+        # Sampling weights are no inverse variances, so they spread the weighted residuals unevenly by design.
+        local = np.fmax(1 if local is None else local, np.sqrt(fit.rows.weights / fit.rows.weights.mean()))
     outlying = tails.outlying_rows(fit, local)
     outliers = normality = None
     # A response of two values has no tails to speak of, and no method here that would suit it better.
     if not model.has_two_values:
         outliers = tails.outlier_finding(model, fit, outlying)
-        normality = tails.normality_finding(checks, local, outlying, dependence.moment_inflation)
+        if not is_survey:
+            normality = tails.normality_finding(checks, local, outlying, dependence.moment_inflation)
     variance = variance_finding(model, unequal)
     safer: CovarianceKind | None = "HC3" if variance else None
     if dependence.finding:

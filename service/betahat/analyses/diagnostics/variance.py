@@ -8,12 +8,17 @@ from betahat.analyses.diagnostics import remedies
 from betahat.analyses.diagnostics.assumptions import LEVEL, Assumptions
 from betahat.analyses.diagnostics.findings import Finding, p_text
 from betahat.engine.checks.influence import Influence, mean, total
-from betahat.engine.linalg.dense import Array, lengths
+from betahat.engine.linalg.dense import Array
 from betahat.errors import quote
+from betahat.formula.design import Term
+from betahat.formula.syntax import show
+from betahat.model.covariance import classical
 from betahat.model.estimators.least_squares import LeastSquares
 
 _LEAST_SPREAD_RATIO = 1.3
 _FEWEST_BAND_ROWS = 12
+_MOST_VARIANCE_TERMS = 3
+_CLEAR_T = 2.5
 
 
 @dataclass(frozen=True)
@@ -25,12 +30,14 @@ class UnequalSpread:
     ratio: float
     """The mean absolute residual of the noisier rows, over that of the others."""
     driver: str
+    terms: list[Term]
+    """The terms of the model that a variance model should hold."""
     p_value: float
 
 
 def unequal_spread(checks: Assumptions) -> UnequalSpread | None:
     """Describe the change in variance, or return None if it is not both significant and large."""
-    fit, model = checks.fit, checks.model
+    fit = checks.fit
     tests = [each for each in (checks.white, checks.breusch_pagan) if each.outcome.p_value < LEVEL]
     if not tests:
         return None
@@ -42,19 +49,30 @@ def unequal_spread(checks: Assumptions) -> UnequalSpread | None:
     ratio = np.divide(total(sizes * wide, fit.copies) * (1 - share), total(sizes * ~wide, fit.copies) * share)
     if not ratio >= _LEAST_SPREAD_RATIO:
         return None
-    driver = "the fitted value"
+    driver, terms = "the fitted value", _driving_terms(checks)
     if test is checks.breusch_pagan:
-        slopes = test.regression.solution.coefficients(range(1, len(model.design.names)))
-        strongest = np.nan_to_num(np.abs(slopes.values) / lengths(slopes.coordinates)).argmax()
-        driver = f"the predictors, most of all {quote(model.design.term_names[1 + strongest])}"
-    return UnequalSpread(variances, float(ratio), driver, test.outcome.p_value)
+        driver = f"the predictors, most of all {quote(terms[0].name)}"
+    return UnequalSpread(variances, float(ratio), driver, terms, test.outcome.p_value)
+
+
+def _driving_terms(checks: Assumptions) -> list[Term]:
+    """The term that the squared residuals follow most, then any other that they clearly follow."""
+    design, regression = checks.model.design, checks.breusch_pagan.regression
+    if regression is None:
+        return []
+    slopes = regression.solution.coefficients(range(1, len(design.names)))
+    errors = classical(regression.solution, checks.fit.n).std_errors(slopes.coordinates)
+    t = np.nan_to_num(np.abs(slopes.values) / errors)
+    strengths = [t[term.columns.start - 1 : term.columns.stop - 1].max() for term in design.terms]
+    order = np.argsort(np.negative(strengths), kind="stable")[:_MOST_VARIANCE_TERMS]
+    return [design.terms[index] for index in order if index == order[0] or strengths[index] > _CLEAR_T]
 
 
 def variance_finding(model: LeastSquares, unequal: UnequalSpread | None) -> Finding | None:
     """Report unequal variance, unless the request's covariance allows for it."""
     if unequal is None or model.spec.covariance != "classical":
         return None
-    is_weighted = model.spec.weights is not None and model.spec.weight_kind != "frequency"
+    is_weighted = model.spec.weight_kind == "precision" and bool(model.spec.weights or model.spec.variance)
     times = f"{unequal.ratio:,.1f}" if unequal.ratio < 1000 else "over 1,000"
     message = (
         f"The spread of the {'weighted ' * is_weighted}residuals "
@@ -62,7 +80,15 @@ def variance_finding(model: LeastSquares, unequal: UnequalSpread | None) -> Find
         f"({p_text(unequal.p_value)}). The estimates are unbiased, but their standard errors and p-values are off. "
         "HC3 standard errors allow for that."
     )
-    return Finding("constant_variance", message, remedies.refit(model, covariance="HC3"))
+    terms = [":".join(show(model.design.variables[index].node) for index in term.variables) for term in unequal.terms]
+    if modelled := remedies.with_variance(model, terms):
+        message += (
+            f" Or model the spread with `variance` {quote(modelled.fields['variance'])}, which also sharpens the "
+            "estimates and gives each prediction its own interval."
+        )
+    return Finding(
+        "constant_variance", message, remedies.refit(model, covariance="HC3"), [modelled] if modelled else []
+    )
 
 
 def local_spread(fit: Influence, variances: Array) -> Array:
