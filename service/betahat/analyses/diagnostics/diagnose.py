@@ -8,6 +8,7 @@ import numpy as np
 from betahat.analyses.diagnostics import observations as rows
 from betahat.analyses.diagnostics.assumptions import Assumptions, AssumptionTest
 from betahat.analyses.diagnostics.findings import Finding
+from betahat.analyses.diagnostics.pure_error import ErrorPart, pure_error_table
 from betahat.analyses.diagnostics.triage import findings_of
 from betahat.analyses.request import Confidence, ModelRequest
 from betahat.analyses.result import Result
@@ -16,8 +17,19 @@ from betahat.errors import InvalidRequest
 from betahat.model.estimators.least_squares import LeastSquares
 from betahat.model.report import Convention, Figure, Notice
 from betahat.model.source import Source
+from betahat.render.document import Block, Bullets, Paragraph
+from betahat.render.tables import ResultTable, Shown, table
 
 Listing = Literal["flagged", "all", "none"]
+
+_TEST_NAMES = {
+    "breusch_pagan": "Breusch–Pagan",
+    "durbin_watson": "Durbin–Watson",
+    "breusch_godfrey": "Breusch–Godfrey",
+    "shapiro_wilk": "Shapiro–Wilk",
+    "jarque_bera": "Jarque–Bera",
+    "reset": "RESET",
+}
 
 
 class DiagnosticsRequest(Confidence, ModelRequest):
@@ -34,9 +46,13 @@ class DiagnosticsRequest(Confidence, ModelRequest):
 class Diagnostics(Result):
     """What is wrong with a fit, the tests behind that, and the rows that drive it."""
 
+    title = "Diagnostics"
+
     findings: list[Finding]
     """In the order in which to address them. Empty when nothing is both significant and large."""
     tests: list[AssumptionTest]
+    lack_of_fit: list[ErrorPart] | None
+    """Lack of fit, pure error and their sum. Null where that test has no statistic."""
     press: Figure
     """The sum of the squared errors in predicting each row from the others."""
     predicted_r_squared: Figure
@@ -51,6 +67,44 @@ class Diagnostics(Result):
         if self.observations is None:
             raise InvalidRequest("CSV and Arrow hold only the observations. Set `observations` to all or flagged.")
         return self.observations.as_table()
+
+    def tables(self) -> list[ResultTable]:
+        """Give the findings, the tests, any table of pure error, the rows listed, and the thresholds for a flag."""
+        findings = [{"assumption": each.assumption, "message": each.message} for each in self.findings]
+        tests = [
+            vars(each)
+            | {
+                "test": _TEST_NAMES.get(each.name) or each.name.replace("_", " ").capitalize(),
+                "of": each.assumption.replace("_", " "),
+            }
+            for each in self.tests
+        ]
+        reasons = [f"{each['test']}: {each['reason']}" for each in tests if each["reason"]]
+        figures = ("test", "of", "statistic", "df", "df_residual", "p_value")
+        shown = ("row", "fitted", "residual", "leverage", Shown("studentized_residual", "Studentized", "statistic"))
+        listed = self.observations and self.observations.as_table()
+        return [
+            table("findings", "Findings", findings, on_request=True),
+            table("tests", "Tests of the assumptions", tests, *figures, notes=reasons),
+            table("lack_of_fit", "Lack of fit", self.lack_of_fit),
+            table("observations", "Rows", listed, *shown, "cooks_distance", "dffits", "flags"),
+            table("thresholds", "Thresholds for a flag", self.thresholds),
+            table("figures", "", self.figures("flagged", "press", "predicted_r_squared")),
+        ]
+
+    def table(self, name: str | None = None) -> ResultTable:
+        """Give the table of that name, or else the rows listed."""
+        if name in (None, "observations") and self.observations is None:
+            raise InvalidRequest("No rows are listed. Set `observations` to all or flagged, or name another `table`.")
+        return super().table(name or "observations")
+
+    def verdict(self) -> Block:
+        """List the findings, or say that there are none."""
+        messages = [each.message for each in self.findings]
+        return Bullets(messages) if messages else Paragraph("No check found a fault that is both clear and large.")
+
+    def _blocks(self) -> list[Block]:
+        return [self.verdict(), *super()._blocks()]
 
 
 def diagnostics(source: Source, request: DiagnosticsRequest) -> Diagnostics:
@@ -85,6 +139,7 @@ def diagnose(model: LeastSquares, listing: Listing, confidence_level: float) -> 
         **model.report.adding(*notices, **_conventions(model)),
         findings=[] if model.absorbed else findings_of(checks),
         tests=tests,
+        lack_of_fit=pure_error_table(checks),
         press=float(np.square(fit.press_norm)),
         predicted_r_squared=float(1 - np.square(fit.press_norm / (model.total_norm or np.nan))),
         thresholds=thresholds,
