@@ -72,7 +72,7 @@ class _NewColumn:
     out_of_range: Mask | bool = False
 
 
-def read_numbers(table: Table, column: InputColumn) -> tuple[Numbers, Mask]:
+def _read_numbers(table: Table, column: InputColumn) -> tuple[Numbers, Mask]:
     """Reads the numbers of a column of `new_data`, and marks the cells that held something else."""
     numbers, unreadable = table.column(column.name).numbers_where_possible()
     if numbers.is_date and column.type == "number":
@@ -127,7 +127,7 @@ def new_weights(predictor: Predictor, table: Table) -> Array:
     if any(name not in table.columns for name, _ in column_uses(node, [*fitted, text])):
         return np.full(table.n_rows, np.nan)
     if isinstance(node, Name):
-        return read_numbers(table, InputColumn(text, "number"))[0].values
+        return _read_numbers(table, InputColumn(text, "number"))[0].values
     return _evaluator(predictor, table, [node])[0].numbers(node).hi
 
 
@@ -168,7 +168,7 @@ def _evaluator(
     frame = _NewFrame(table, columns={use: column.values for use, column in read.items()})
     if lags_in(expressions):
         past = predictor.parts.past_rows
-        if (history := predictor.history or (past and History.exported(past))) is None:
+        if (history := predictor.history or (History.exported(past) if past else None)) is None:
             raise InvalidRequest("`model` lacks the past rows that its lags need. Send it as it was exported.")
         columns, timeline = history.behind(table, frame.columns, expressions)
         frame = replace(frame, columns=columns, timeline=timeline, chosen=np.arange(table.n_rows))
@@ -182,7 +182,7 @@ def _read(table: Table, fitted: InputColumn, spellings: Sequence[str] = ()) -> _
             return _NewColumn(found, unreadable)
         codes = relabel(replace(found, levels=tuple(level.lower() for level in found.levels)), ("false", "true"))
         return _NewColumn(Categories(codes, ("false", "true"), True), unreadable, (codes < 0) & (found.codes >= 0))
-    numbers, unreadable = read_numbers(table, fitted)
+    numbers, unreadable = _read_numbers(table, fitted)
     low, high = -np.inf if fitted.low is None else fitted.low, np.inf if fitted.high is None else fitted.high
     outside = (numbers.values < low) | (numbers.values > high)
     return _NewColumn(numbers, unreadable, out_of_range=outside)

@@ -146,7 +146,7 @@ def predictor_of(model: Estimate) -> Predictor:
         parts=Parts(
             series_end=_series_end(model, model.data),
             absorbed=level_effects(model),
-            past_rows=history and history.last,
+            past_rows=history.last if history else None,
             weights_are_computed=is_computed or None,
             variance=function,
         ),

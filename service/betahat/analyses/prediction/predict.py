@@ -16,8 +16,8 @@ from betahat.errors import InvalidRequest, quote
 from betahat.formula.inverse import logarithm_of
 from betahat.limits import require
 from betahat.model.export import ExportedModel
-from betahat.model.new_rows import NewRows, read_numbers, replay
-from betahat.model.predictor import InputColumn, Predictor
+from betahat.model.new_rows import NewRows, new_weights, replay
+from betahat.model.predictor import Predictor
 from betahat.model.report import Convention, Figures, Notice
 from betahat.model.series import SeriesEnd
 from betahat.model.source import Source
@@ -106,7 +106,7 @@ def predict_rows(predictor: Predictor, table: Table, confidence_level: float, si
     notices: list[Notice] = []
     conventions: dict[str, Convention] = {"simultaneous": simultaneous, "method": method.name}
 
-    error_scale = np.ones(table.n_rows) if predictor.weights is None else _error_scales(table, predictor.weights)
+    error_scale = np.ones(table.n_rows) if predictor.weights is None else _error_scales(predictor, table)
     spread = error_scale * covariance.sigma if method.has_prediction_intervals else np.nan
     # The share of an error's variance that the last residual says nothing about.
     unknown_share: Array | float = 1.0
@@ -184,19 +184,17 @@ def _multiplier(df: float, level: float, simultaneous: Simultaneous, count: int,
     return float(t_multiplier(df, 1 - (1 - level) / count if simultaneous == "bonferroni" else level))
 
 
-def _error_scales(table: Table, column: str) -> Array:
-    weights = np.full(table.n_rows, np.nan)
-    if column in table.columns:
-        weights = read_numbers(table, InputColumn(column, "number"))[0].values
+def _error_scales(predictor: Predictor, table: Table) -> Array:
+    weights = new_weights(predictor, table)
     return np.where(weights > 0, weights, np.nan) ** -0.5
 
 
-def _weight_notices(column: str, lacks_weight: np.typing.NDArray[np.bool_]) -> list[Notice]:
+def _weight_notices(weights: str, lacks_weight: np.typing.NDArray[np.bool_]) -> list[Notice]:
     if not (lacking := np.count_nonzero(lacks_weight)):
         return []
     message = (
         f"{lacking:,} row(s) have no prediction interval, because a new case's variance depends on its weight. "
-        f"Give a positive one in column {quote(column)} of `new_data`."
+        f"Give the columns in `new_data` that make {quote(weights)} positive."
     )
     return [Notice("weights_missing", message)]
 
