@@ -3,6 +3,7 @@ import pytest
 
 import betahat
 from betahat.errors import InvalidValue
+from tests.data.samples import as_csv, as_json, as_parquet, as_xlsx, contents, read, rows_of
 
 RNG = np.random.default_rng(0)
 
@@ -79,3 +80,20 @@ def test_a_bad_cell_that_passes_is_still_refused():
 def test_postal_codes_stay_a_factor_where_none_of_the_kept_ones_begins_with_zero():
     data = {"zip": ["00501", "10001", "10001", "94105", "94105"], "y": [1, 2, 3, 5, 4]}
     assert betahat.fit(data, "y ~ zip", where="y > 1").coefficients[1].name == "zip[94105]"
+
+
+@pytest.mark.parametrize(
+    "write", [as_json, as_parquet, lambda table: as_csv(rows_of(table)), lambda table: as_xlsx(data=rows_of(table))]
+)
+@pytest.mark.parametrize("codes", ["-200, n.d.,9999", [-200, "n.d.", 9999.0]])
+def test_named_codes_are_missing_however_they_are_written(write, codes):
+    table = {
+        "x": [1.5, 2.5, -200.0, 9999.0, 4.0],
+        "price": ["$1,200.50", "$3.00", "$9,999.00", "n.d.", "$7.00"],
+        "g": ["a", "b", "-200", "b", "n.d."],
+    }
+    assert contents(read(write(table), missing_values=codes)) == {
+        "x": [1.5, 2.5, None, None, 4],
+        "price": [1200.5, 3, None, None, 7],
+        "g": ["a", "b", None, "b", None],
+    }

@@ -38,7 +38,7 @@ def _with_missing(column: Column, texts: set[str], numbers: list[float]) -> Colu
             is_code[cells.texts.equal_to(text)] = True
         if is_code.any():
             column = Column(column.name, cells.emptied(is_code[np.maximum(cells.codes, NO_TEXT)]))
-    if numbers and not (found := column.numbers_where_possible()[0]).is_date:
+    if numbers and not column.is_free_text() and not (found := column.numbers_where_possible()[0]).is_date:
         rows = np.isin(found.values, numbers)
         return Column(column.name, column.cells.emptied(rows)) if rows.any() else column
     return column

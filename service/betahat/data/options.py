@@ -16,7 +16,7 @@ _DELIMITER_NAMES |= dict.fromkeys((WHITESPACE, "space", " "), WHITESPACE)
 _NOT_FOR_FILES = ("idna", "punycode", "unicode-escape", "raw-unicode-escape", "undefined", "utf-7")
 _RANGE = re.compile(r"([A-Z]{1,3})([1-9][0-9]{0,8})?:([A-Z]{1,3})([1-9][0-9]{0,8})?")
 
-Format = Literal["csv", "xlsx", "xls", "xlsb", "ods", "parquet", "arrow", "json", "jsonl"]
+Format = Literal["csv", "xlsx", "xls", "xlsb", "ods", "parquet", "arrow", "json", "jsonl", "stata", "spss", "sas"]
 
 
 class Area(NamedTuple):
@@ -34,7 +34,7 @@ class ReadOptions(BaseModel):
     delimiter: str | None = None
     """What separates the cells of a text file: one character, `tab`, or `whitespace` for aligned columns."""
     decimal: Mark | None = None
-    """The decimal mark of numbers written as text. The other mark then separates thousands."""
+    """The decimal mark of numbers written as text, in each column that does not plainly use the other."""
     header: bool | None = None
     """Whether the table begins with column names. If false, they are V1, V2, …"""
     skip: int | None = Field(default=None, ge=0, le=10**9)
@@ -55,6 +55,10 @@ class ReadOptions(BaseModel):
     """`drop` also leaves out the summary rows that are in doubt. `keep` takes every row for data."""
     label_case: LabelCase | None = None
     """Whether labels that differ only in case are kept apart, or merged under the commonest spelling."""
+    missing_values: str | None = Field(default=None, max_length=1000)
+    """Texts or numbers that mean missing in any column, with commas between them, such as `-200,9999`."""
+    value_labels: bool | None = None
+    """Whether a Stata or SPSS column with a label for every value is a factor. If false, it holds its codes."""
     short_rows: Literal["pad"] | None = None
     """`pad` takes a line with too few cells to lack its last ones. By default it is refused."""
     row_names: Literal["drop", "keep"] | None = None
@@ -68,6 +72,18 @@ class ReadOptions(BaseModel):
         if len(given) != 1 or not given.isascii() or given in '"\r\n\0':
             raise ValueError("give one ASCII character, `tab` or `whitespace`")
         return given
+
+    @field_validator("missing_values", mode="before")
+    @classmethod
+    def _as_one_text(cls, given: object) -> object:
+        """A Python program may give a number or a list."""
+        return (
+            ",".join(map(str, given))
+            if isinstance(given, list | tuple | set)
+            else given
+            if given is None
+            else str(given)
+        )
 
     @field_validator("encoding")
     @classmethod

@@ -10,8 +10,10 @@ from betahat import limits
 from betahat.data.arrow import table_from_arrow
 from betahat.data.cells import file_bytes
 from betahat.data.guards.packed import gunzip, unzip, zip_names
+from betahat.data.missing_codes import with_missing
 from betahat.data.options import Format, Reading, ReadOptions
 from betahat.data.readers.json_table import table_from_json
+from betahat.data.readers.statistical_files import program_of, read_statistical_file
 from betahat.data.table import Column, Table
 from betahat.errors import InvalidRequest, MalformedBody, UnreadableFile, listing
 
@@ -27,20 +29,21 @@ _OTHER_FORMATS = {
     b"%PDF-": "a PDF",
     b"FEA1": "in Feather version 1",
     b"\x28\xb5\x2f\xfd": "compressed with zstd",
-    b"\xfd7zXZ": "compressed with xz",
-    b"BZh91AY": "compressed with bzip2",
-    b"$FL2": "an SPSS file",
-    b"<stata_dta>": "a Stata file",
+    b"\xfd7zXZ": "compressed with xz, as R's .rda files can be",
+    b"BZh91AY": "compressed with bzip2, as R's .rda files can be",
+    **dict.fromkeys((b"X\n\0\0\0", b"A\n2\n", b"A\n3\n"), "in R's RDS format, which only R reads"),
+    **dict.fromkeys((b"RDX2\n", b"RDX3\n", b"RDA2\n", b"RDA3\n"), "in R's RData format, which only R reads"),
     _GZIP: "compressed twice",
 }
 _ENCODINGS = ["UTF-8", "UTF-8-SIG", "UTF-16", "cp1252"]
 _BYTES_TO_DECODE = 3
 _MARKUP = re.compile(rb"\s*<(?:\?xml|!doctype|html|table)", re.IGNORECASE)
+_ARFF = re.compile(rb"(?:\s*+%[^\r\n]*+)*+\s*+@relation\s", re.IGNORECASE)
 _JSON = re.compile(rb'\s*+(?:(?://|/\*).*+\s*+)?(?:\{\s*["}\']|\[\s*(?:[\[{\]]|$))')
 _BETWEEN_JSON_LINES = re.compile(rb"\}[ \t]*+[\r\n]\s*+\{")
 _CODE_FENCE = re.compile(rb"\s*```\w*(?=[\r\n])")
 
-_FOR_CELLS = {"decimal", "date_order", "label_case"}
+_FOR_CELLS = {"decimal", "date_order", "label_case", "missing_values"}
 _FOR_GRIDS = _FOR_CELLS | {"header", "skip", "skip_footer", "range", "tables", "total_row", "row_names"}
 _OPTIONS: dict[Format, set[str]] = {
     "csv": _FOR_GRIDS | {"delimiter", "encoding", "short_rows"},
@@ -49,6 +52,8 @@ _OPTIONS: dict[Format, set[str]] = {
     "arrow": _FOR_CELLS | {"row_names"},
     "json": _FOR_CELLS | {"encoding"},
     "jsonl": _FOR_CELLS | {"encoding"},
+    **dict.fromkeys(("stata", "spss"), _FOR_CELLS | {"encoding", "value_labels"}),
+    "sas": _FOR_CELLS | {"encoding"},
 }
 
 
@@ -73,11 +78,13 @@ def _read_packed(content: Content, options: ReadOptions) -> tuple[Table, Reading
     for name, value in options:
         if value is not None and name not in _OPTIONS[reading.format] and (name, value) != ("header", True):
             raise InvalidRequest(f"The option `{name}` has no meaning for a {reading.format} file. Leave it out.")
+    if options.missing_values:
+        table = with_missing(table, options.missing_values.split(","))
     return table, replace(reading, compression=compression)
 
 
 def _read_unpacked(content: Content, options: ReadOptions) -> tuple[Table, Reading]:
-    start = bytes(content[:16])
+    start = bytes(content[:64])
     is_parquet = start.startswith(b"PAR1\x15") or start[:4] == bytes(content[-4:]) == b"PAR1"
     if is_parquet or start.startswith(_ARROW_STARTS):
         from betahat.data.readers.arrow_files import read_ipc, read_parquet
@@ -93,6 +100,9 @@ def _read_unpacked(content: Content, options: ReadOptions) -> tuple[Table, Readi
         from betahat.data.readers.workbook import read_workbook
 
         return read_workbook(content, kind, options)
+    if program := program_of(start):
+        table = read_statistical_file(bytes(content), options.encoding, options.value_labels is not False)
+        return _with_style(table, options), Reading(program)
     for magic, what in _OTHER_FORMATS.items():
         if start.startswith(magic):
             raise _unsupported(what)
@@ -123,6 +133,8 @@ def _read_text(text: memoryview, options: ReadOptions) -> tuple[Table, Reading]:
         text = memoryview(bytes(text[fence.end() :]).rstrip().removesuffix(b"```"))
     if _MARKUP.match(text):
         raise _unsupported("HTML or XML")
+    if not options.skip and _ARFF.match(text):
+        raise _unsupported("in Weka's ARFF format")
     if options.delimiter or options.skip or not _JSON.match(text):
         from betahat.data.readers.delimited import read_delimited
 
@@ -143,8 +155,9 @@ def _read_text(text: memoryview, options: ReadOptions) -> tuple[Table, Reading]:
 def _with_style(table: Table, options: ReadOptions) -> Table:
     if not any(style := options.style()):
         return table
-    columns = [Column(name, column.cells._replace(style=style)) for name, column in table.columns.items()]
-    return Table(columns, table.n_rows, table.notices, table.borrowed_bytes)
+    return table.with_columns(
+        Column(name, column.cells._replace(style=style)) for name, column in table.columns.items()
+    )
 
 
 def _workbook_format(content: bytes) -> Format | None:
@@ -162,4 +175,6 @@ def _only_member(content: bytes) -> bytes:
 
 
 def _unsupported(what: str) -> UnreadableFile:
-    return UnreadableFile(f"The file is {what}. Send delimited text, a workbook, Parquet, Arrow IPC or JSON.")
+    return UnreadableFile(
+        f"The file is {what}. Send delimited text, a workbook, Parquet, Arrow IPC, JSON, or a Stata, SPSS or SAS file."
+    )
