@@ -1,7 +1,14 @@
 import numpy as np
+import pandas as pd
 import pytest
+import statsmodels.formula.api as smf
 
-from betahat.analyses.effects import groups as module
+import betahat
+from betahat.analyses.effects.groups import FitGroupsRequest, fit_groups
+from betahat.data.sources import as_table
+from betahat.errors import Busy
+from betahat.limits import Budget, within
+from betahat.model.source import Source
 from tests.analyses.subset_cases import summary_of, table
 
 SIZES = {"s0": 30, "s1": 33, "s2": 48, "s3": 31, "s4": 36, "s5": 30, "few": 2, "flat": 30, "exact": 30, "lacks": 30}
@@ -14,6 +21,7 @@ def segmented():
     data["y"][seg == "exact"] = data["a"][seg == "exact"] * 2
     data["g"][(seg == "lacks") & (data["g"] == "p")] = "q"
     data["b"][[3, 40]], data["w"][[5, 70]], data["k"][6] = None, 0, 0
+    data["block"] = np.arange(len(seg)) % 13
     data["near"] = data["c"] + data["d"] / 20
     data["t"] = np.rint(data["e"].astype(float) * 1000) + 1.7e12
     data["huge"] = data["y"] * np.where(seg == "s1", 1e150, 1e-20)
@@ -41,28 +49,35 @@ def assert_same(found, expected, path=""):
 
 
 @pytest.mark.parametrize(
-    ("fields", "is_batched"),
+    "fields",
     [
-        ({"formula": "y ~ a + b + c + near", "confidence_level": 0.9}, True),
-        ({"formula": "y ~ a * g + h + offset(c)", "weights": "w", "where": "d < 2.5"}, True),
-        ({"formula": "y ~ g + g:a + I(b^2)", "covariance": "HC3", "weights": "k", "weight_kind": "frequency"}, True),
-        ({"formula": "y ~ 0 + a + b", "covariance": "HC1", "weights": "w"}, True),
-        ({"formula": "huge ~ t + a", "covariance": "HC0"}, True),
-        ({"formula": "y ~ 1"}, True),
-        ({"formula": "y ~ t + I(t^2)"}, False),
-        ({"formula": "y ~ 0 + g + h"}, False),
-        ({"formula": "y ~ scale(b) + poly(c, 2)"}, False),
-        ({"formula": "y ~ b", "covariance": "CR2", "cluster": "site"}, False),
-        ({"formula": "y ~ b", "covariance": "HAC", "lags": 1, "errors": "ar1", "time": "e"}, False),
-        ({"formula": "y ~ a + b", "export": True}, False),
+        {"formula": "y ~ a + b + c + near", "confidence_level": 0.9},
+        {"formula": "y ~ a * g + h + offset(c)", "weights": "w", "where": "d < 2.5"},
+        {"formula": "y ~ g + g:a + I(b^2)", "covariance": "HC3", "weights": "k", "weight_kind": "frequency"},
+        {"formula": "y ~ 0 + a + b", "covariance": "HC1", "weights": "w"},
+        {"formula": "huge ~ t + a", "covariance": "HC0"},
+        {"formula": "y ~ 1"},
+        {"formula": "y ~ a + b", "covariance": "CR1", "cluster": "block", "weights": "w"},
+        {
+            "formula": "y ~ 0 + a + b",
+            "covariance": "CR1",
+            "cluster": "block",
+            "weights": "k",
+            "weight_kind": "frequency",
+        },
+        {"formula": "y ~ a + b", "weights": "w", "weight_kind": "sampling"},
+        {"formula": "y ~ t + I(t^2)"},
+        {"formula": "y ~ 0 + g + h"},
+        {"formula": "y ~ scale(b) + poly(c, 2)"},
+        {"formula": "y ~ b", "covariance": "CR2", "cluster": "site"},
+        {"formula": "y ~ b", "covariance": "HAC", "lags": 1, "errors": "ar1", "time": "e"},
+        {"formula": "y ~ a + b", "export": True},
     ],
 )
-def test_each_group_equals_a_fit_of_its_rows(client, post, monkeypatch, fields, is_batched):
-    data, alone, fit_alone = segmented(), set(), module._fit_alone
-    monkeypatch.setattr(module, "_fit_alone", lambda *given: alone.add(given[1]) or fit_alone(*given))
+def test_each_group_equals_a_fit_of_its_rows(client, post, fields):
+    data = segmented()
     groups = post("fit-groups", data=data, by=["seg"], **fields)["groups"]
     assert [group["name"] for group in groups] == sorted(SIZES)
-    assert len(alone) <= 5 if is_batched else len(alone) == len(SIZES)
     for group in groups:
         name, key, status = map(group.pop, ("name", "key", "status"))
         expected = client.post("/v1/fit", json={"data": only(data, name), **fields}).json()
@@ -133,3 +148,70 @@ def test_refusals(refusal, client_with):
     assert refusal("fit-groups", summary=summary_of(table(), "yab"), response="y", by=["b"])["code"] == "needs_rows"
     problem = client_with(max_groups=5).post("/v1/fit-groups", json={**fields, "by": ["site"]}).json()
     assert "BETAHAT_MAX_GROUPS" in problem["detail"]
+
+
+def stores(n=900):
+    rng = np.random.default_rng(3)
+    data = pd.DataFrame({"seg": rng.choice([*"abcd"], n), "g": rng.choice([*"pqr"], n), "x": rng.normal(size=n)})
+    data["firm"], data["w"] = rng.integers(0, 150, n), rng.uniform(1, 2, n)
+    return data.assign(
+        y=data.x * (1 + 0.2 * (data.seg == "b")) + rng.normal(size=n), shop=data.seg + data.firm.map(str)
+    )
+
+
+@pytest.mark.parametrize(
+    ("fields", "options", "tolerance"),
+    [
+        ({}, lambda data: {}, 1e-9),
+        ({"export": True}, lambda data: {}, 1e-9),
+        ({"covariance": "HC3"}, lambda data: {"cov_type": "HC3"}, 1e-9),
+        (
+            {"covariance": "CR1", "cluster": "firm"},
+            lambda data: {"cov_type": "cluster", "cov_kwds": {"groups": data.firm}},
+            1e-9,
+        ),
+        # Each group has its own small-sample factor.
+        (
+            {"covariance": "CR1", "cluster": "shop"},
+            lambda data: {"cov_type": "cluster", "cov_kwds": {"groups": data.shop.factorize()[0]}},
+            0.01,
+        ),
+    ],
+)
+def test_differences_are_the_tests_of_the_interacted_model(fields, options, tolerance):
+    data = stores()
+    theirs = smf.wls("y ~ seg * (x + g)", data, weights=data.w).fit(use_t=True, **options(data))
+    found = betahat.fit_groups(data, "y ~ x + g", by="seg", weights="w", **fields).differences
+    assert [each.term for each in found] == ["(all)", "(Intercept)", "x", "g"]
+    for ours, pattern in zip(found, ("^seg", "^seg[^:]*$", ":x", ":g"), strict=True):
+        test = theirs.f_test(np.eye(16)[theirs.params.index.str.contains(pattern)])
+        assert (ours.df, ours.df_residual) == (test.df_num, test.df_denom)
+        assert ours.f == pytest.approx(test.fvalue, rel=tolerance)
+
+
+@pytest.mark.filterwarnings("ignore:The design matrix is rank-deficient")
+@pytest.mark.parametrize("terms", ["x + g", "scale(x)"])
+def test_groups_that_code_a_term_differently_are_compared_in_one_coding(terms):
+    data = stores().query("not (seg == 'c' and g == 'p')")
+    theirs = smf.ols(f"y ~ seg * ({terms})", data).fit().compare_f_test(smf.ols(f"y ~ {terms}", data).fit())
+    ours = betahat.fit_groups(data, f"y ~ {terms}", by="seg").differences[0]
+    assert (ours.f, ours.p_value, ours.df) == pytest.approx(theirs)
+
+
+def test_many_small_groups_are_tested_only_under_a_pooled_sigma():
+    pooled, robust = (
+        betahat.fit_groups(stores(3000), "y ~ x", by="firm", covariance=kind) for kind in ("classical", "HC1")
+    )
+    assert pooled.differences[0].p_value > 0.01
+    assert np.isnan(robust.differences[0].p_value)
+    assert "differences_undefined" in [notice.code for notice in robust.notices]
+
+
+def test_a_busy_service_fails_the_request_and_not_each_group():
+    def reserve(nbytes, what):
+        if "adjustments" in what:
+            raise Busy("No room.")
+
+    request = FitGroupsRequest(formula="y ~ x", by=["seg"], covariance="CR2", cluster="firm")
+    with within(Budget(reserve=reserve)), pytest.raises(Busy):
+        fit_groups(Source(as_table(stores())), request)

@@ -9,11 +9,11 @@ from propcache.api import cached_property
 from betahat.data.table import Table
 from betahat.data.values import Categories, Numbers
 from betahat.engine.linalg.dense import Indices
-from betahat.errors import TooFewRows
+from betahat.errors import InvalidRequest, TooFewRows, listing
 from betahat.formula.evaluation import Evaluator
 from betahat.formula.frame import Frame, relabel
 from betahat.formula.gaps import gaps_by_column
-from betahat.formula.terms import Formula
+from betahat.formula.terms import Formula, column_uses
 from betahat.limits import checkpoint, require
 from betahat.model.history import with_timeline
 from betahat.model.report import Notice, RowCounts
@@ -23,6 +23,7 @@ from betahat.model.sample import (
     account_for,
     code_notices,
     complete_rows,
+    formula_of,
     level_orders,
     needed,
     ordered_sample,
@@ -32,6 +33,8 @@ from betahat.model.sample import (
     weights_of,
 )
 from betahat.model.spec import ModelSpec
+
+Key = dict[str, str | None]
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,7 @@ class Segments:
     """The groups are those with a row that passes `where`, in the order of their levels, with a null key last."""
 
     def __init__(self, table: Table, fields: ModelSpec, formula: Formula, by: Sequence[str]) -> None:
-        self.fields, self.formula = fields, formula
+        self.fields, self.formula, self.by = fields, formula, by
         frame = _RememberingFrame(table, level_orders(table, fields))
         wanted = np.ones(frame.n, dtype=bool) if fields.where is None else passing(frame, fields.where)
         frame = _RememberingFrame(table.within(wanted), frame.levels)
@@ -107,6 +110,12 @@ class Segments:
         if not self.keys:
             raise TooFewRows(f"No row is left to fit{account_for(self.all_counts)}.")
 
+    def identity(self, group: int) -> tuple[str, Key]:
+        """Give a group's name, and its level in each column of `by`."""
+        levels = self.keys[group]
+        name = ", ".join(["(missing)" if level is None else level for level in levels])
+        return name, dict(zip(self.by, levels, strict=True))
+
     def sample(self, group: int) -> Sample:
         """Raises whatever a fit of that group alone would, naming rows as they are in the whole table."""
         return ordered_sample(self.frame_of([group]), self.fields, self.formula.expressions, self.counts[group])
@@ -135,6 +144,16 @@ class Segments:
         checkpoint()
         chosen = np.flatnonzero(rows)
         return _Runs(chosen[np.argsort(self._group_of[chosen], kind="stable")], self._sizes(rows))
+
+
+def segments_of(table: Table, fields: ModelSpec, by: Sequence[str]) -> Segments:
+    """Cut the table by these columns, which the formula's `.` then leaves out."""
+    if len(set(by)) < len(by):
+        raise InvalidRequest("`by` names a column twice.")
+    formula = formula_of(fields, table.columns, (*by, *table.index_names))
+    if both := [name for name, _ in column_uses(formula.response, table.columns) if name in by]:
+        raise InvalidRequest(f"{listing(both)} cannot be both in the response and in `by`.")
+    return Segments(table, fields, formula, by)
 
 
 def _number_groups(frame: Frame, by: Sequence[str], wanted: Mask) -> tuple[Indices, list[tuple[str | None, ...]]]:

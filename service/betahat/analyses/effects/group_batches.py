@@ -5,26 +5,27 @@ from dataclasses import dataclass
 from itertools import repeat
 
 import numpy as np
-from scipy import special
 
+from betahat.analyses.effects.group_differences import GroupEstimates
 from betahat.analyses.inference.coefficients import Coefficient
 from betahat.analyses.inference.collinearity import HIGH_VIF, inflation_notices
 from betahat.analyses.inference.fit import FitFigures, TermTest, describe_fit
 from betahat.analyses.inference.term_tests import others
 from betahat.data.values import Categories
-from betahat.engine.covariance.inference import FTest, t_multiplier
-from betahat.engine.covariance.sandwich import INFLATION
+from betahat.engine.covariance.inference import FTest, Inference
 from betahat.engine.linalg.dense import Array, Indices
 from betahat.engine.linalg.likelihood import likelihood
-from betahat.engine.solvers.many_fits import MOST_CELLS, ManyFits, fit_runs
+from betahat.engine.solvers.many_fits import COVARIANCES, MOST_CELLS, ManyFits, fit_runs
 from betahat.errors import InvalidValue, TooLarge
 from betahat.formula.design import Design, build, require_room
 from betahat.formula.evaluation import Evaluator
 from betahat.formula.submodels import span
 from betahat.formula.syntax import Name
 from betahat.limits import checkpoint, require
+from betahat.model.covariance import few_clusters_notices, few_effective_notices
 from betahat.model.estimators.least_squares import LeastSquares
 from betahat.model.fitting import fit_sample
+from betahat.model.ids import Numbering
 from betahat.model.report import Convention, Notice
 from betahat.model.sample import weights_of
 from betahat.model.segments import Segments
@@ -37,6 +38,8 @@ _FEWEST_GROUPS = 3
 
 @dataclass
 class Batched:
+    """The parts of one group's result."""
+
     group: int
     conventions: dict[str, Convention]
     notices: list[Notice]
@@ -45,16 +48,11 @@ class Batched:
     fit: FitFigures
 
 
-def fit_ordinary_groups(segments: Segments, confidence_level: float) -> Iterator[Batched]:
-    """In no particular order. A group that is left out needs the general path."""
+def fit_ordinary_groups(segments: Segments, confidence_level: float) -> Iterator[tuple[list[Batched], GroupEstimates]]:
+    """Fit stacks of groups, in no particular order. A group that is left out must be fitted alone."""
     fields = segments.fields
-    if (
-        fields.covariance in ("classical", *INFLATION)
-        and fields.errors == "independent"
-        and fields.variance is None
-        and fields.weight_kind != "sampling"
-        and fields.time is None
-    ):
+    is_plain = fields.errors == "independent" and fields.variance is None and fields.time is None
+    if is_plain and fields.covariance in COVARIANCES and len(fields.clusters) < 2:
         for groups in _with_the_same_levels(segments):
             yield from _fit_alike(segments, groups, confidence_level)
 
@@ -90,24 +88,27 @@ def _with_the_same_levels(segments: Segments) -> list[Indices]:
     return np.split(small[order], np.flatnonzero(np.diff(signatures[order])) + 1)
 
 
-def _fit_alike(segments: Segments, groups: Indices, confidence_level: float) -> Iterator[Batched]:
+def _fit_alike(
+    segments: Segments, groups: Indices, confidence_level: float
+) -> Iterator[tuple[list[Batched], GroupEstimates]]:
     if len(groups) < _FEWEST_GROUPS:
         return
     fields = segments.fields
     try:
         frame = segments.frame_of(groups)
         design, rows = build(segments.formula, frame, weights_of(frame, fields))
+        clusters = Numbering(frame).of(Name(fields.clusters[0])).codes if fields.clusters else None
     except (InvalidValue, TooLarge):
         # Some group holds a bad value, which must not slow the others.
         for half in np.array_split(groups, 2):
             yield from _fit_alike(segments, half, confidence_level)
         return
-    sizes, counted = segments.used.sizes[groups], fields.weight_kind == "frequency"
+    sizes = segments.used.sizes[groups]
     require_figures(int(np.sum(sizes >= rows.width)) * len(design.columns))
     if sizes.max() < rows.width or (tests := _term_positions(design)) is None:
         return
     example: tuple[LeastSquares, dict[str, Convention], list[Notice]] | None = None
-    for fits in fit_runs(rows, sizes, design.intercept, fields.covariance, counted):
+    for fits in fit_runs(rows, sizes, design.intercept, fields.covariance, fields.weight_kind, clusters):
         if not len(fits.runs):
             continue
         model, conventions, general = example = example or _example(
@@ -123,14 +124,22 @@ def _fit_alike(segments: Segments, groups: Indices, confidence_level: float) -> 
             _figures(design, fits),
             strict=True,
         )
-        for group, highest_vif, coefficients, terms, figures in tables:
-            notices = segments.notices(segments.counts[group])
+        batch = []
+        for index, (group, highest_vif, coefficients, terms, figures) in enumerate(tables):
+            notices, used = segments.notices(segments.counts[group]), conventions
+            if fits.effective_clusters is not None:
+                used = conventions | {"clusters": (count := int(fits.df[index]) + 1)}
+                notices += few_clusters_notices("CR1", count)
+                notices += few_effective_notices("CR1", design.coefficient_names, fits.effective_clusters[index])
             if highest_vif > HIGH_VIF:
                 notices += inflation_notices(model, [term.vif for term in terms])
-            yield Batched(group, conventions, notices + general, coefficients, terms, figures)
+            batch.append(Batched(group, used, notices + general, coefficients, terms, figures))
+        stacked = (fits.estimates, fits.roots, fits.residual_norm, fits.n - len(design.columns), fits.df)
+        yield batch, GroupEstimates(groups[fits.runs], design, *stacked)
 
 
 def require_figures(columns: int) -> None:
+    """Refuse a result with this many coefficients over all its groups if it would be too large."""
     require("max_result_cells", FIGURES_PER_COLUMN * columns, f"Groups × coefficients × {FIGURES_PER_COLUMN}")
 
 
@@ -157,15 +166,12 @@ def _term_positions(design: Design) -> list[tuple[list[int], list[int]]] | None:
 
 
 def _coefficients(design: Design, fits: ManyFits, confidence_level: float) -> Iterator[list[Coefficient]]:
-    estimates, errors = fits.estimates, fits.std_errors
-    df, t = (fits.n - len(design.columns))[:, None], estimates / errors
-    distinct, which = np.unique(df, return_inverse=True)
-    margins = errors * t_multiplier(distinct, confidence_level)[which.reshape(df.shape)]
-    ratios = np.column_stack([np.full(len(df), np.nan), fits.spreads[:, :-1] / fits.spreads[:, -1:]])
-    p_values, standardized = 2 * special.stdtr(df, -np.abs(t)), estimates * ratios[:, design.columns]
-    figures = (estimates, errors, t, df + 0 * t, p_values, estimates - margins, estimates + margins, standardized)
+    errors = np.linalg.norm(fits.roots, axis=1) * fits.sigma[:, None]
+    found, count = Inference.of(fits.estimates, errors, fits.df[:, None], confidence_level), len(errors)
+    ratios = np.column_stack([np.full(count, np.nan), fits.spreads[:, :-1] / fits.spreads[:, -1:]])
+    figures = (*vars(found).values(), found.estimate * ratios[:, design.columns])
     names, terms = design.coefficient_names, design.term_names[design.columns[0] :]
-    flat = list(map(Coefficient, names * len(df), terms * len(df), *_flattened(figures), repeat(False), repeat(True)))
+    flat = list(map(Coefficient, names * count, terms * count, *_flattened(figures), repeat(False), repeat(True)))
     return (flat[start : start + len(names)] for start in range(0, len(flat), len(names)))
 
 
@@ -173,8 +179,7 @@ def _term_tests(
     design: Design, fits: ManyFits, positions: list[tuple[list[int], list[int]]], inflation: Array
 ) -> Iterator[list[TermTest]]:
     count, names, dfs = len(fits.n), [term.name for term in design.terms], [len(term.columns) for term in design.terms]
-    squares, f = np.array([fits.test(*each) for each in positions]).reshape(-1, 2, count).transpose(1, 2, 0)
-    p_values = special.fdtrc(np.array(dfs), (fits.n - len(design.columns))[:, None], f)
+    squares, f, p_values = np.array([fits.test(*each) for each in positions]).reshape(-1, 3, count).transpose(1, 2, 0)
     figures = (squares, f, p_values, squares / (squares + fits.residual_norm[:, None] ** 2), inflation)
     flat = list(map(TermTest, names * count, dfs * count, *_flattened(figures)))
     return (flat[index * len(names) : (index + 1) * len(names)] for index in range(count))
@@ -183,14 +188,14 @@ def _term_tests(
 def _figures(design: Design, fits: ManyFits) -> Iterator[FitFigures]:
     n, rank = fits.n.astype(int), len(design.columns)
     df_model = rank - design.intercept
-    explained, f = fits.test(range(design.intercept, rank)) if df_model else (0 * fits.n, np.nan * fits.n)
+    explained, f, p_value = fits.test(range(design.intercept, rank)) if df_model else (0 * fits.n, np.nan, np.nan)
     together = FitFigures.of(
         n,
         rank,
         df_model,
         np.sqrt(explained),
         fits.residual_norm,
-        FTest(f, special.fdtrc(df_model, n - rank, f)),  # type: ignore[arg-type]
+        FTest(f, p_value),  # type: ignore[arg-type]
         likelihood(fits.residual_norm, fits.n, rank, fits.log_precision),
     )
     return map(FitFigures, *(np.broadcast_to(column, n.shape).tolist() for column in vars(together).values()))

@@ -7,28 +7,24 @@ from typing import Literal
 from pydantic import Field
 
 from betahat.analyses.effects.group_batches import FIGURES_PER_COLUMN, fit_ordinary_groups, require_figures
+from betahat.analyses.effects.group_differences import Difference, GroupEstimates, differences
 from betahat.analyses.examples import SAMPLE
 from betahat.analyses.inference.coefficients import Coefficient
 from betahat.analyses.inference.fit import FitFigures, TermTest, describe_fit
 from betahat.analyses.request import Confidence, ModelRequest
 from betahat.analyses.result import Result
-from betahat.errors import BetahatError, Busy, InvalidFormula, InvalidRequest, InvalidValue, TooSlow, listing
-from betahat.formula.terms import column_uses
+from betahat.errors import BetahatError, Busy, InvalidFormula, InvalidValue, TooSlow, listing
 from betahat.limits import checkpoint
 from betahat.model.export import ExportedModel
 from betahat.model.fitting import fit_sample
 from betahat.model.report import Convention, Notice, Report, RowCounts
-from betahat.model.sample import formula_of
-from betahat.model.segments import Segments
+from betahat.model.segments import Key, Segments, segments_of
 from betahat.model.source import Source
 from betahat.model.spec import OneOrMore
 from betahat.model.variance import VarianceCoefficient
 from betahat.render.tables import INFERENCE, ResultTable, table
 
 Status = Literal["missing_key", "aliased", "exact_fit", "ok"]
-Key = dict[str, str | None]
-
-_MISSING = "(missing)"
 
 
 class FitGroupsRequest(Confidence, ModelRequest):
@@ -78,9 +74,11 @@ class GroupFits(Result):
     title = "Regression by group"
 
     groups: list[FittedGroup | FailedGroup]
+    differences: list[Difference]
+    """Tests that the fitted groups have the same coefficients: all of them, then those of each term."""
 
     def tables(self) -> list[ResultTable]:
-        """Give every group's coefficients, the figures of each fit, and the tests of the terms."""
+        """Give every group's coefficients, the figures of each fit, whether they differ, and the tests of the terms."""
         fitted = [group for group in self.groups if isinstance(group, FittedGroup)]
         coefficients = [{"group": group.name, **vars(each)} for group in fitted for each in group.coefficients]
         terms = [{"group": group.name, **vars(each)} for group in fitted for each in group.terms]
@@ -92,9 +90,13 @@ class GroupFits(Result):
             }
             for each in self.groups
         ]
+        identified = () if all(each["estimable"] for each in coefficients) else ("estimable",)
         return [
-            table("coefficients", "Coefficients", coefficients, "group", "name", *INFERENCE),
+            table("coefficients", "Coefficients", coefficients, "group", "name", *INFERENCE, *identified),
             table("fits", "Fits", fits, "group", "status", "n", "r_squared", "sigma", "f", "p_value", "detail"),
+            table(
+                "differences", "Do the groups differ?", self.differences, "term", "df", "df_residual", "f", "p_value"
+            ),
             table("terms", "Terms (Type II tests)", terms, on_request=True),
         ]
 
@@ -103,58 +105,42 @@ def fit_groups(source: Source, request: FitGroupsRequest) -> GroupFits:
     """Fit one model to each group."""
     fields, table, by = request.spec(), source.table(), request.by
     confidence_level, export = request.confidence_level, request.export
-    if len(set(by)) < len(by):
-        raise InvalidRequest("`by` names a column twice.")
-    formula = formula_of(fields, table.columns, (*by, *table.index_names))
-    if both := [name for name, _ in column_uses(formula.response, table.columns) if name in by]:
-        raise InvalidRequest(f"{listing(both)} cannot be both in the response and in `by`.")
-    segments, text = Segments(table, fields, formula, by), formula.text
-    groups: dict[int, FittedGroup | FailedGroup] = {}
-    columns = 0
-    for each in () if export else fit_ordinary_groups(segments, confidence_level):
-        name, key = _identity(by, segments.keys[each.group])
-        groups[each.group] = FittedGroup(
-            name,
-            key,
-            "missing_key" if None in key.values() else "ok",
-            text,
-            segments.counts[each.group],
-            each.conventions,
-            each.notices,
-            each.coefficients,
-            each.terms,
-            each.fit,
-            None,
-        )
-        require_figures(columns := columns + len(each.coefficients))
+    segments = segments_of(table, fields, by)
+    text, groups, stacks, columns = segments.formula.text, dict[int, FittedGroup | FailedGroup](), [], 0
+    for batch, stack in () if export else fit_ordinary_groups(segments, confidence_level):
+        stacks.append(stack)
+        require_figures(columns := columns + stack.values.size)
+        for each in batch:
+            name, key = segments.identity(each.group)
+            status: Status = "missing_key" if None in key.values() else "ok"
+            parts = (each.conventions, each.notices, each.coefficients, each.terms, each.fit)
+            groups[each.group] = FittedGroup(name, key, status, text, segments.counts[each.group], *parts, None)
     for index in range(len(segments.keys)):
         if index not in groups:
             checkpoint()
-            groups[index] = alone = _fit_alone(segments, index, by, confidence_level, export)
-            width = len(alone.coefficients) if isinstance(alone, FittedGroup) else 0
-            require_figures(columns := columns + width + export * 4 * width**2 // FIGURES_PER_COLUMN)
+            groups[index], estimates = _fit_alone(segments, index, confidence_level, export)
+            stacks += estimates
+            width = sum(each.values.size for each in estimates)
+            require_figures(columns := columns + width + (1 + export * 16) * width**2 // (4 * FIGURES_PER_COLUMN))
     ordered = [groups[index] for index in range(len(groups))]
     _refuse_if_all_fail_alike(ordered)
     conventions = {"covariance": fields.covariance, **fields.scope(), "confidence_level": confidence_level}
     report = Report(text, segments.all_counts, conventions, segments.notices(segments.all_counts))
-    return GroupFits(**report.adding(*_notices(ordered), ss_type=2), groups=ordered)
-
-
-def _identity(by: Sequence[str], levels: Sequence[str | None]) -> tuple[str, Key]:
-    return ", ".join([_MISSING if level is None else level for level in levels]), dict(zip(by, levels, strict=True))
+    tests, notices = differences(segments, stacks)
+    return GroupFits(**report.adding(*_notices(ordered), *notices, ss_type=2), groups=ordered, differences=tests)
 
 
 def _fit_alone(
-    segments: Segments, index: int, by: Sequence[str], confidence_level: float, export: bool
-) -> FittedGroup | FailedGroup:
-    name, key = _identity(by, segments.keys[index])
+    segments: Segments, index: int, confidence_level: float, export: bool
+) -> tuple[FittedGroup | FailedGroup, list[GroupEstimates]]:
+    name, key = segments.identity(index)
     try:
         model = fit_sample(segments.sample(index), segments.formula, segments.fields)
         result = vars(describe_fit(model, confidence_level, export)).copy()
     except (InvalidFormula, TooSlow, Busy):
         raise
     except BetahatError as error:
-        return FailedGroup(name, key, "error", segments.counts[index], GroupError(error.code, str(error)))
+        return FailedGroup(name, key, "error", segments.counts[index], GroupError(error.code, str(error))), []
     statuses: dict[Status, bool] = {
         "missing_key": None in key.values(),
         "aliased": len(model.solution.aliased) > 0,
@@ -162,7 +148,8 @@ def _fit_alone(
         "ok": True,
     }
     del result["dataset_id"], result["vcov"], result["absorbed"]
-    return FittedGroup(name, key, next(status for status, holds in statuses.items() if holds), **result)
+    status = next(status for status, holds in statuses.items() if holds)
+    return FittedGroup(name, key, status, **result), [GroupEstimates.of(index, model)]
 
 
 def _refuse_if_all_fail_alike(groups: Sequence[FittedGroup | FailedGroup]) -> None:

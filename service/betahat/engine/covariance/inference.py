@@ -113,7 +113,7 @@ class Covariance:
         return FTest(*map(float, f_statistic(norm / self.sigma, extra.df, self.denominator_df(extra))))
 
 
-def f_statistic(norm: Array | float, df: int, denominator_df: Array | float) -> tuple[Array, Array]:
+def f_statistic(norm: Array | float, df: Array | int, denominator_df: Array | float) -> tuple[Array, Array]:
     """Give F and its p-value from the length of `df` effects of unit variance, for one test or for arrays."""
     f = np.square(norm) / df
     return f, np.asarray(special.fdtrc(df, denominator_df, f), float)
@@ -121,7 +121,11 @@ def f_statistic(norm: Array | float, df: int, denominator_df: Array | float) -> 
 
 def t_multiplier(df: Array | float, confidence_level: float) -> Array:
     """Give the number of standard errors on either side of an estimate in its confidence interval."""
-    return np.asarray(-special.stdtrit(df, (1 - confidence_level) / 2))
+    if np.ndim(df) == 0:
+        return np.asarray(-special.stdtrit(df, (1 - confidence_level) / 2))
+    # The quantile is slow, and many groups share a few df.
+    distinct, which = np.unique(df, return_inverse=True)
+    return np.asarray(-special.stdtrit(distinct, (1 - confidence_level) / 2)[which].reshape(np.shape(df)))
 
 
 def share(part: np.float64, rest: np.float64) -> float:

@@ -6,13 +6,19 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from betahat.engine.covariance.clusters import cr1_factor
+from betahat.engine.covariance.inference import f_statistic
 from betahat.engine.covariance.sandwich import INFLATION
+from betahat.engine.covariance.scores import Codes
 from betahat.engine.linalg.dense import Array, Indices, triangles_of
 from betahat.engine.linalg.rows import Rows
 from betahat.limits import checkpoint
 
 MOST_CELLS = 1 << 16
 """A run with more is as quickly fitted alone."""
+
+COVARIANCES = ("classical", *INFLATION, "CR1")
+"""The kinds that can be estimated for many runs at once."""
 
 _STACK_CELLS = 1 << 18
 _PADDING = 1.25
@@ -42,19 +48,28 @@ class ManyFits:
     standardized_inverse: Array
     sandwich: Array | None
     """As the root of a Covariance."""
+    df: Array
+    """The degrees of freedom of the covariance."""
+    effective_clusters: Array | None
+    """Under clusters, the effective number behind each coefficient."""
     log_precision: Array
 
     @property
     def estimates(self) -> Array:
+        """The coefficients of each run."""
         return np.asarray(np.einsum("gij,gj->gi", self.coordinates, self.effects))
 
     @property
-    def std_errors(self) -> Array:
-        spread = self.coordinates if self.sandwich is None else self.coordinates @ self.sandwich.swapaxes(1, 2)
-        return np.asarray(np.linalg.norm(spread, axis=2) * self.sigma[:, None])
+    def roots(self) -> Array:
+        """For each run, a root of the coefficients' covariance over sigma², with one column for each."""
+        return (
+            self.coordinates.swapaxes(1, 2)
+            if self.sandwich is None
+            else self.sandwich @ self.coordinates.swapaxes(1, 2)
+        )
 
-    def test(self, tested: Sequence[int], absent: Sequence[int] = ()) -> tuple[Array, Array]:
-        """The sum of squares and F of some coefficients, in the model that lacks the `absent` ones."""
+    def test(self, tested: Sequence[int], absent: Sequence[int] = ()) -> tuple[Array, Array, Array]:
+        """Give the sum of squares, F and p-value of some coefficients, in the model that lacks the `absent` ones."""
         checkpoint()
         directions = self.coordinates[:, [*absent, *tested]].swapaxes(1, 2)
         if directions.shape[2] == 1:
@@ -66,17 +81,19 @@ class ManyFits:
         if self.sandwich is not None:
             spread = self.sandwich @ directions
             weighed = (effects * np.linalg.solve(spread.swapaxes(1, 2) @ spread, effects)).sum(axis=(1, 2))
-        return squares, weighed / self.sigma**2 / len(tested)
+        return squares, *f_statistic(np.sqrt(weighed) / self.sigma, len(tested), self.df)
 
     def inflation(self, columns: range) -> Array:
-        """The generalized VIF of some columns of the rows."""
-        own = slice(columns.start - 1, columns.stop - 1)
-        volume = _volume(self.standardized[:, :, own]) * _volume(self.standardized_inverse[:, own].swapaxes(1, 2))
+        """Give the generalized VIF of some columns of the rows."""
+        chosen = slice(columns.start - 1, columns.stop - 1)
+        volume = _volume(self.standardized[:, :, chosen]) * _volume(self.standardized_inverse[:, chosen].swapaxes(1, 2))
         return np.asarray(np.maximum(volume**2, 1))
 
 
-def fit_runs(rows: Rows, sizes: Indices, intercept: bool, covariance: str, counted: bool) -> Iterator[ManyFits]:
-    """`sizes` cuts the rows into runs. `covariance` is classical or an HC kind; `counted` weights are counts."""
+def fit_runs(
+    rows: Rows, sizes: Indices, intercept: bool, kind: str, weight_kind: str, clusters: Codes | None
+) -> Iterator[ManyFits]:
+    """Fit each of the runs that `sizes` cuts the rows into, with one of COVARIANCES, if it is well-conditioned."""
     starts = np.cumsum(sizes) - sizes
     # Runs of about one size are padded to the longest with rows of weight 0.
     classes = np.where(
@@ -90,13 +107,25 @@ def fit_runs(rows: Rows, sizes: Indices, intercept: bool, covariance: str, count
             runs = alike[first : first + step]
             checkpoint()
             present = places < sizes[runs, None]
-            yield _fit_stack(rows, runs, starts[runs, None] + places * present, present, intercept, covariance, counted)
+            members = starts[runs, None] + places * present
+            codes = None if clusters is None else clusters[members]
+            yield _fit_stack(rows, runs, members, present, intercept, kind, weight_kind, codes)
 
 
 def _fit_stack(
-    rows: Rows, runs: Indices, members: Indices, present: NDArray[np.bool_], intercept: bool, kind: str, counted: bool
+    rows: Rows,
+    runs: Indices,
+    members: Indices,
+    present: NDArray[np.bool_],
+    intercept: bool,
+    kind: str,
+    weight_kind: str,
+    clusters: Codes | None,
 ) -> ManyFits:
     weights = np.where(present, 1.0 if rows.weights is None else rows.weights[members], 0.0)
+    counted = weight_kind == "frequency"
+    if weight_kind == "sampling":
+        weights /= weights.mean(axis=1, where=present, keepdims=True)
     columns, shift = _centred(rows, members, weights)
     q, root = (None, triangles_of(columns)) if kind == "classical" else np.linalg.qr(columns)
     spreads = np.linalg.norm(root[:, 1:, 1:], axis=1)
@@ -112,14 +141,26 @@ def _fit_stack(
         sound &= _inverted(root / norms[:, None, 1:])[1]
 
     n = (weights if counted else present).sum(axis=1).astype(float)
-    df, sandwich = n - (root.shape[1] - 1), None
+    df = df_residual = n - (root.shape[1] - 1)
+    coordinates = np.linalg.inv(np.where(sound[:, None, None], root, np.eye(root.shape[1]))[:, :-1, :-1]).astype(float)
+    sandwich = effective = None
     if q is not None:
-        copies = np.maximum(weights, 1) if counted else 1
-        leverage = (q[:, :, :-1] ** 2).sum(axis=2) / copies
-        inflation = INFLATION[kind](leverage, (n / df)[:, None]) / copies
-        scores = q[:, :, :-1] * (q[:, :, -1] * np.sqrt(inflation * df[:, None]))[:, :, None]
-        sandwich = triangles_of(scores)
-        sound &= (leverage.max(axis=1) < _HIGHEST_LEVERAGE) & _inverted(sandwich, _WORST_CONDITION**0.5)[1]
+        basis, residuals = q[:, :, :-1], q[:, :, -1] * np.sqrt(df_residual[:, None])
+        if clusters is None:
+            copies = np.maximum(weights, 1) if counted else 1
+            leverage = (basis**2).sum(axis=2) / copies
+            sound &= leverage.max(axis=1) < _HIGHEST_LEVERAGE
+            inflation = INFLATION[kind](leverage, (n / df_residual)[:, None]) / copies
+            sandwich = triangles_of(basis * (residuals * np.sqrt(inflation))[:, :, None])
+        else:
+            directions = coordinates / np.linalg.norm(coordinates, axis=2, keepdims=True)
+            figures = np.dstack([basis * residuals[:, :, None], (basis @ directions.swapaxes(1, 2)) ** 2])
+            sums, count = _by_cluster(figures, clusters)
+            totals, shares = np.split(sums, 2, axis=2)
+            df, effective = count - 1.0, 1 / (shares**2).sum(axis=1)
+            sandwich = triangles_of(totals) * np.sqrt(cr1_factor(count, n, df_residual))[:, None, None]
+        # An estimate that rests on one cluster makes the sandwich singular, so its run is left out here too.
+        sound &= _inverted(sandwich, _WORST_CONDITION**0.5)[1]
 
     root, residual_norm = root[sound], np.abs(root[sound, -1, -1])
     return ManyFits(
@@ -127,18 +168,32 @@ def _fit_stack(
         n=n[sound],
         effects=root[:, :-1, -1],
         residual_norm=residual_norm,
-        sigma=residual_norm / np.sqrt(df[sound]),
-        coordinates=np.linalg.inv(root[:, :-1, :-1]).astype(float),
+        sigma=residual_norm / np.sqrt(df_residual[sound]),
+        coordinates=coordinates[sound],
         spreads=spreads[sound],
         standardized=standardized[sound, :-1, :-1],
         standardized_inverse=inverse[sound, :-1, :-1],
         sandwich=None if sandwich is None else sandwich[sound],
-        log_precision=np.log(np.where(present & (not counted), weights, 1)).sum(axis=1)[sound],
+        df=df[sound],
+        effective_clusters=None if effective is None else effective[sound],
+        log_precision=np.log(np.where(present & (weight_kind == "precision"), weights, 1)).sum(axis=1)[sound],
     )
 
 
+def _by_cluster(figures: Array, clusters: Codes) -> tuple[Array, Array]:
+    """Sum run × row × figure into run × cluster × figure, padded with zeros, and count each run's clusters."""
+    runs, height, width = figures.shape
+    order = clusters.argsort(axis=1)
+    is_first = np.diff(np.take_along_axis(clusters, order, axis=1), prepend=-1) > 0
+    places, firsts = is_first.cumsum(axis=1) - 1, np.flatnonzero(is_first)
+    sums = np.zeros((runs, max(places.max() + 1, width), width))
+    in_order = figures.reshape(-1, width)[(order + height * np.arange(runs)[:, None]).ravel()]
+    sums[firsts // height, places[is_first]] = np.add.reduceat(in_order, firsts)
+    return sums, places[:, -1] + 1.0
+
+
 def _centred(rows: Rows, members: Indices, weights: Array) -> tuple[Array, Array]:
-    """Run × row × column: the whitened columns less each run's own means; and those means."""
+    """Run × row × column: the whitened columns less each run's means; and those means."""
     block = rows.block(members.ravel(), np.zeros(rows.width), exact=bool(rows.rounded_parts))
     columns = block.hi.reshape(rows.width, *members.shape)
     shift = np.einsum("jgi,gi->jg", columns, weights) / weights.sum(axis=1)
