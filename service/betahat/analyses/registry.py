@@ -18,6 +18,7 @@ from betahat.analyses.inference import standardized as _standardized
 from betahat.analyses.plots import drivers as _drivers
 from betahat.analyses.plots import effects as _effects
 from betahat.analyses.plots import estimates as _estimates
+from betahat.analyses.plots import fit as _fit_plot
 from betahat.analyses.plots import influence as _influence
 from betahat.analyses.plots import remedies as _remedies
 from betahat.analyses.plots import residuals as _residuals
@@ -28,6 +29,7 @@ from betahat.analyses.remedies import lasso as _lasso
 from betahat.analyses.remedies import nonlinear as _nonlinear
 from betahat.analyses.remedies import ridge as _ridge
 from betahat.analyses.remedies import robust as _robust
+from betahat.analyses.report import page as _report
 from betahat.analyses.selection import compare as _compare
 from betahat.analyses.selection import importance as _importance
 from betahat.analyses.selection import select as _select
@@ -59,16 +61,20 @@ slopes = Analysis("slopes", "Effects", _slopes.SlopesRequest, _slopes.slopes)
 calibrate = Analysis("calibrate", "Effects", _calibrate.CalibrateRequest, _calibrate.calibrate)
 fit_groups = Analysis("fit-groups", "Selection", _groups.FitGroupsRequest, _groups.fit_groups)
 
+report = Analysis("report", "Report", _report.ReportRequest, _report.report)
+
 
 class plots:  # noqa: N801
     """The plots, such as `betahat.plots.qq`."""
 
+    fit = Analysis("plots/fit", "Plots", _fit_plot.FitPlotRequest, _fit_plot.fitted_curve)
     residuals = Analysis("plots/residuals", "Plots", _residuals.ResidualsPlotRequest, _residuals.residuals)
     qq = Analysis("plots/qq", "Plots", _residuals.QqPlotRequest, _residuals.qq)
     scale_location = Analysis("plots/scale-location", "Plots", PlotRequest, _residuals.scale_location)
     observed_fitted = Analysis("plots/observed-fitted", "Plots", PlotRequest, _residuals.observed_fitted)
     leverage = Analysis("plots/leverage", "Plots", PlotRequest, _influence.leverage)
     cooks = Analysis("plots/cooks", "Plots", PlotRequest, _influence.cooks)
+    dffits = Analysis("plots/dffits", "Plots", PlotRequest, _influence.dffits)
     added_variable = Analysis(
         "plots/added-variable", "Plots", _influence.AddedVariablePlotRequest, _influence.added_variable
     )

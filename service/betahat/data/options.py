@@ -145,3 +145,5 @@ class Reading:
     """The lines before the table."""
     row_names: bool | None = None
     """Whether a first column of row names was left out."""
+    options: dict[str, str | int | bool] | None = None
+    """The reading options that were sent."""

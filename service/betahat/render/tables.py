@@ -45,6 +45,8 @@ USUAL: dict[str, tuple[str, Style]] = {
     "ci_high": ("CI high", "estimate"),
     "pi_low": ("PI low", "estimate"),
     "pi_high": ("PI high", "estimate"),
+    "original_pi_low": ("Original PI low", "number"),
+    "original_pi_high": ("Original PI high", "number"),
     "t": ("t", "statistic"),
     "f": ("F", "statistic"),
     "df": ("df", "df"),

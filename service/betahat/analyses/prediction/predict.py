@@ -1,6 +1,6 @@
 """Predictions for new rows, with confidence and prediction intervals."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
 import numpy as np
@@ -21,6 +21,7 @@ from betahat.model.predictor import Predictor
 from betahat.model.report import Convention, Figures, Notice
 from betahat.model.series import SeriesEnd
 from betahat.model.source import Source
+from betahat.render.tables import ResultTable, ShownColumn, table
 
 Simultaneous = Literal["none", "bonferroni", "scheffe"]
 Status = Literal["missing", "unknown_level", "out_of_domain", "not_estimable", "extrapolation", "ok"]
@@ -80,6 +81,8 @@ class OriginalScale:
 
 @dataclass(frozen=True, kw_only=True)
 class Prediction(Result):
+    title = "Predictions"
+
     predictions: Predictions
     original_scale: OriginalScale | None
     """For a log response."""
@@ -90,14 +93,28 @@ class Prediction(Result):
             f"original_{name}": column for name, column in original.items() if name != "of"
         }
 
+    def tables(self) -> list[ResultTable]:
+        """Give the one table, with a row for each new row."""
+        notes = (
+            [f"Columns marked original are in the units of {self.original_scale.of}."] if self.original_scale else []
+        )
+        whole = table("predictions", "", self.per_row(), notes=notes)
+        rows = ShownColumn("Row", np.arange(len(self.predictions.estimate)), "value")
+        return [replace(whole, columns=[rows, *whole.columns])]
+
 
 def predict(source: Source, request: PredictRequest) -> Prediction:
     """Predict new rows, with intervals."""
     return predict_rows(request.predictor(source), request.new_data, request.confidence_level, request.simultaneous)
 
 
-def predict_rows(predictor: Predictor, table: Table, confidence_level: float, simultaneous: Simultaneous) -> Prediction:
-    """The prediction for each row of a table, or the reason that it has none."""
+def predict_rows(
+    predictor: Predictor, table: Table, confidence_level: float, simultaneous: Simultaneous, *, is_forecast: bool = True
+) -> Prediction:
+    """The prediction for each row of a table, or the reason that it has none.
+
+    Unless `is_forecast`, the rows do not come after a series, and its last residual says nothing about them.
+    """
     require("max_result_cells", 11 * table.n_rows, "The number of predicted figures")
     covariance, method = predictor.covariance, predictor.method
     if simultaneous != "none" and not method.has_mean_intervals:
@@ -112,7 +129,9 @@ def predict_rows(predictor: Predictor, table: Table, confidence_level: float, si
     unknown_share: Array | float = 1.0
     carried = None
     if end := predictor.parts.series_end:
-        horizons, conventions["horizon"], notices = _horizons(end, table)
+        horizons = np.full(table.n_rows, np.inf)
+        if is_forecast:
+            horizons, conventions["horizon"], notices = _horizons(end, table)
         correlation = np.where(np.isnan(error_scale), 0, end.rho**horizons)
         carried, unknown_share = correlation * np.nan_to_num(error_scale), 1 - correlation**2
         spread *= np.sqrt(unknown_share / (1 - end.rho**2))
@@ -140,7 +159,9 @@ def predict_rows(predictor: Predictor, table: Table, confidence_level: float, si
         names[status].tolist(),
     )
     return Prediction(
-        **predictor.report.adding(*notices, *_method_notices(predictor), **conventions),
+        **predictor.report.adding(
+            *notices, *_method_notices(predictor), **conventions, confidence_level=confidence_level
+        ),
         predictions=predictions,
         original_scale=_original_scale(predictor, predictions, unknown_share),
     )

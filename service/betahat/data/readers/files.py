@@ -80,7 +80,7 @@ def _read_packed(content: Content, options: ReadOptions) -> tuple[Table, Reading
             raise InvalidRequest(f"The option `{name}` has no meaning for a {reading.format} file. Leave it out.")
     if options.missing_values:
         table = with_missing(table, options.missing_values.split(","))
-    return table, replace(reading, compression=compression)
+    return table, replace(reading, options=options.model_dump(exclude_defaults=True) or None, compression=compression)
 
 
 def _read_unpacked(content: Content, options: ReadOptions) -> tuple[Table, Reading]:
