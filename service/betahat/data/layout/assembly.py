@@ -20,6 +20,7 @@ from betahat.errors import UnreadableFile, quote
 
 _MAY_READ_TWO_WAYS = re.compile(rb"[.,](?<=\d.)\d{3}(?!\d)")
 _TEXTS_FOR_EVIDENCE = 500
+_BYTES_SEARCHED = 1 << 16
 
 
 def text_evidence(columns: Sequence[Cells]) -> tuple[set[Mark], bool]:
@@ -35,11 +36,14 @@ def file_style(options: ReadOptions, marks: Collection[Mark]) -> Style:
     return options.style()._replace(file_decimal=next(iter(marks)) if len(marks) == 1 else "unsure")
 
 
-def _styled(cells: Cells, style: Style) -> Cells:
+def _styled(cells: Cells, is_numeric: bool) -> Cells:
     """The file's decimal mark is kept only where it could matter, so that clean tables hash alike."""
-    if style.file_decimal and not _MAY_READ_TWO_WAYS.search(cells.texts.data):
-        style = style._replace(file_decimal=None)
-    return cells._replace(style=style)
+    text = cells.texts.data
+    if not cells.style.file_decimal or (is_numeric and len(text) > _BYTES_SEARCHED):
+        return cells
+    if _MAY_READ_TWO_WAYS.search(text, 0, _BYTES_SEARCHED):
+        return cells
+    return cells._replace(style=cells.style._replace(file_decimal=None))
 
 
 def assemble(header: Header, body: Body, style: Style, options: ReadOptions) -> tuple[Table, bool]:
@@ -62,7 +66,7 @@ def assemble(header: Header, body: Body, style: Style, options: ReadOptions) -> 
     body.require_even(rows, options.short_rows == "pad")
     kept = {
         # By position in the file, so that an empty column does not renumber the rest.
-        position: (name if header.names else f"V{position + 1}", _styled(cells, style))
+        position: (name if header.names else f"V{position + 1}", _styled(cells, body.is_numeric[index]))
         for index, (position, name) in enumerate(zip(inside, names, strict=True))
         for cells in [_data_cells(body, index, rows)]
         if name or cells.filled().any()

@@ -101,10 +101,10 @@ class Scales:
         _, self._low, _, self._high, _ = quantiles(np.sort(sample, axis=0))
         self._row_keys = np.sort(_row_keys(sample))
 
-    def reversed(self) -> "Scales":
-        """Turn the rows upside down."""
+    def ordered(self, step: int, most: int | None = None) -> "Scales":
+        """Take the first rows from the top if `step` is 1, or from the bottom if it is -1."""
         other = copy(self)
-        other.values = self.values[::-1]
+        other.values = self.values[::step][:most]
         return other
 
     def numbers(self, start: int, stop: int) -> Numbers:
@@ -192,6 +192,17 @@ class Scales:
         statistics = np.stack((total, mean, count, *spreads, *points), axis=-2)[..., None, :, :]
         is_balanced = self.is_balanced(mean, points[0], points[-1], count)
         return self.weigh(numbers, statistics, count[..., None, None, :], is_balanced[..., None, None, :])
+
+    def may_agree(self, values: Floats, sums: Floats, counts: Floats) -> bool:
+        """Tell cheaply whether any row could hold its sums or their means. It spares most rows the weighing."""
+        is_whole = values == np.rint(values)
+        shown = np.where(is_whole, 0.5 + 0.005 * np.abs(values) * (values % 10 == 0), 0.05) + 1e-6 * np.abs(values)
+        slack = 2 * self.rounding * np.sqrt(counts)
+        is_sum = np.abs(values - sums) <= shown + slack
+        is_mean = np.abs(values * counts - sums) <= shown * counts + slack
+        is_telling = is_sum | (is_mean & ~(is_whole & self.has_few_levels))
+        is_mostly = 2 * (is_sum | is_mean).sum(axis=1) >= np.isfinite(values).sum(axis=1)
+        return bool((is_mostly & is_telling.any(axis=1)).any())
 
     def is_balanced(self, mean: Floats, low: Floats, high: Floats, count: Floats) -> Mask:
         """Mark the columns whose mean is their midpoint, other than because any two numbers are so."""

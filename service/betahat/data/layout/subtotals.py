@@ -50,17 +50,15 @@ def _next_subtotal(scales: Scales, signs: Floats, start: int, longest: int, is_s
     values = scales.values
     first, size = start + 1, min(max(2 * longest + 8, 0 if longest else _FIRST_WINDOW), _LARGEST_WINDOW)
     sums = counts = np.zeros((1, values.shape[1]))
-    low = high = np.full_like(sums, np.nan)
     while first < len(values):
         limits.checkpoint()
         stop = min(first + size, len(values))
         above = values[first - 1 : stop - 1]
         sums = sums[-1] + np.nancumsum(above, axis=0)
         counts = counts[-1] + np.cumsum(~np.isnan(above), axis=0)
-        low, high = np.fmin(low[-1], np.fmin.accumulate(above)), np.fmax(high[-1], np.fmax.accumulate(above))
-        statistics = np.stack((sums, sums / counts), axis=1)
-        # Most rows are nowhere near either, and need no closer look.
-        if (np.abs(values[first:stop, None] - statistics) <= 0.011 * np.abs(statistics) + 0.5).any():
+        if scales.may_agree(values[first:stop], sums, counts):
+            statistics = np.stack((sums, sums / counts), axis=1)
+            low, high = np.fmin.accumulate(above), np.fmax.accumulate(above)
             is_balanced = scales.is_balanced(statistics[:, 1], low, high, counts)[:, None]
             weighed = scales.weigh(scales.numbers(first, stop), statistics, counts[:, None], is_balanced)
             evidence = np.where(weighed.is_match, weighed.with_signs(signs[first:stop]), -np.inf)
