@@ -39,7 +39,7 @@ def result_response(result: Any, format: str, table: str | None, dataset_id: str
         headers["Content-Security-Policy"] = _PAGE_POLICY
     content = result.spec if isinstance(result, Plot) else result
     if hasattr(result, "dataset_id"):
-        content = vars(result) | {"dataset_id": dataset_id}
+        content = {**(_fields_of(result) or {}), "dataset_id": dataset_id}
     length = 0 if is_tiny else _length_of(content)
     require_answer(length)
     body: bytes | str | Iterator[bytes]
@@ -106,7 +106,10 @@ def _slices(count: int, length: int) -> Iterator[slice]:
 
 
 def _fields_of(value: Any) -> Mapping[Any, Any] | None:
-    return value if isinstance(value, Mapping) else vars(value) if is_dataclass(value) else None
+    if is_dataclass(value):
+        # As orjson does, leave out what a result keeps to itself.
+        return {name: field for name, field in vars(value).items() if not name.startswith("_")}
+    return value if isinstance(value, Mapping) else None
 
 
 def _length_of(value: Any) -> int:

@@ -10,7 +10,7 @@ Conventions = Mapping[str, Convention]
 # What the lines under a title or the headings of a table already say.
 _SAID_ELSEWHERE = {
     *("where", "weights", "weights_column", "cluster_column", "time_column", "covariance", "clusters", "errors"),
-    *("confidence_level", "ss_type", "reference_levels"),
+    *("confidence_level", "ss_type", "reference_levels", "variance"),
 }
 # What any reader would assume.
 _USUAL = {"r_squared": "centered", "total": "centered", "coding": "treatment"}
@@ -35,6 +35,7 @@ def scope_phrases(conventions: Conventions) -> list[str]:
     phrases = [
         get("where") and f"where {get('where')}",
         get("weights_column") and f"{get('weights', 'precision')} weights {get('weights_column')}",
+        get("variance") and f"variance by {get('variance')}",
         get("cluster_column") and f"clustered by {_words(get('cluster_column'))}",
         get("clusters") and f"{_words(get('clusters'))} clusters",
         get("time_column") and f"in the order of {get('time_column')}",

@@ -17,8 +17,3 @@ class Finding:
     """Other remedies that the message names."""
     rows: list[int] = field(default_factory=list)
     """The rows that the finding is about, worst first. It is empty for a finding about the whole model."""
-
-
-def p_text(value: float) -> str:
-    """Write a p-value as a message quotes it."""
-    return "p < 0.0001" if value < 1e-4 else f"p = {value:.2g}"

@@ -7,10 +7,11 @@ import numpy as np
 from betahat.analyses.diagnostics import remedies
 from betahat.analyses.diagnostics.assumptions import STRICT_LEVEL, Assumptions
 from betahat.analyses.diagnostics.blocks import ENOUGH_CLUSTERS, MANY_BLOCKS, TIE, Grouping, Layout, layout_of
-from betahat.analyses.diagnostics.findings import Finding, p_text
+from betahat.analyses.diagnostics.findings import Finding
 from betahat.engine.checks.groups import GroupEffect, group_effect
 from betahat.errors import quote
 from betahat.formula.syntax import Call, Name, show
+from betahat.render.digits import show_p_value
 
 # A log likelihood ratio of unrelated blocks against one series.
 _CLEAR_EVIDENCE = 5.0
@@ -74,7 +75,7 @@ def _cluster_finding(checks: Assumptions, units: Grouping) -> Finding:
     if units.has_effect(STRICT_LEVEL) and not checks.model.rho:
         fault = (
             f"The residuals of rows with the same {name} have a correlation of {units.effect.correlation:.2f} "
-            f"({p_text(units.effect.p_value)})"
+            f"({show_p_value(units.effect.p_value)})"
         )
     else:
         correlation = checks.model.rho or serial.correlation
@@ -102,7 +103,7 @@ def _series_finding(checks: Assumptions) -> Finding:
     message = (
         f"In the order {f'of {quote(time)}' if time else 'sent'}, each residual has a correlation of "
         f"{serial.correlation:.2f} with the one before{', even after the AR(1) correction' * bool(model.rho)} "
-        f"({p_text(serial.durbin_watson.p_value)}), so standard errors are likely too "
+        f"({show_p_value(serial.durbin_watson.p_value)}), so standard errors are likely too "
         f"{'small' if serial.correlation > 0 else 'large'}. "
         f"{'HAC standard errors allow' if remedy.fields.get('covariance') == 'HAC' else 'AR(1) errors allow'} for that."
     )

@@ -3,11 +3,12 @@
 from betahat.analyses.diagnostics import remedies
 from betahat.analyses.diagnostics.assumptions import STRICT_LEVEL, Assumptions, Departure
 from betahat.analyses.diagnostics.curvature import missing_spline, missing_term
-from betahat.analyses.diagnostics.findings import Finding, p_text
+from betahat.analyses.diagnostics.findings import Finding
 from betahat.analyses.diagnostics.seasons import missing_season
 from betahat.engine.linalg.dense import Array
 from betahat.errors import listing
 from betahat.model.spec import CovarianceKind
+from betahat.render.digits import show_p_value
 
 _LEAST_SHARE = 0.02
 # A share of SSE so large that no other fault could fake it.
@@ -44,7 +45,7 @@ def _beats(spline: Departure, power: Departure, df: int) -> bool:
 def _message(cause: str, share: float, p_value: float, advice: str) -> str:
     return (
         f"The residuals follow a pattern that the model misses: {cause} would explain {share:.0%} of "
-        f"their variance ({p_text(p_value)}). Estimates and predictions are biased. {advice}"
+        f"their variance ({show_p_value(p_value)}). Estimates and predictions are biased. {advice}"
     )
 
 

@@ -5,12 +5,13 @@ from scipy import special
 
 from betahat.analyses.diagnostics import remedies
 from betahat.analyses.diagnostics.assumptions import LEVEL, Assumptions
-from betahat.analyses.diagnostics.findings import Finding, p_text
+from betahat.analyses.diagnostics.findings import Finding
 from betahat.analyses.diagnostics.observations import name_rows, outlier_cutoff, row_numbers
 from betahat.engine.checks.influence import Influence, total
 from betahat.engine.checks.normality import Shape, shape_of
 from betahat.engine.linalg.dense import Array, Indices
 from betahat.model.estimators.least_squares import LeastSquares
+from betahat.render.digits import show_p_value
 
 LEAST_SKEWNESS = 0.5
 _LEAST_KURTOSIS = 1.5
@@ -83,7 +84,7 @@ def normality_finding(checks: Assumptions, local: Array | None, outliers: Indice
     fault = f"are skewed to the {'right' if shape.skewness > 0 else 'left'}" if is_skewed else "have heavy tails"
     message = (
         f"The residuals {fault}: their skewness is {shape.skewness:.2f} and their excess kurtosis "
-        f"{shape.excess_kurtosis:.2f}, where normal errors have 0 ({p_text(shape.p_value)}). Prediction intervals "
+        f"{shape.excess_kurtosis:.2f}, where normal errors have 0 ({show_p_value(shape.p_value)}). Prediction intervals "
         f"are off{', and with so few rows p-values may be too' if fit.df < 100 else ', tests much less so'}. "
         f"{advice}"
     )

@@ -6,7 +6,7 @@ import numpy as np
 
 from betahat.analyses.diagnostics import remedies
 from betahat.analyses.diagnostics.assumptions import LEVEL, Assumptions
-from betahat.analyses.diagnostics.findings import Finding, p_text
+from betahat.analyses.diagnostics.findings import Finding
 from betahat.engine.checks.influence import Influence, mean, total
 from betahat.engine.linalg.dense import Array
 from betahat.errors import quote
@@ -14,6 +14,7 @@ from betahat.formula.design import Term
 from betahat.formula.syntax import show
 from betahat.model.covariance import classical
 from betahat.model.estimators.least_squares import LeastSquares
+from betahat.render.digits import show_p_value
 
 _LEAST_SPREAD_RATIO = 1.3
 _FEWEST_BAND_ROWS = 12
@@ -77,7 +78,7 @@ def variance_finding(model: LeastSquares, unequal: UnequalSpread | None) -> Find
     message = (
         f"The spread of the {'weighted ' * is_weighted}residuals "
         f"changes with {unequal.driver}: they average {times} times as large in the noisier rows as in the others "
-        f"({p_text(unequal.p_value)}). The estimates are unbiased, but their standard errors and p-values are off. "
+        f"({show_p_value(unequal.p_value)}). The estimates are unbiased, but their standard errors and p-values are off. "
         "HC3 standard errors allow for that."
     )
     terms = [":".join(show(model.design.variables[index].node) for index in term.variables) for term in unequal.terms]

@@ -18,7 +18,7 @@ from betahat.render.plots.vega_lite import Spec, category, moment, quantity
 
 
 @dataclass(frozen=True)
-class Axis:
+class PlotAxis:
     """What is plotted along x."""
 
     title: str
@@ -46,13 +46,13 @@ def iso_dates(days: Array) -> list[str]:
     return list(np.datetime_as_string(moments, "ms" if (days % 1).any() else "D", "UTC").tolist())
 
 
-def expression_axis(model: Estimate, node: Node) -> Axis:
+def expression_on_axis(model: Estimate, node: Node) -> PlotAxis:
     """Compute an expression of one column of numbers, dates or levels on the rows in use."""
     evaluator = Evaluator(model.rows_for("This plot").sample.frame, learned=model.design.learned)
     if isinstance(found := evaluator.variable(node), Categories):
-        return Axis(plain(node), found.codes.astype(float), found.levels)
+        return PlotAxis(plain(node), found.codes.astype(float), found.levels)
     value = evaluator.value(node)
-    return Axis(plain(node), found.hi[0], is_date=isinstance(value, Quantity) and value.kind == "date")
+    return PlotAxis(plain(node), found.hi[0], is_date=isinstance(value, Quantity) and value.kind == "date")
 
 
 def read_as_fitted(model: Estimate, name: str) -> Numbers | Categories:
@@ -62,7 +62,7 @@ def read_as_fitted(model: Estimate, name: str) -> Numbers | Categories:
     return frame.read(name, as_categories=(name, True) in uses and (name, False) not in uses)
 
 
-def column_axis(model: Estimate, name: str) -> Axis:
+def column_on_axis(model: Estimate, name: str) -> PlotAxis:
     """Read any column of the data, as the model reads it if it does."""
     frame, design = model.rows_for("This plot").sample.frame, model.design
     is_factor = any(each.levels and column_of(each.node) == name for each in design.variables) or name in frame.levels
@@ -70,8 +70,8 @@ def column_axis(model: Estimate, name: str) -> Axis:
     # A number such as 202312 is a period only if it is the time.
     may_be_dates = name == model.spec.time or isinstance(read, Categories) or read.is_date
     if may_be_dates and not is_factor and (dates := as_dates(read)) is not None:
-        return Axis(name, dates.clock, is_date=True)
+        return PlotAxis(name, dates.clock, is_date=True)
     if isinstance(read, Categories):
         read = frame.ordered(name, read)
-        return Axis(name, np.where(read.codes < 0, np.nan, read.codes), read.levels)
-    return Axis(name, read.values, is_date=read.is_date)
+        return PlotAxis(name, np.where(read.codes < 0, np.nan, read.codes), read.levels)
+    return PlotAxis(name, read.values, is_date=read.is_date)

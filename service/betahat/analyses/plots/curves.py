@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from betahat.analyses.plots.axes import Axis, column_axis, iso_dates, read_as_fitted
+from betahat.analyses.plots.axes import PlotAxis, column_on_axis, iso_dates, read_as_fitted
 from betahat.analyses.prediction.predict import Prediction, predict_rows
 from betahat.data.periods import days_of
 from betahat.data.sources import as_table
@@ -60,7 +60,7 @@ def groups_by(model: Estimate, column: str | None) -> Groups:
     frame = model.rows_for("This plot").sample.frame
     if column is None:
         return Groups(None, [""], np.zeros(frame.n, np.intp), [None])
-    axis = column_axis(model, column)
+    axis = column_on_axis(model, column)
     known = ~np.isnan(axis.values)
     distinct = np.unique(axis.values[known])
     if not len(distinct) or (axis.levels is not None and len(distinct) > MOST_GROUPS):
@@ -75,21 +75,21 @@ def groups_by(model: Estimate, column: str | None) -> Groups:
     return Groups(column, list(map(show_value, settings)), codes, settings)
 
 
-def along_rows(model: Estimate, axis: Axis, groups: Groups, rows: Indices, confidence_level: float) -> Curves:
+def along_rows(model: Estimate, axis: PlotAxis, groups: Groups, rows: Indices, confidence_level: float) -> Curves:
     """Predict these rows of the data from their own values."""
     columns = {name: _cells(model, name, rows) for name in _needed_columns(model, model.spec.time)}
     prediction = predict_rows(model.predictor, as_table(columns), confidence_level, "none", is_forecast=False)
     return Curves(axis.values[rows], groups.codes[rows], prediction)
 
 
-def grid(axis: Axis, groups: Groups) -> tuple[Array, Indices]:
+def grid(axis: PlotAxis, groups: Groups) -> tuple[Array, Indices]:
     """Give places that cover each group's range of the axis, and the group of each."""
     places = [_places(axis, axis.values[groups.codes == code]) for code in range(len(groups.names))]
     return np.concatenate(places), np.repeat(np.arange(len(places)), list(map(len, places)))
 
 
 def others_held(
-    model: Estimate, axis: Axis, groups: Groups, x: Array, codes: Indices, confidence_level: float
+    model: Estimate, axis: PlotAxis, groups: Groups, x: Array, codes: Indices, confidence_level: float
 ) -> tuple[Curves, list[str]]:
     """Predict at these places in these groups. Also say at which values the other predictors are held."""
     sample = model.rows_for("This plot").sample
@@ -100,8 +100,12 @@ def others_held(
     for name in _needed_columns(model, None):
         if name in columns:
             continue
-        other = column_axis(model, name)
-        if name not in predictors and (weights := _as_function_of(axis, other, x)) is not None:
+        other = column_on_axis(model, name)
+        if (
+            name == model.spec.weights
+            and name not in predictors
+            and (weights := _as_function_of(axis, other, x)) is not None
+        ):
             columns[name] = weights.tolist()
             continue
         (setting,) = _settings(model, other, _typical(other, sample.weights if sample.counted else None))
@@ -111,12 +115,12 @@ def others_held(
     return Curves(x, codes, prediction), held
 
 
-def onward(model: Estimate, axis: Axis, groups: Groups, table: Table, confidence_level: float) -> Curves:
+def onward(model: Estimate, axis: PlotAxis, groups: Groups, table: Table, confidence_level: float) -> Curves:
     """Predict new rows as `predict` does, and find their places on the axis and their groups."""
     prediction = predict_rows(model.predictor, table, confidence_level, "none")
     codes = np.zeros(table.n_rows, np.intp)
     if groups.column is not None:
-        by = column_axis(model, groups.column)
+        by = column_on_axis(model, groups.column)
         centres = np.array([np.median(by.values[groups.codes == code]) for code in range(len(groups.names))])
         values = _read(table, by)
         is_known = ~np.isnan(values) if by.levels is None else np.isin(values, centres)
@@ -127,12 +131,14 @@ def onward(model: Estimate, axis: Axis, groups: Groups, table: Table, confidence
 def _needed_columns(model: Estimate, time: str | None) -> list[str]:
     """All that a prediction with its interval reads, which includes what sets a row's variance."""
     sample, spec = model.rows_for("This plot").sample, model.spec
-    spec = spec.model_copy(update={"cluster": None, "time": time, "weights": None if sample.counted else spec.weights})
+    spec = spec.model_copy(
+        update={"cluster": None, "time": time, "weights": spec.weights if spec.weight_kind == "precision" else None}
+    )
     nodes = needed(sample.frame.table, spec, model.design.formula.expressions[1:])
     return list(dict.fromkeys(name for node in nodes for name, _ in column_uses(node, sample.frame.names)))
 
 
-def _read(table: Table, axis: Axis) -> Array:
+def _read(table: Table, axis: PlotAxis) -> Array:
     if axis.title not in table.columns:
         raise UnknownColumn(axis.title, table.columns, "`new_data`")
     column = table.column(axis.title)
@@ -145,7 +151,7 @@ def _read(table: Table, axis: Axis) -> Array:
     return days_of(column.categories_where_possible()[0] if unreadable.any() else numbers)
 
 
-def _places(axis: Axis, values: Array) -> Array:
+def _places(axis: PlotAxis, values: Array) -> Array:
     """Where on the axis to predict, for a group whose rows are at `values`."""
     distinct = np.unique(values)
     if axis.levels is not None:
@@ -163,14 +169,14 @@ def _places(axis: Axis, values: Array) -> Array:
     return np.union1d(np.linspace(distinct[0], distinct[-1], _GRID_POINTS), dense)
 
 
-def _typical(axis: Axis, copies: Array | None) -> Array:
+def _typical(axis: PlotAxis, copies: Array | None) -> Array:
     """The commonest level, or the median, which unlike a mean is a value that the column takes."""
     if axis.levels is not None:
         return np.array([np.bincount(axis.values.astype(np.intp), copies).argmax()], float)
     return np.nanquantile(axis.values, [0.5], method="inverted_cdf", weights=copies)
 
 
-def _as_function_of(axis: Axis, weights: Axis, x: Array) -> Array | None:
+def _as_function_of(axis: PlotAxis, weights: PlotAxis, x: Array) -> Array | None:
     """Weights that only rise or only fall along the axis, as 1/x² does, at the places `x`."""
     order = np.argsort(axis.values)
     places, values = axis.values[order], weights.values[order]
@@ -181,7 +187,7 @@ def _as_function_of(axis: Axis, weights: Axis, x: Array) -> Array | None:
     return np.asarray(np.interp(x, places, values**-0.5) ** -2.0)
 
 
-def _settings(model: Estimate, axis: Axis, values: Array) -> list[Any]:
+def _settings(model: Estimate, axis: PlotAxis, values: Array) -> list[Any]:
     """Places on an axis as the cells of new rows."""
     if not axis.is_date:
         return axis.shown(values)

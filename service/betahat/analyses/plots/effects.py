@@ -15,7 +15,7 @@ from betahat.analyses.effects.slopes import (
     observed_range,
     slopes_along,
 )
-from betahat.analyses.plots.axes import column_axis
+from betahat.analyses.plots.axes import column_on_axis
 from betahat.data.values import label_of
 from betahat.errors import InvalidRequest
 from betahat.formula.syntax import plain
@@ -101,7 +101,7 @@ def _curves(
     colours = [_colour(at, group) for at, group in product(combinations(axes), averaging.levels)]
     _require_colours(len(colours))
     found = slopes_along(averaging, axes, request, moderator, grid)
-    axis = column_axis(model, moderator)
+    axis = column_on_axis(model, moderator)
     values = records(
         value=axis.shown(np.repeat(grid, len(colours))),
         **({"within": colours * len(grid)} if any(colours) else {}),

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from betahat.analyses.diagnostics.observations import influence_in
-from betahat.analyses.plots.axes import Axis, column_axis
+from betahat.analyses.plots.axes import PlotAxis, column_on_axis
 from betahat.analyses.plots.cloud import PlotRequest
 from betahat.analyses.plots.curves import (
     Curves,
@@ -68,7 +68,7 @@ class FitPlotRequest(Confidence, PlotRequest):
 def fitted_curve(source: Source, request: FitPlotRequest) -> Plot:
     """Plot the response against one variable, with the fitted curve and its confidence and prediction bands."""
     model, level = source.model(request.spec()), request.confidence_level
-    axis = column_axis(model, _column(model, request.term, request.by))
+    axis = column_on_axis(model, _column(model, request.term, request.by))
     if axis.title == request.by:
         raise InvalidRequest("`term` and `by` must be different columns.")
     groups, predictors = groups_by(model, request.by), predictor_columns(model)
@@ -106,7 +106,7 @@ def _column(model: Estimate, term: str | None, by: str | None) -> str:
         choices = [name for name in predictor_columns(model) if name != by]
         if not choices and model.spec.time is None:
             raise InvalidRequest("The model has no predictor to plot against. Add one, or send `time`.")
-        numeric = (name for name in choices if column_axis(model, name).levels is None)
+        numeric = (name for name in choices if column_on_axis(model, name).levels is None)
         return model.spec.time or next(numeric, choices[0])
     if term in names:
         return term
@@ -122,7 +122,7 @@ def _column(model: Estimate, term: str | None, by: str | None) -> str:
     return read.pop()
 
 
-def _is_one_to_one(axis: Axis, groups: Groups) -> bool:
+def _is_one_to_one(axis: PlotAxis, groups: Groups) -> bool:
     order = np.lexsort((axis.values, groups.codes))
     return not ((np.diff(axis.values[order]) == 0) & (np.diff(groups.codes[order]) == 0)).any()
 
@@ -130,7 +130,7 @@ def _is_one_to_one(axis: Axis, groups: Groups) -> bool:
 @dataclass
 class _Drawing:
     model: LeastSquares
-    axis: Axis
+    axis: PlotAxis
     groups: Groups
     adjusts: bool = False
     notes: list[str] = field(default_factory=list)

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from betahat.analyses.plots.axes import Axis, column_axis, expression_axis
+from betahat.analyses.plots.axes import PlotAxis, column_on_axis, expression_on_axis
 from betahat.analyses.plots.cloud import Cloud, PlotRequest, line
 from betahat.analyses.request import Confidence
 from betahat.engine.checks.scatter import MOST_POINTS
@@ -34,7 +34,7 @@ def residuals(source: Source, request: ResidualsPlotRequest) -> Plot:
     """Plot the residuals against the fitted values, a term or any column."""
     model, term = source.model(request.spec()), request.term
     cloud = Cloud.of_residuals(model)
-    axis = Axis(_fitted_title(model), cloud.fitted) if term is None else _variable(model, term)
+    axis = PlotAxis(_fitted_title(model), cloud.fitted) if term is None else _variable(model, term)
     x, y, key = axis.values, cloud.whitened, "fitted" if term is None else "value"
     rows = cloud.defined(y)
     if lacking := np.count_nonzero(np.isnan(x[rows])):
@@ -149,10 +149,10 @@ def _fitted_title(model: LeastSquares) -> str:
     return f"Fitted {plain(model.design.formula.response)}"
 
 
-def _variable(model: LeastSquares, name: str) -> Axis:
+def _variable(model: LeastSquares, name: str) -> PlotAxis:
     columns = model.rows_for("This plot").sample.frame.names
     if name in columns:
-        return column_axis(model, name)
+        return column_on_axis(model, name)
     try:
         (term,) = find_terms(model.design, [name], "term")
     except UnknownTerm:
@@ -164,4 +164,4 @@ def _variable(model: LeastSquares, name: str) -> Axis:
         )
     node = model.design.variables[term.variables[0]].node
     node = basis_operand(node) or node
-    return expression_axis(model, node)
+    return expression_on_axis(model, node)

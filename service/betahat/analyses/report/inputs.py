@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 from propcache.api import cached_property
 
-from betahat.analyses.plots.axes import Axis, column_axis, expression_axis
+from betahat.analyses.plots.axes import PlotAxis, column_on_axis, expression_on_axis
 from betahat.data.values import Categories
 from betahat.engine.covariance.inference import Inference
 from betahat.engine.linalg.dense import Array, Indices
@@ -66,7 +66,7 @@ class Input:
         return values
 
     @cached_property
-    def axis(self) -> Axis | None:
+    def axis(self) -> PlotAxis | None:
         """The one quantity along which it varies, if there is one."""
         design, (first, *others) = self.model.design, self.variables
         node, value = design.variables[first].node, self.values[first]
@@ -74,19 +74,19 @@ class Input:
             return None
         if isinstance(value, Categories) and not others:
             name = column_of(operands_of(node)[0] if isinstance(node, Call) and function_of(node) == "cut" else node)
-            return Axis(name or plain(unwrapped(node)), value.codes.astype(float), value.levels)
+            return PlotAxis(name or plain(unwrapped(node)), value.codes.astype(float), value.levels)
         if self.model.data is not None and len(self.sources) == 1:
             (source,) = self.sources
             return (
-                column_axis(self.model, source.value)
+                column_on_axis(self.model, source.value)
                 if isinstance(source, Name)
-                else expression_axis(self.model, source)
+                else expression_on_axis(self.model, source)
             )
         if others or isinstance(value, Categories) or len(value.hi) > 1:
             return None
         if (logarithm := logarithm_of(node, design.learned)) and logarithm.is_proportional:
-            return Axis(logarithm.of, logarithm.undo(value.hi[0]))
-        return Axis(plain(unwrapped(node)), value.hi[0])
+            return PlotAxis(logarithm.of, logarithm.undo(value.hi[0]))
+        return PlotAxis(plain(unwrapped(node)), value.hi[0])
 
     @cached_property
     def marks(self) -> Indices:

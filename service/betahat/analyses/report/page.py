@@ -32,7 +32,6 @@ from betahat.model.source import Source
 from betahat.model.spec import ModelSpec
 from betahat.render.digits import in_words, show_cell, show_level, show_number, show_p_value
 from betahat.render.document import Block, Bullets, Document, Entry, Heading, Paragraph, Picture
-from betahat.render.footnotes import footnotes
 from betahat.render.plots.vega_lite import Plot, can_draw
 from betahat.render.tables import ResultTable, Shown, table
 
@@ -75,7 +74,8 @@ class ReportPage(Result):
     def document(self, table: str | None = None) -> Document:
         """Lay out the page, whose notes are a section of their own."""
         whole = replace(super().document(table), title=self.heading)
-        return whole if table else replace(whole, footnotes=())
+        notes = _section("Notes", [Bullets(whole.footnotes)] if whole.footnotes else [])
+        return whole if table else replace(whole, blocks=[*whole.blocks, *notes], footnotes=())
 
     def _blocks(self) -> list[Block]:
         return list(self._body)
@@ -92,15 +92,11 @@ def report(source: Source, request: ReportRequest) -> ReportPage:
     checked = writer.attempt(diagnostics, DiagnosticsRequest)
     findings = checked.findings if isinstance(checked, Diagnostics) else None
     own = [] if can_draw() else [Notice("no_pictures", _NO_PICTURES)]
-    # The section on the data already has these.
-    told = {"rows_dropped", *(each.code for each in (model.data.sample.frame.table.notices if model.data else ()))}
-    cautions = [each for each in result.notices if each.code not in told]
-    notes = footnotes(result.conventions, cautions)
     body = [
         *_section(
             "Summary",
             [
-                Paragraph(" ".join(_summary(model, result, findings, cautions))),
+                Paragraph(" ".join(_summary(model, result, findings))),
                 *(Paragraph(each.message) for each in own),
             ],
         ),
@@ -108,7 +104,6 @@ def report(source: Source, request: ReportRequest) -> ReportPage:
         *_section("Data", list(data_section(model, source.reading))),
         *_section("Estimates", list(writer.estimates(result))),
         *_section("Checks of the assumptions", list(writer.checks(checked))),
-        *_section("Notes", [Bullets(notes)] if notes else []),
         *_section("To make this report again", list(request_section(model, request, source.reading))),
     ]
     return ReportPage(
@@ -126,9 +121,7 @@ def _section(heading: str, blocks: Sequence[Block]) -> list[Block]:
     return [Heading(heading), *blocks] if blocks else []
 
 
-def _summary(
-    model: LeastSquares, result: Fit, findings: Sequence[Finding] | None, cautions: Sequence[Notice]
-) -> Iterator[str]:
+def _summary(model: LeastSquares, result: Fit, findings: Sequence[Finding] | None) -> Iterator[str]:
     figures, spec, response = result.fit, model.spec, plain(model.design.formula.response)
     if np.isfinite(figures.r_squared):
         about = "" if result.conventions.get("r_squared") == "centered" else " about 0 (it has no intercept)"
@@ -138,7 +131,10 @@ def _summary(
         yield f"The model accounts for {share} of the variation in {response}{offset}{about}{cleared}."
     if np.isfinite(within := getattr(figures, "within_r_squared", np.nan)):
         yield f"That includes the absorbed effects; of what they leave, the other terms account for {_percent(within)}."
-    if figures.sigma > 0 and spec.errors != "ar1" and (spec.weights is None or spec.weight_kind == "frequency"):
+    is_one_spread = (
+        spec.errors != "ar1" and not spec.variance and not (spec.weights and spec.weight_kind == "precision")
+    )
+    if figures.sigma > 0 and is_one_spread:
         scale = Scale.of(model)
         if scale.log_rate:
             distance = f"a factor of {show_number(np.exp(abs(scale.log_rate) * figures.sigma), 3)}"
@@ -156,7 +152,7 @@ def _summary(
         yield "The checks of its assumptions found no fault that is both clear and large."
     else:
         yield "Its assumptions could not be checked."
-    if cautions:
+    if result.notices:
         yield "See also the notes at the end."
 
 
@@ -199,8 +195,8 @@ class _Writer:
             return []
         is_wide = run is fitted_curve
         spec = plot.spec | (_WIDE if is_wide else _SMALL)
-        titles = spec.pop("title")
-        sentences = [titles["text"], *plot.notes, hint]
+        del spec["title"]
+        sentences = [plot.spec["title"]["text"], *plot.notes, hint]
         return [
             Picture(
                 replace(plot, spec=spec), " ".join(f"{each.removesuffix('.')}." for each in sentences if each), is_wide

@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 
 import numpy as np
 
-from betahat.analyses.plots.axes import column_axis
+from betahat.analyses.plots.axes import column_on_axis
 from betahat.analyses.request import Request
 from betahat.data.options import Reading
 from betahat.engine.linalg.dense import Indices
@@ -90,7 +90,7 @@ def _columns(model: Estimate) -> ResultTable:
     uses = (name for node in model.design.formula.expressions for name, _ in column_uses(node, sample.frame.names))
     names, records = list(dict.fromkeys(uses)), []
     for name in names[:_MOST_COLUMNS]:
-        axis = column_axis(model, name)
+        axis = column_on_axis(model, name)
         known = ~np.isnan(axis.values)
         values, record = axis.values[known], dict[str, object](column=name)
         if axis.levels is not None:
