@@ -215,3 +215,10 @@ def test_a_busy_service_fails_the_request_and_not_each_group():
     request = FitGroupsRequest(formula="y ~ x", by=["seg"], covariance="CR2", cluster="firm")
     with within(Budget(reserve=reserve)), pytest.raises(Busy):
         fit_groups(Source(as_table(stores())), request)
+
+
+def test_a_pooled_sigma_that_the_groups_do_not_share_is_pointed_out():
+    data = stores()
+    for stretch, expected in ((1, []), (3, ["differences_rough"])):
+        result = betahat.fit_groups(data.assign(y=data.y * np.where(data.seg == "a", stretch, 1)), "y ~ x", by="seg")
+        assert [notice.code for notice in result.notices] == expected

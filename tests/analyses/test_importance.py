@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from pytest import approx  # noqa: PT013
 
-from betahat.analyses.selection import importance as module
+from betahat.analyses.selection import shares as module
 from betahat.engine.search import shapley
 from tests.analyses.subset_cases import FORMULAS, allowed_subsets, clock_table, refitter, repeated, summary_of, table
 
@@ -145,3 +145,23 @@ def test_refusals(refusal, client_with):
     slow = client_with(max_compute_seconds=3, access_log=False).post("/v1/importance", json=body).json()
     assert slow["code"] == "too_slow"
     assert "`resamples`" in slow["detail"]
+
+
+def test_each_group_gets_the_shares_of_its_own_rows(post):
+    data = table()
+    data["h"][0] = "solo"
+    result = post("importance", data=data, formula="y ~ a + b + g", by="h")
+    assert result["terms"] == post("importance", data=data, formula="y ~ a + b + g")["terms"]
+    solo, *others = result["groups"]
+    assert (solo["terms"], solo["notices"][0]["code"]) == ([], "too_few_rows")
+    for group in others:
+        alone = post("importance", data=data, formula="y ~ a + b + g", where=f"h == '{group['name']}'")
+        assert column(group, "shapley_r_squared") == approx(column(alone, "shapley_r_squared"))
+    assert "yOffset" in str(post("plots/importance", data=data, formula="y ~ a + b + g", by="h"))
+
+
+def test_a_term_has_a_direction_only_where_its_coefficient_gives_one(post):
+    data = table()
+    data["y"] = (9 * np.array(data["a"]) - 9 * np.array(data["b"]) + data["y"]).tolist()
+    result = post("importance", data=data, formula="y ~ a + b + g + c + I(c^2)")
+    assert [term["direction"] for term in result["terms"]] == ["positive", "negative", None, None, None]

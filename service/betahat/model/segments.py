@@ -9,7 +9,7 @@ from propcache.api import cached_property
 from betahat.data.table import Table
 from betahat.data.values import Categories, Numbers
 from betahat.engine.linalg.dense import Indices
-from betahat.errors import InvalidRequest, TooFewRows, listing
+from betahat.errors import Busy, InvalidFormula, InvalidRequest, TooFewRows, TooSlow, listing
 from betahat.formula.evaluation import Evaluator
 from betahat.formula.frame import Frame, relabel
 from betahat.formula.gaps import gaps_by_column
@@ -35,6 +35,9 @@ from betahat.model.sample import (
 from betahat.model.spec import ModelSpec
 
 Key = dict[str, str | None]
+
+NOT_A_GROUPS_FAULT = (InvalidFormula, TooSlow, Busy)
+"""Errors that fail the whole request. Any other fails only the group that met it."""
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,8 @@ def test_importance_draws_the_shares_largest_first(post):
     fields = {"data": table(), "formula": "y ~ e + a * g + b", "resamples": 40}
     terms = sorted(post("importance", **fields)["terms"], key=lambda term: term["rank"])
     values = post("plots/importance", **fields)["data"]["values"]
+    signs = {"positive": "+", "negative": "\N{MINUS SIGN}", None: ""}
+    assert [row.pop("sign") for row in values] == [signs[term["direction"]] for term in terms]
     assert values == [{name: term[name] for name in values[0]} for term in terms]
     assert {"term", "shapley_r_squared", "ci_low"} <= values[0].keys()
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
+from scipy import special
 
 from betahat.engine.covariance.inference import f_statistic
 from betahat.engine.linalg.dense import Array, Indices, length, power_of_two, triangle, triangles_of
@@ -28,6 +29,8 @@ _MOST_JOINT_COLUMNS, _MOST_JOINT_PRODUCTS = 400, 2e10
 _SINGULAR = 1e-12
 # How far noise in the covariances lifts a Wald statistic, in its standard deviations under a true null.
 _ROUGH_EXCESS, _USELESS_EXCESS = 0.25, 1.0
+# The second is Bartlett's statistic per df for two equal groups whose sigmas are in the ratio 1.4.
+_UNEQUAL_LEVEL, _UNEQUAL_PER_DF = 0.001, 0.055
 
 
 @dataclass
@@ -88,7 +91,14 @@ def differences(segments: Segments, stacks: Sequence[GroupEstimates]) -> tuple[l
     except (NotEstimable, InvalidValue, TooLarge) as error:
         untested = [Difference(name, 0, np.nan, np.nan, np.nan) for name in (ALL, *dict.fromkeys(_terms(design)))]
         return untested, [Notice("differences_undefined", f"The groups are not tested against each other. {error}")]
-    return tests, _checked(tests, None if _is_pooled(segments) else dfs, len(groups))
+    tests, notices = (tests, _spread_notices(stacks)) if _is_pooled(segments) else _checked(tests, dfs, len(groups))
+    if undefined := [test.term for test in tests if np.isnan(test.f)]:
+        message = (
+            f"In `differences`, the test of {listing(undefined)} is null: the groups have too few rows or clusters "
+            "to estimate its covariance, or cannot differ in it."
+        )
+        notices.append(Notice("differences_undefined", message))
+    return tests, notices
 
 
 def _terms(design: Design) -> list[str]:
@@ -144,7 +154,7 @@ def _scatter(values: Array, roots: Array) -> float:
     departures = (values - values[errors[:, 0].argmin()]) / unit
     whiteners = np.linalg.inv(upper).swapaxes(1, 2) if upper.shape[1] > 1 else 1 / upper
     whitened = np.concatenate([whiteners, whiteners @ departures[:, :, None]], axis=2)
-    return float(triangle([whitened.reshape(-1, whitened.shape[2]).T])[-1, -1])
+    return float(triangle([np.asarray(whitened, float).reshape(-1, whitened.shape[2]).T])[-1, -1])
 
 
 def _jointly(segments: Segments, sample: Sample, owners: np.typing.NDArray[np.int32]) -> Iterator[Difference]:
@@ -181,28 +191,34 @@ def _jointly(segments: Segments, sample: Sample, owners: np.typing.NDArray[np.in
         yield Difference(name, extra.df, covariance.denominator_df(extra), test.f, test.p_value)
 
 
-def _checked(tests: list[Difference], dfs: Array | None, count: int) -> list[Notice]:
+def _checked(tests: Sequence[Difference], dfs: Array, count: int) -> tuple[list[Difference], list[Notice]]:
     """Blank the tests that the groups are too small for. `dfs` are those of the covariances that were estimated."""
-    rough = []
-    for index, test in enumerate(tests if dfs is not None else ()):
-        assert dfs is not None
-        # An estimated covariance of order q on ν df lifts the statistic's mean by q(q + 1)/(ν − q − 1), as in T².
+    checked, rough = [], []
+    for test in tests:
+        # An estimated covariance of order q on m df lifts the statistic's mean by q(q + 1)/(m - q - 1), as in T².
         order = test.df / (count - 1) if len(dfs) > 1 else test.df
         lifts = order * (order + 1) / np.maximum(dfs - order - 1, 0) * (1 - 1 / count)
-        if not (excess := lifts.sum() / np.sqrt(2 * test.df)) < _USELESS_EXCESS:
-            tests[index] = replace(test, f=np.nan, p_value=np.nan)
-        elif excess > _ROUGH_EXCESS and not np.isnan(test.f):
+        excess = lifts.sum() / np.sqrt(2 * test.df)
+        checked.append(test if excess < _USELESS_EXCESS else replace(test, f=np.nan, p_value=np.nan))
+        if excess > _ROUGH_EXCESS and not np.isnan(checked[-1].f):
             rough.append(test.term)
-    notices = []
-    if undefined := [test.term for test in tests if np.isnan(test.f)]:
-        message = (
-            f"In `differences`, the test of {listing(undefined)} is null: the groups have too few rows or clusters "
-            "to estimate its covariance, or cannot differ in it."
-        )
-        notices.append(Notice("differences_undefined", message))
-    if rough:
-        message = (
-            f"In `differences`, the p-value of {listing(rough)} is too small: few rows or clusters back its covariance."
-        )
-        notices.append(Notice("differences_rough", message))
-    return notices
+    message = (
+        f"In `differences`, the p-value of {listing(rough)} is too small: few rows or clusters back its covariance."
+    )
+    return checked, [Notice("differences_rough", message)] if rough else []
+
+
+def _spread_notices(stacks: Sequence[GroupEstimates]) -> list[Notice]:
+    """Warn against the pooled sigma where the groups' own differ both surely, by Bartlett's test, and by much."""
+    norms, dfs = (
+        np.concatenate([getattr(stack, name) for stack in stacks]) for name in ("residual_norm", "df_residual")
+    )
+    norms, dfs = norms[norms > 0], dfs[norms > 0]
+    if len(dfs) < 2:
+        return []
+    statistic = -dfs @ np.log((norms / length(norms)) ** 2 * dfs.sum() / dfs)
+    statistic /= 1 + ((1 / dfs).sum() - 1 / dfs.sum()) / (3 * (len(dfs) - 1))
+    if special.chdtrc(len(dfs) - 1, statistic) > _UNEQUAL_LEVEL or statistic < _UNEQUAL_PER_DF * dfs.sum():
+        return []
+    message = "`differences` takes sigma to be the same in every group, but it is not. Use `covariance` HC3."
+    return [Notice("differences_rough", message)]

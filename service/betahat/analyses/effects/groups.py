@@ -13,12 +13,12 @@ from betahat.analyses.inference.coefficients import Coefficient
 from betahat.analyses.inference.fit import FitFigures, TermTest, describe_fit
 from betahat.analyses.request import Confidence, ModelRequest
 from betahat.analyses.result import Result
-from betahat.errors import BetahatError, Busy, InvalidFormula, InvalidValue, TooSlow, listing
+from betahat.errors import BetahatError, InvalidValue, listing
 from betahat.limits import checkpoint
 from betahat.model.export import ExportedModel
 from betahat.model.fitting import fit_sample
 from betahat.model.report import Convention, Notice, Report, RowCounts
-from betahat.model.segments import Key, Segments, segments_of
+from betahat.model.segments import NOT_A_GROUPS_FAULT, Key, Segments, segments_of
 from betahat.model.source import Source
 from betahat.model.spec import OneOrMore
 from betahat.model.variance import VarianceCoefficient
@@ -137,7 +137,7 @@ def _fit_alone(
     try:
         model = fit_sample(segments.sample(index), segments.formula, segments.fields)
         result = vars(describe_fit(model, confidence_level, export)).copy()
-    except (InvalidFormula, TooSlow, Busy):
+    except NOT_A_GROUPS_FAULT:
         raise
     except BetahatError as error:
         return FailedGroup(name, key, "error", segments.counts[index], GroupError(error.code, str(error))), []

@@ -3,7 +3,7 @@
 import numpy as np
 
 from betahat.analyses.selection.importance import ImportanceRequest, importance
-from betahat.errors import NotEstimable
+from betahat.errors import InvalidRequest, NotEstimable
 from betahat.model.source import Source
 from betahat.render.plots.vega_lite import (
     INK,
@@ -14,10 +14,14 @@ from betahat.render.plots.vega_lite import (
     layer,
     quantity,
     records,
+    series,
     thinning,
 )
 
-_MOST_TERMS = 40
+_MOST_TERMS, _MOST_BARS = 40, 120
+# As many as the theme has colours.
+_MOST_GROUPS = 10
+_SIGNS = {"positive": "+", "negative": "\N{MINUS SIGN}", None: ""}
 
 
 def importance_bars(source: Source, request: ImportanceRequest) -> Plot:
@@ -25,19 +29,50 @@ def importance_bars(source: Source, request: ImportanceRequest) -> Plot:
     result, resamples, confidence_level = importance(source, request), request.resamples, request.confidence_level
     if np.isnan(result.r_squared):
         raise NotEstimable("The response does not vary, so there is no R² to share out.")
-    terms = sorted(result.terms, key=lambda term: -term.shapley_r_squared)
-    notes, notices = [f"The terms' parts add up to R² = {result.r_squared:.3g}."], []
-    if len(terms) > _MOST_TERMS:
-        notices.append(thinning(notes, f"The largest {_MOST_TERMS} of {len(terms):,} terms are shown."))
-    fields = ["term", "shapley_r_squared", "share", *(("ci_low", "ci_high", "ranks_first") if resamples else ())]
-    values = records(**{name: [getattr(term, name) for term in terms[:_MOST_TERMS]] for name in fields})
-    names, title = category("term", "Term"), "Part of R²"
-    lengths = quantity("shapley_r_squared", title, zero=True)
-    layers = [layer("bar", {"y": names, "x": lengths}, tooltip=fields, opacity=0.75, height={"band": 0.7})]
+    if len(result.groups) > _MOST_GROUPS:
+        raise InvalidRequest(
+            f"A plot can tell {_MOST_GROUPS} groups apart, and `by` makes {len(result.groups):,}. "
+            "Choose some with `where`, or use /v1/importance."
+        )
+    panels = [(group.name, group.terms) for group in result.groups] or [("", result.terms)]
+    order = sorted(range(len(result.terms)), key=lambda index: -result.terms[index].shapley_r_squared)
+    whole = "each group's R²" if result.groups else f"R² = {result.r_squared:.3g}"
+    notes, notices = [f"The terms' parts add up to {whole}. Signs are those of the coefficients."], []
+    if len(order) > (most := min(_MOST_TERMS, _MOST_BARS // len(panels))):
+        notices.append(thinning(notes, f"The largest {most} of {len(order):,} terms are shown."))
+    bars = [(name, terms[index]) for index in order[:most] for name, terms in panels if terms]
+    fields = [
+        "term",
+        "shapley_r_squared",
+        "share",
+        "direction",
+        *(("ci_low", "ci_high", "ranks_first") if resamples else ()),
+    ]
+    columns = {name: [getattr(term, name) for _, term in bars] for name in fields}
+    place, colour, title = {"y": category("term", "Term")}, {}, "Part of R²"
+    if result.groups:
+        columns["group"] = [name for name, _ in bars]
+        place["y"]["scale"] = {"paddingInner": 0.25}
+        place["yOffset"], colour["color"] = (
+            {"field": "group", "sort": None},
+            series("group", ", ".join(request.by or ())),
+        )
+    values = records(**columns, sign=[_SIGNS[term.direction] for _, term in bars])
+    lengths = {"x": quantity("shapley_r_squared", title, zero=True)}
+    layers = [
+        layer(
+            "bar",
+            place | lengths | colour,
+            tooltip=list(columns),
+            opacity=0.75,
+            height={"band": 0.9 if colour else 0.7},
+        )
+    ]
     if resamples:
         notes.append(f"Lines: {100 * confidence_level:.6g}% intervals from {resamples:,} bootstrap resamples")
-        ends = {"x": quantity("ci_low", title, zero=True), "x2": {"field": "ci_high"}}
-        layers.append(layer("rule", {"y": names, **ends}, color=INK, strokeWidth=1.5))
+        lengths = {"x": quantity("ci_high", title, zero=True)}
+        layers.append(layer("rule", place | lengths | {"x2": {"field": "ci_low"}}, color=INK, strokeWidth=1.5))
+    layers.append(layer("text", place | lengths | {"text": {"field": "sign"}}, align="left", dx=4, color=INK))
     if result.conventions["orders"] != "all":
         notes.append(f"Estimated from {result.conventions['orders']:,} random orders of the terms")
     report = result.report.adding(*notices)

@@ -1,8 +1,7 @@
-"""Each term's Shapley (LMG) share of R², and how firmly the rows establish it."""
+"""The relative importance of the terms, in all rows and in each group of them."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -10,35 +9,25 @@ from pydantic import Field, model_validator
 from betahat.analyses.examples import SAMPLE
 from betahat.analyses.request import Confidence, IndependentErrorsRequest
 from betahat.analyses.result import Result
-from betahat.analyses.selection.candidates import candidates_of
-from betahat.engine.covariance.inference import share
-from betahat.engine.linalg.dense import Array
-from betahat.engine.search import shapley
-from betahat.engine.search.resampling import resampled
-from betahat.engine.search.subsets import Candidates
-from betahat.errors import InvalidRequest, TooSlow
-from betahat.limits import require
-from betahat.model.estimators.least_squares import LeastSquares
-from betahat.model.report import Convention, Figure, Notice
+from betahat.analyses.selection.shares import TermImportance, share_out
+from betahat.errors import BetahatError, InvalidRequest, listing
+from betahat.limits import paced, require
+from betahat.model.fitting import fit_sample
+from betahat.model.report import Figure, Notice, RowCounts
+from betahat.model.sample import sample_of
+from betahat.model.segments import NOT_A_GROUPS_FAULT, Key, Segments, segments_of
 from betahat.model.source import Source
-from betahat.model.spec import ClusterFields
+from betahat.model.spec import ClusterFields, OneOrMore
 from betahat.render.digits import show_cell
 from betahat.render.tables import ResultTable, Shown, table
-
-# Counts of matrix entries, and no clock, choose between all orders and sampled ones, so that a seed gives one answer.
-_MOST_EXACT_ENTRIES = 1.5e9
-_SAMPLED_ENTRIES = 5e7
-# A resample counts every order if that takes no more entries than this many sampled ones.
-_MOST_ORDERS_WORTH = 1024
-_FEWEST_ORDERS, _MOST_ORDERS = 32, 8192
-_ORDERS_PER_RESAMPLE = 64
-_FEWEST_IN_A_TAIL = 5
 
 
 class ImportanceRequest(Confidence, ClusterFields, IndependentErrorsRequest):
     takes_sampling_weights = True
     example = {"data": SAMPLE, "formula": "price ~ area + age + rooms + district", "resamples": 200}
 
+    by: Annotated[OneOrMore[str], Field(min_length=1)] | None = None
+    """Also share out R² in each group of rows that these columns make."""
     resamples: int = Field(default=0, ge=0, le=2**53)
     """How many bootstrap resamples to draw: of rows, or with `cluster`, of clusters."""
     seed: int = Field(default=0, ge=0, le=2**53)
@@ -56,25 +45,16 @@ class ImportanceRequest(Confidence, ClusterFields, IndependentErrorsRequest):
 
 
 @dataclass
-class TermImportance:
-    term: str
-    shapley_r_squared: Figure
-    share: Figure
-    """Of the model's R²."""
-    rank: int | None
-    """1 for the largest."""
-    sampling_error: Figure
-    """The Monte Carlo standard error of `shapley_r_squared`; 0 when every order was counted."""
-    ci_low: Figure
-    """With `resamples`: the percentile interval of `shapley_r_squared`."""
-    ci_high: Figure
-    share_ci_low: Figure
-    share_ci_high: Figure
-    ranks_first: Figure
-    """The share of resamples in which the term is the largest. Ties are split."""
-    rank_low: Figure
-    """The percentile interval of `rank`."""
-    rank_high: Figure
+class GroupImportance:
+    """How R² is shared out in the rows of one group."""
+
+    name: str
+    key: Key
+    rows: RowCounts
+    notices: list[Notice]
+    """For a group that could not be fitted, and so has no `terms`, the error."""
+    terms: list[TermImportance]
+    r_squared: Figure
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,148 +63,50 @@ class Importance(Result):
 
     terms: list[TermImportance]
     r_squared: Figure
+    groups: list[GroupImportance]
+    """With `by`, the same for each group."""
 
     def tables(self) -> list[ResultTable]:
-        """Give the one table of each term's part of R²."""
+        """Give each term's part of R², in all rows and in any groups."""
         part = (
             Shown("shapley_r_squared", "Part of R²", "share"),
             Shown("ci_low", style="share"),
             Shown("ci_high", style="share"),
         )
-        shown = ("term", *part, Shown("share", style="share"), "rank", Shown("ranks_first", style="share"))
-        return [table("terms", "", self.terms, *shown, notes=[f"R² is {show_cell(self.r_squared, 'share')}."])]
+        shown = ("term", *part, Shown("share", style="share"), "rank", Shown("ranks_first", style="share"), "direction")
+        tables = [table("terms", "", self.terms, *shown, notes=[f"R² is {show_cell(self.r_squared, 'share')}."])]
+        if by_group := [{"group": group.name, **vars(term)} for group in self.groups for term in group.terms]:
+            tables.append(table("groups", "By group", by_group, "group", *shown))
+        return tables
 
 
 def importance(source: Source, request: ImportanceRequest) -> Importance:
     """Share R² among the terms."""
-    return share_out(source.model(request.spec()), request.resamples, request.seed, request.confidence_level)
-
-
-def share_out(model: LeastSquares, resamples: int, seed: int, confidence_level: float) -> Importance:
-    """Each term's Shapley share of the fit's R², with intervals if there are resamples."""
-    terms, count = model.design.terms, len(model.design.terms)
-    require("max_resamples", resamples, "`resamples`")
-    require("max_result_cells", resamples * count, "Resamples × terms")
-    if resamples:
-        model.rows_for("`resamples`")
-    if not terms:
-        raise InvalidRequest("The model has no terms to share R² among. Add some to the formula.")
-    r_squared = share(model.regression.norm, model.solution.residual_norm)
-    values, errors, stability = np.full(count, np.nan), np.full(count, np.nan), np.full((7, count), np.nan)
-    notices: list[Notice] = []
-    conventions: dict[str, Convention] = {"importance": "LMG; margins enter before their interactions"}
-    if model.total_norm:
-        candidates = candidates_of(model, model.spans_constant)
-        for_orders, for_resamples = np.random.default_rng(seed).spawn(2)
-        values, errors, conventions["orders"] = _shares(candidates, for_orders)
-        if conventions["orders"] != "all":
-            conventions["seed"] = seed
-            message = (
-                f"There are too many orders to count, so the shares average {conventions['orders']:,} random ones. "
-                f"The largest `sampling_error` is {errors.max():.2g}."
-            )
-            notices.append(Notice("sampled_orders", message))
-        if resamples:
-            draws = _bootstrap(model, candidates, values, resamples, for_resamples)
-            stability = _stability(draws, confidence_level) if len(draws) else stability
-            notices += _bootstrap_notices(len(draws), resamples, confidence_level)
-            resampled_unit = "rows" if model.spec.cluster is None else "clusters"
-            conventions |= {"bootstrap": f"percentile, of {resampled_unit}", "resamples": len(draws), "seed": seed}
-            conventions["confidence_level"] = confidence_level
-        if r_squared < 1e-28:
-            r_squared, values = 0, np.zeros(count)
-            notices.append(Notice("nothing_explained", "R² is 0, so no term has a `share` of it."))
-    ranks = _ranks(values[None])[0].tolist() if r_squared > 0 else [None] * count
-    figures = zip(values.tolist(), (values / r_squared).tolist(), ranks, errors.tolist(), *stability, strict=True)
-    return Importance(
-        **model.report.adding(*notices, **conventions),
-        terms=[TermImportance(term.name, *row) for term, row in zip(terms, figures, strict=True)],
-        r_squared=r_squared,
-    )
-
-
-def _order_entries(candidates: Candidates) -> int:
-    return int(candidates.matrix.shape[1] ** 2)
-
-
-def _shares(candidates: Candidates, random: np.random.Generator) -> tuple[Array, Array, int | str]:
-    if shapley.exact_entries(candidates) <= _MOST_EXACT_ENTRIES:
-        values = shapley.over_all_orders(candidates)(candidates.matrix[None], candidates.tolerances[None])[0]
-        return values, np.zeros_like(values), "all"
-    count = 2 * int(np.clip(_SAMPLED_ENTRIES / _order_entries(candidates), _FEWEST_ORDERS, _MOST_ORDERS) // 2)
-    return *shapley.sample_orders(candidates, count, random).estimate(), count
-
-
-def _bootstrap(
-    model: LeastSquares, candidates: Candidates, values: Array, resamples: int, random: np.random.Generator
-) -> Array:
-    """One row of shares for each resample that has an R²."""
-    for_orders, for_rows = random.spawn(2)
-    correction: Array | float = 0
-    if shapley.exact_entries(candidates) <= _MOST_ORDERS_WORTH * _order_entries(candidates):
-        averaging = shapley.over_all_orders(candidates)
+    spec, options = request.spec(), (request.resamples, request.seed, request.confidence_level)
+    segments = segments_of(source.table(), spec, request.by) if request.by else None
+    if segments is None:
+        model = source.model(spec)
     else:
-        # The same few orders for every resample, less the error that they make on the rows themselves.
-        orders = shapley.sample_orders(candidates, _ORDERS_PER_RESAMPLE, for_orders)
-        averaging, correction = orders.shares, values - orders.estimate()[0]
-    solution = model.about_mean.solution if model.spans_constant else model.solution
-    rows, draw = model.rows_for("`resamples`").rows, _drawing(model, for_rows)
-    stacks = resampled(candidates, rows, solution, model.spans_constant, draw, resamples)
+        formula = segments.formula
+        require("max_result_cells", 100 * len(segments.keys) * len(formula.terms), "Groups × terms × 100")
+        model = fit_sample(sample_of(source.table(), spec, formula.expressions), formula, spec)
+    found = share_out(model, *options)
+    groups = [_of_group(segments, index, *options) for index in paced(range(len(segments.keys)))] if segments else []
+    notices = [*found.notices]
+    if failed := [group.name for group in groups if not group.terms]:
+        message = f"{len(failed):,} group(s) could not be fitted; each one's `notices` say why: {listing(failed)}."
+        notices.append(Notice("groups_failed", message))
+    common = model.report.adding(*notices, **found.conventions)
+    return Importance(**common, terms=found.terms, r_squared=found.r_squared, groups=groups)
+
+
+def _of_group(segments: Segments, index: int, resamples: int, seed: int, confidence_level: float) -> GroupImportance:
+    about = (*segments.identity(index), segments.counts[index])
     try:
-        draws = np.vstack([np.zeros((0, len(values))), *(averaging(*each) for each in stacks)])
-    except TooSlow:
-        raise TooSlow(
-            "Sharing out R² would take too long. Ask for fewer `resamples`, use fewer terms or rows, "
-            "or raise BETAHAT_MAX_COMPUTE_SECONDS."
-        ) from None
-    return np.asarray(np.clip(draws + correction, 0, 1))
-
-
-def _drawing(model: LeastSquares, random: np.random.Generator) -> Callable[[], Array]:
-    sample = model.rows_for("`resamples`").sample
-
-    def times_drawn(count: int) -> Array:
-        return np.bincount(random.integers(count, size=count), minlength=count).astype(float)
-
-    if model.spec.cluster is not None:
-        clusters = sample.categories(model.spec.clusters[0])
-        return lambda: times_drawn(len(clusters.levels))[clusters.codes]
-    if sample.counted and (copies := sample.weights) is not None:
-        return lambda: random.multinomial(model.n, copies / model.n) / copies
-    return lambda: times_drawn(sample.frame.n)
-
-
-def _ranks(draws: Array) -> np.typing.NDArray[np.intp]:
-    """Within each row, from 1 for the largest. Values that differ by rounding share the better rank."""
-    ordered = np.sort(-draws, axis=1)
-    return np.array([np.searchsorted(row, -own * (1 + 1e-9)) + 1 for row, own in zip(ordered, draws, strict=True)])
-
-
-def _stability(draws: Array, confidence_level: float) -> Array:
-    tails, ranks = [(1 - confidence_level) / 2, (1 + confidence_level) / 2], _ranks(draws)
-    totals, is_first = draws.sum(axis=1, keepdims=True), ranks == 1
-    return np.vstack(
-        [
-            np.quantile(draws, tails, axis=0),
-            np.quantile(draws / np.where(totals > 0, totals, np.inf), tails, axis=0),
-            (is_first / is_first.sum(axis=1, keepdims=True)).mean(axis=0),
-            np.quantile(ranks, tails, axis=0, method="inverted_cdf"),
-        ]
-    )
-
-
-def _bootstrap_notices(used: int, resamples: int, confidence_level: float) -> list[Notice]:
-    notices = [
-        Notice(
-            "interval_not_a_test",
-            "Chance alone explains some R², more so in a resample and for a term of many columns. "
-            "So even a term with no effect has an interval above 0.",
-        )
-    ]
-    if used < resamples:
-        message = f"In {resamples - used:,} resample(s) the response did not vary. They were left out."
-        notices.append(Notice("resamples_dropped", message))
-    if used < (enough := round(2 * _FEWEST_IN_A_TAIL / (1 - confidence_level))):
-        message = f"Intervals at this level are rough with fewer than {enough:,} `resamples`."
-        notices.append(Notice("few_resamples", message))
-    return notices
+        model = fit_sample(segments.sample(index), segments.formula, segments.fields)
+        found = share_out(model, resamples, seed, confidence_level)
+    except NOT_A_GROUPS_FAULT:
+        raise
+    except BetahatError as error:
+        return GroupImportance(*about, [Notice(error.code, str(error))], [], np.nan)
+    return GroupImportance(*about, [*model.report.notices, *found.notices], found.terms, found.r_squared)
