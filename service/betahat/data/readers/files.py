@@ -37,6 +37,7 @@ _OTHER_FORMATS = {
 }
 _ENCODINGS = ["UTF-8", "UTF-8-SIG", "UTF-16", "cp1252"]
 _BYTES_TO_DECODE = 3
+_BYTES_TO_DETECT = 200_000
 _MARKUP = re.compile(rb"\s*<(?:\?xml|!doctype|html|table)", re.IGNORECASE)
 _ARFF = re.compile(rb"(?:\s*+%[^\r\n]*+)*+\s*+@relation\s", re.IGNORECASE)
 _JSON = re.compile(rb'\s*+(?:(?://|/\*).*+\s*+)?(?:\{\s*["}\']|\[\s*(?:[\[{\]]|$))')
@@ -113,12 +114,15 @@ def _read_unpacked(content: Content, options: ReadOptions) -> tuple[Table, Readi
 
 def _to_utf8(data: memoryview, encoding: str | None) -> tuple[memoryview, str]:
     if encoding is None:
-        # ASCII needs no decoding, and detection would add half to the time of a large numeric file.
-        if np.frombuffer(data, np.uint8).max(initial=0) < 128:
+        # ASCII needs no decoding and tells nothing, so detection starts where it ends.
+        characters = np.frombuffer(data, np.uint8)
+        if characters.max(initial=0) < 128:
             return data, "utf-8"
         import chardet
 
-        encoding = chardet.detect(bytes(data), include_encodings=_ENCODINGS, max_bytes=len(data))["encoding"]
+        start = max(int((characters >= 128).argmax()) - 1000, 0)
+        sample = bytes(data[start : start + 2 * _BYTES_TO_DETECT])
+        encoding = chardet.detect(sample, include_encodings=_ENCODINGS, max_bytes=_BYTES_TO_DETECT)["encoding"]
         if encoding is None:
             raise _unsupported("not text in UTF-8, UTF-16 or Windows-1252 (`encoding` names another)")
     limits.reserve(_BYTES_TO_DECODE * len(data), "The decoded file")
