@@ -85,4 +85,4 @@ def contents(table):
 
 
 def notice_codes(table):
-    return [code for code, _ in table.notices]
+    return [notice.code for notice in table.notices]

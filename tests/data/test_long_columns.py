@@ -71,4 +71,4 @@ def test_long_orders_are_one_table_in_every_format():
 
 def test_a_column_of_ids_takes_little_more_than_its_text():
     table = read(as_ipc({"email": pa.array(EMAILS)}, compression="lz4"))
-    assert table.nbytes < 4 * sum(map(len, EMAILS))
+    assert table.nbytes < 3 * sum(map(len, EMAILS))

@@ -3,6 +3,7 @@
 import re
 from codecs import BOM_UTF8
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from urllib.parse import parse_qsl
@@ -15,6 +16,7 @@ from pydantic.fields import FieldInfo
 from betahat.analyses.request import COMMON_FIELDS, READ_AS_TABLE
 from betahat.analyses.validation import explain, refuse_unknown
 from betahat.api.cache.memory import Dataset
+from betahat.api.table_span import span_of_columns
 from betahat.api.uploads import Body
 from betahat.data.readers.files import ReadOptions, read_file
 from betahat.data.readers.json_table import table_from_json
@@ -26,6 +28,8 @@ _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 # `float` makes 1e999 infinite, which pydantic then refuses with the name of its field.
 _VALUES = msgspec.json.Decoder(float_hook=float)
 _NULL = msgspec.Raw(b"null")
+_TABLE_CUT_OUT = b'"\\u0000"'
+_BYTES_WORTH_CUTTING = 1 << 17
 _NO_OPTIONS = ReadOptions()
 _JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
 _ALL_BUT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
@@ -108,6 +112,11 @@ def split_query(query: bytes, own: Collection[str] = ()) -> tuple[ReadOptions, d
 
 def _split_object(body: memoryview) -> dict[str, Any]:
     """Each field's JSON, as a view of the body."""
+    if len(body) > _BYTES_WORTH_CUTTING and (span := span_of_columns(body)) and span.stop - span.start > len(body) / 2:
+        with suppress(ValueError, RecursionError):
+            fields = _FIELDS.decode(b"".join((body[: span.start], _TABLE_CUT_OUT, body[span.stop :])))
+            if bytes(fields["data"]) == _TABLE_CUT_OUT:
+                return {**fields, "data": body[span]}
     try:
         return _FIELDS.decode(body[len(BOM_UTF8) :] if bytes(body[: len(BOM_UTF8)]) == BOM_UTF8 else body)
     except RecursionError:

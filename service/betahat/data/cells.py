@@ -111,10 +111,11 @@ def coded_cells(codes: NDArray[np.int32], texts: Texts, values: NDArray[np.float
     Texts are trimmed, and an empty one is missing.
     """
     texts = texts.trimmed()
-    has_text = np.concatenate((texts.lengths > 0, [False, False])).take(codes)
+    lengths = texts.lengths
+    has_text = np.concatenate((lengths > 0, [False, False])).take(codes)
     is_full = bool(has_text.all())
     used = codes if is_full else codes[has_text]
-    if not _is_mostly_distinct(texts, used):
+    if not _is_mostly_distinct(texts, lengths, used):
         texts, places = _in_order_of_appearance(texts, used)
     else:
         places = np.arange(len(used), dtype=np.int32)
@@ -128,11 +129,12 @@ def coded_cells(codes: NDArray[np.int32], texts: Texts, values: NDArray[np.float
     return Cells(None if values is None or np.isnan(values).all() else values, codes, texts)
 
 
-def _is_mostly_distinct(texts: Texts, used: NDArray[np.int32]) -> bool:
+def _is_mostly_distinct(texts: Texts, lengths: NDArray[np.int64], used: NDArray[np.int32]) -> bool:
     """Whether finding the equal texts would cost much and save little."""
     if len(used) < _FEWEST_ROWS_LEFT_UNMATCHED or len(texts) < _DISTINCT_SHARE * _SAMPLE_ROWS / 2:
         return False
-    if texts.lengths.take(used).sum() > _LONGEST_UNMATCHED_TEXT * len(used):
+    # A long text that many rows share is held once.
+    if lengths.max() > _LONGEST_UNMATCHED_TEXT and lengths.take(used).mean() > _LONGEST_UNMATCHED_TEXT:
         return False
     sample = texts.take(used[spread_sample(len(used), _SAMPLE_ROWS)])
     return len(sample.distinct()[0]) >= _DISTINCT_SHARE * len(sample)

@@ -26,10 +26,10 @@ _BYTES_PER_COLUMN = 800
 
 
 class _PackedCategories(NamedTuple):
-    """Categories with so many levels that they are not kept as Python strings."""
+    """Categories with so many levels that they are kept as places among the cells' own texts."""
 
     codes: NDArray[np.int32]
-    levels: Texts
+    levels: NDArray[np.int32]
 
 
 class Column:
@@ -50,12 +50,12 @@ class Column:
         natural = self._natural or self._type()
         if isinstance(natural, str):
             raise InvalidValue(natural)
-        return natural if isinstance(natural, Numbers) else _unpacked(natural)
+        return natural if isinstance(natural, Numbers) else self._unpacked(natural)
 
     def categories(self, named: Sequence[str] = ()) -> Categories:
         """Return the column as categories, whatever it holds. A level in `named` is spelt as it is there."""
         if self._categories and not named:
-            return _unpacked(self._categories)
+            return self._unpacked(self._categories)
         if fault := self._cell_fault():
             raise InvalidValue(fault)
         cells = self.cells
@@ -67,7 +67,7 @@ class Column:
         else:
             found = TypedCells(self.name, cells).categories(named)
             if not named:
-                self._categories = _packed(found)
+                self._categories = self._packed(found)
         return _spelt_as(found, named) if named else found
 
     def keys(self) -> NDArray[np.float64] | NDArray[np.int32]:
@@ -155,10 +155,11 @@ class Column:
             size += cells.values.nbytes * (1 if cells.zone_offsets is None else 2)
         if cells.codes is None:
             return size
-        n_levels = len(cells.texts) + (0 if cells.values is None else cells.n_rows)
-        levels = len(cells.texts.data) * (1 if n_levels >= MANY_TEXTS or cells.texts.data.isascii() else 4)
-        levels += _BYTES_PER_STRING * (min(n_levels, MANY_TEXTS) + len(cells.declared_order or ()))
-        return size + cells.texts.nbytes + 4 * cells.codes.nbytes + levels
+        texts, n_strings = cells.texts, len(cells.declared_order or ())
+        if len(texts) < MANY_TEXTS:
+            n_strings += min(len(texts) + (0 if cells.values is None else cells.n_rows), MANY_TEXTS)
+            size += len(texts.data) * (1 if texts.data.isascii() else 4)
+        return size + texts.nbytes + 4 * cells.codes.nbytes + _BYTES_PER_STRING * n_strings
 
     def content(self) -> Iterator[bytes | memoryview]:
         """Yield a fixed number of parts that together decide everything the column does."""
@@ -198,9 +199,27 @@ class Column:
         else:
             natural = self._cell_fault() or (typed or TypedCells(self.name, cells)).natural()
             if isinstance(natural, Categories):
-                natural = self._categories = _packed(natural)
+                if not (packed := self._packed(natural)):
+                    return natural
+                natural = self._categories = packed
         self._natural = natural
         return natural
+
+    def _packed(self, found: Categories) -> Categories | _PackedCategories | None:
+        """What to keep of these categories. None for thousands of levels that are not just the cells' texts."""
+        if max(len(found.levels), len(self.cells.texts)) < MANY_TEXTS:
+            return found
+        if self.cells.codes is None or self.cells.values is not None:
+            return None
+        places = np.zeros(len(found.levels) + 1, np.int32)
+        places[found.codes] = self.cells.codes
+        packed = _PackedCategories(found.codes, places[:-1])
+        return packed if self._unpacked(packed).levels == found.levels else None
+
+    def _unpacked(self, kept: Categories | _PackedCategories) -> Categories:
+        if isinstance(kept, Categories):
+            return kept
+        return Categories(kept.codes, tuple(tidy(self.cells.texts.take(kept.levels).tolist())))
 
     def _cell_fault(self) -> str | None:
         """What rules the column out even as categories."""
@@ -246,14 +265,6 @@ def as_declared(cells: Cells, order: tuple[str, ...] = ()) -> Cells:
             return cells
         cells = coded_cells(found.codes, Texts.of(found.levels))
     return cells if cells.codes is None else cells._replace(declared_order=order)
-
-
-def _packed(found: Categories) -> Categories | _PackedCategories:
-    return found if len(found.levels) < MANY_TEXTS else _PackedCategories(found.codes, Texts.of(found.levels))
-
-
-def _unpacked(kept: Categories | _PackedCategories) -> Categories:
-    return kept if isinstance(kept, Categories) else Categories(kept.codes, tuple(kept.levels.tolist()))
 
 
 def _spelt_as(found: Categories, named: Sequence[str]) -> Categories:

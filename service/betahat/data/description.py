@@ -42,7 +42,7 @@ class DatasetColumn:
     max: float | str | None = None
     mean: float | str | None = None
     levels: list[LevelCount] | None = None
-    """Of text and booleans: the ten commonest. Among thousands of levels, they are chosen from a sample of rows."""
+    """Of text and booleans: the ten commonest. Among thousands of levels, only those that recur in a sample."""
     problem: str | None = None
     """Why the column is `invalid`."""
 
@@ -125,7 +125,9 @@ def _commonest_in_sample(column: Column) -> list[LevelCount]:
     distinct, places = texts.take(sample[sample >= 0]).distinct()
     in_sample = np.bincount(places)
     in_sample[distinct.equal_to("NA")] = 0
-    chosen = distinct.take(np.array(_commonest(in_sample), np.intp))
+    in_sample[in_sample == 1] = 0
+    if not (chosen := distinct.take(np.array(_commonest(in_sample), np.intp))):
+        return []
     counts = np.bincount(np.append(texts.places_in(chosen), -1)[codes] + 1, minlength=len(chosen) + 1)[1:]
     return [LevelCount(_shown(chosen[code]), int(counts[code])) for code in _commonest(counts)]
 

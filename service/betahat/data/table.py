@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
 
@@ -28,9 +28,6 @@ class Notice:
     code: str
     message: str
 
-    def __iter__(self) -> Iterator[str]:
-        return iter((self.code, self.message))
-
 
 class Table:
     """Named columns of equal length, and notices about how they were read."""
@@ -48,7 +45,7 @@ class Table:
         """`borrowed_bytes` is the rest of any buffer that the columns are views of, and so keep alive."""
         self.columns: Mapping[str, Column] = MappingProxyType({column.name: column for column in columns})
         self.n_rows = n_rows
-        self.notices = tuple(Notice(*notice) for notice in notices)
+        self.notices = tuple(notices)
         """Codes and messages about how a file was read, which the reader of a fit must know."""
         self.borrowed_bytes = borrowed_bytes
         self.index_names = tuple(index_names)

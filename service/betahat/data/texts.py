@@ -89,7 +89,9 @@ class Texts:
     @property
     def lengths(self) -> NDArray[np.int64]:
         """The size of each text in bytes."""
-        return self.bounds[1:] - self.bounds[:-1] - 1
+        lengths = self.bounds[1:] - self.bounds[:-1]
+        lengths -= 1
+        return lengths
 
     @property
     def nbytes(self) -> int:

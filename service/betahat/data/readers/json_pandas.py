@@ -1,5 +1,6 @@
 """The forms that pandas' to_json() writes, other than records."""
 
+import re
 from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
@@ -16,6 +17,9 @@ from betahat.data.values import label_of
 Named = list[tuple[str, Cells]]
 
 _INDEX = "index"
+_LIST_OF_LISTS = re.compile(rb"\[\s*\[")
+# These forms are decoded whole, and a short row or key takes this many times its text as Python objects.
+_OBJECT_BYTES_PER_BYTE = 20
 
 
 class JsonColumns(NamedTuple):
@@ -58,14 +62,22 @@ def pandas_columns(
         if members.keys() == {"schema", "data"} and starts == {b"{", b"["}:
             schema = msgspec.json.decode(members["schema"], type=_Schema)
             return _from_table(schema, read_rows(memoryview(members["data"])))
-        if {"columns", "data"} <= members.keys() <= {"columns", "data", _INDEX} and starts == {b"["}:
+        if {"columns", "data"} <= members.keys() <= {"columns", "data", _INDEX} and _LIST_OF_LISTS.match(
+            memoryview(members["data"])
+        ):
+            _reserve(members)
             parts = {name: msgspec.json.decode(raw) for name, raw in members.items()}
             return _from_split(msgspec.convert(parts, _Split))
         if starts == {b"{"}:
+            _reserve(members)
             return _from_objects({name: msgspec.json.decode(raw) for name, raw in limits.paced([*members.items()])})
     except msgspec.ValidationError:
         pass
     return None
+
+
+def _reserve(members: dict[str, msgspec.Raw]) -> None:
+    limits.reserve(_OBJECT_BYTES_PER_BYTE * sum(map(len, members.values())), "The decoded JSON")
 
 
 def _from_objects(outer: dict[str, dict[str, Any]]) -> JsonColumns:

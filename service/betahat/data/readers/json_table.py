@@ -57,7 +57,7 @@ _decode_raw_columns = msgspec.json.Decoder(dict[_Name, msgspec.Raw], dec_hook=_N
 _decode_complete_columns = msgspec.json.Decoder(dict[str, list[PlainNumber]]).decode
 
 
-def table_from_json(raw: msgspec.Raw | bytes, field: str = "data") -> Table:
+def table_from_json(raw: msgspec.Raw | bytes | memoryview, field: str = "data") -> Table:
     """Read a table. `field` is what messages call it. `new_data` may also be one row, as in {"x": 5}."""
     text = memoryview(raw)
     try:

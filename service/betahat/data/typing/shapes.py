@@ -25,6 +25,7 @@ _LOOKALIKES = {
 _WIDE_DIGITS = [(wide.encode(), str(digit).encode()) for digit, wide in enumerate("０１２３４５６７８９")]
 _DIGIT = re.compile(rb"[0-9]")
 _LONGEST_VALUE = 400
+_BYTES_PER_TEXT = 64
 _SHAPES_PER_CHECKPOINT = 4096
 # Arrays of this size, and the few temporaries beside them, stay in the processor's cache.
 _BLOCK_BYTES = 1 << 17
@@ -34,6 +35,7 @@ class Shaped:
     """Texts and their shapes. In a shape each digit is 9, except that a 0 which begins a run of digits stays."""
 
     def __init__(self, texts: Texts) -> None:
+        limits.reserve(3 * len(texts.data) + _BYTES_PER_TEXT * len(texts), "Typing a column of text")
         if not texts.data.isascii() and b"\xef\xbc" in texts.data:
             data = texts.data
             for wide, digit in _WIDE_DIGITS:
