@@ -140,6 +140,10 @@ def test_an_event_study_is_drawn_in_time_order_with_its_reference(terms):
     data["since"] = np.where(data.treated, data.since_2012, -1)
     truth = betahat.fit(data, "y ~ C(since, ref = -1) + x + C(unit) + C(year)").coefficients[1:]
     expected = {each.name.partition("[")[2][:-1]: each for each in truth if "since" in each.name}
+    fit = betahat.fit(data, f"y ~ {terms} + x | unit + year")
+    assert [each.estimate for each in fit.coefficients if each.name.endswith("[3]")][-1] == pytest.approx(
+        expected["3"].estimate
+    )
     term = terms.replace(" * ", ":")
     plot = betahat.plots.coefficients(data, f"y ~ {terms} + x | unit + year", term=term)
     values = plot.spec["data"]["values"]

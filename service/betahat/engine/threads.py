@@ -16,18 +16,23 @@ _THREADS = min(os.cpu_count() or 1, 8)
 _LEAST_SHARE = 150_000
 
 
-def in_parallel(work: Callable[[_Item], _Result], items: Sequence[_Item], is_large: bool = True) -> list[_Result]:
-    """Apply `work` to each item, on threads if the job is large. They keep the request's limits."""
+def in_parallel(work: Callable[[_Item], _Result], items: Sequence[_Item], threaded: bool = True) -> list[_Result]:
+    """Apply `work` to each item, on threads if `threaded`. They keep the request's limits."""
 
     def checked(item: _Item) -> _Result:
         checkpoint()
         return work(item)
 
-    if not is_large or len(items) < 2:
+    if not threaded or len(items) < 2:
         return list(map(checked, items))
     context = copy_context()
     with ThreadPoolExecutor(_THREADS) as pool:
         return list(pool.map(lambda item: context.copy().run(checked, item), items))
+
+
+def is_large(n: int) -> bool:
+    """Tell whether a pass over `n` rows is worth starting threads for."""
+    return n >= 2 * _LEAST_SHARE
 
 
 def shares(n: int) -> list[slice]:

@@ -17,7 +17,7 @@ from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.engine.linalg.rows import Component, Indicators, Part, Rows
 from betahat.errors import InvalidFormula, InvalidValue, TooLarge, quote, suggest
 from betahat.formula.evaluation import Evaluator
-from betahat.formula.frame import Frame, missing_in, without_unused_levels
+from betahat.formula.frame import Frame, missing_in, relabel, without_unused_levels
 from betahat.formula.functions import column_of, reference_of, transform_of
 from betahat.formula.syntax import Name, Node, plain, show
 from betahat.formula.terms import Formula
@@ -205,6 +205,18 @@ def build(
         raise TooLarge(
             f"{error} Better, absorb the factors with many levels, which takes no columns: {narrower}"
         ) from None
+    # Absorbed effects often explain the margin of a factor coded in full, as in treated:C(year, ref = 2020).
+    # Its last column is then aliased and held at 0, so that should be the reference.
+    for index in {index for term in design.terms for index in term.full} if formula.absorbed else ():
+        value, reference = values[index], reference_of(formula.variables[index])
+        if (
+            isinstance(value, Categories)
+            and reference
+            and plain(formula.variables[index]) not in design.reference_levels
+        ):
+            levels[index] = order = (*value.levels[1:], reference)
+            values[index] = Categories(relabel(value, order), order)
+            design = lay_out(formula, levels, evaluator.learned)
     return design, design.rows(values, response, weights)
 
 

@@ -108,16 +108,12 @@ def sides(text: str, field: str = "formula") -> tuple[Node, Node]:
     raise InvalidFormula(f"`{field}` needs a response, then ~, then the terms{ending}")
 
 
-def expand(text: str, columns: Collection[str], reserved: Collection[str] = (), *, absorbing: bool = False) -> Formula:
-    """Reads a formula. `.` leaves out the `reserved` columns, and `|` is refused unless the caller is `absorbing`."""
+def expand(text: str, columns: Collection[str], reserved: Collection[str] = ()) -> Formula:
+    """Reads a formula. `.` leaves out the `reserved` columns."""
     if len(text) + sum(map(len, columns)) > _LONGEST_REMEMBERED:
-        formula = _expand(text, columns, reserved)
-    else:
-        limits = current_limits().max_formula_length, current_limits().max_design_columns
-        formula = _remembered(text, tuple(columns), frozenset(reserved), *limits)
-    if formula.absorbed and not absorbing:
-        raise InvalidFormula("This analysis cannot absorb the effects after |. Write them as terms, with C().")
-    return formula
+        return _expand(text, columns, reserved)
+    limits = current_limits().max_formula_length, current_limits().max_design_columns
+    return _remembered(text, tuple(columns), frozenset(reserved), *limits)
 
 
 @lru_cache(maxsize=128)

@@ -1,13 +1,16 @@
-"""The stage that takes the effects after `|` out of a model's rows, before they are factored."""
+"""The stage that takes the effects after `|` out of a model's rows, before they are factored.
+
+The solver is imported on first use, since it needs scipy.sparse, which is slow to load.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from betahat.engine.absorption.connections import singletons
-from betahat.engine.absorption.effects import Effects
-from betahat.engine.absorption.sweep import Swept, absorb
 from betahat.engine.linalg.rows import Rows
 from betahat.errors import InvalidFormula, InvalidRequest, TooFewRows, quote
 from betahat.formula.grammar import parse
@@ -17,6 +20,10 @@ from betahat.model.ids import Cells
 from betahat.model.report import Convention, Notice
 from betahat.model.sample import Sample
 from betahat.model.spec import ModelSpec
+
+if TYPE_CHECKING:
+    from betahat.engine.absorption.effects import Effects
+    from betahat.engine.absorption.sweep import Swept
 
 
 @dataclass(frozen=True)
@@ -58,7 +65,11 @@ def refuse_absorbed(formula: str | None) -> None:
 
 def without_singletons(sample: Sample, formulas: Sequence[Formula]) -> Sample:
     """Drop the rows that are alone in a level which any of the formulas absorbs, until none is left."""
-    sets = [sample.numbering.of(*cells) for formula in formulas for cells in formula.absorbed]
+    if not (wanted := list(dict.fromkeys(cells for formula in formulas for cells in formula.absorbed))):
+        return sample
+    from betahat.engine.absorption.connections import singletons
+
+    sets = sample.numbering.of_each(wanted)
     if (alone := singletons(sets, sample.weights if sample.counted else None)) is None:
         return sample
     kept, dropped = np.flatnonzero(~alone), int(np.count_nonzero(alone))
@@ -82,12 +93,15 @@ def without_singletons(sample: Sample, formulas: Sequence[Formula]) -> Sample:
 
 def fit_within(sample: Sample, formula: Formula, spec: ModelSpec, rows: Rows) -> tuple[Absorption, Swept]:
     """Fit the rows after taking out the formula's effects."""
+    from betahat.engine.absorption.effects import Effects
+    from betahat.engine.absorption.sweep import absorb
+
     if spec.covariance == "HAC" or spec.errors == "ar1":
         raise InvalidRequest(
             f"{'`errors` ar1' if spec.errors == 'ar1' else '`covariance` HAC'} treats the rows as one series, so it "
             "cannot go with absorbed effects. CR1 with `cluster` allows for any correlation over time within a unit."
         )
-    effects = Effects([sample.numbering.of(*cells) for cells in formula.absorbed], sample.weights)
+    effects = Effects(sample.numbering.of_each(formula.absorbed), sample.weights)
     sets = [
         AbsorbedSet(name_of(cells), ids.count) for cells, ids in zip(formula.absorbed, effects.declared, strict=True)
     ]

@@ -1,9 +1,11 @@
 """Numbers the levels of clusters and absorbed effects, which may be too many to sort or to name."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from betahat.data.values import Categories
 from betahat.engine.absorption.ids import Ids, compact, crossed, ids_of_numbers
+from betahat.engine.threads import in_parallel, is_large
 from betahat.formula.evaluation import Evaluator
 from betahat.formula.frame import Frame
 from betahat.formula.syntax import Call, Name, Node
@@ -25,6 +27,10 @@ class Numbering:
             *others, last = cells
             self.found[cells] = crossed(self.of(*others), self.of(last)) if others else self._of_variable(last)
         return self.found[cells]
+
+    def of_each(self, sets: Sequence[Cells]) -> list[Ids]:
+        """Number several sets at once."""
+        return in_parallel(lambda cells: self.of(*cells), sets, is_large(self.frame.n))
 
     def _of_variable(self, node: Node) -> Ids:
         frame = self.frame

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sized
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Self
 
@@ -60,7 +61,7 @@ class AbsorbedEffects(Fields):
     @model_validator(mode="after")
     def _refuse_damage(self) -> Self:
         for each in self.sets:
-            lists = [*each.levels, *each.effects, *each.loadings, each.slack, each.variances or each.slack]
+            lists: list[Sized] = [*each.levels, *each.effects, *each.loadings, each.slack, each.variances or each.slack]
             shape = len(each.levels), len(each.effects), len(each.loadings), each.variances is None
             expected = len(each.variables), len(self.columns), len(self.sets[0].loadings), not self.has_intervals
             if shape != expected or len(set(map(len, lists))) > 1 or not each.slack:
@@ -92,10 +93,10 @@ def level_effects(model: Estimate) -> AbsorbedEffects | None:
     # A sandwich covers only the coefficients.
     has_intervals = model.covariance.root is None and levels * (rows.width + later) <= MOST_FIGURES
     tables = [sum(table for _, table in rows.layers[at :: len(effects.sets)]) for at in range(len(effects.sets))]
-    columns, folding = list(range(1, rows.width)), np.eye(rows.width)[1:]
+    columns, folding = list(range(1, rows.width)), np.eye(rows.width - 1)
     if not has_intervals:
         columns = [*model.aliased.tolist(), rows.width - 1]
-        folding = _folding(model.estimator, columns)
+        folding = _folding(model.estimator, columns)[:, 1:]
     slack = effects.slack()
     variances, loadings = effects.uncertainty() if has_intervals else ([], [np.zeros((0, 0))])
 
@@ -148,8 +149,8 @@ def new_effects(absorbed: AbsorbedEffects, cells: tuple[Cells, ...], evaluator: 
     for each, variables in zip(absorbed.sets, cells, strict=True):
         codes = _levels_of(each, variables, evaluator)
         unknown |= codes < 0
-        table = np.zeros((len(each.slack), rows.width))
-        table[:, absorbed.columns] = np.transpose(each.effects)
+        table = np.zeros((len(each.slack), rows.width - 1))
+        table[:, np.array(absorbed.columns) - 1] = np.transpose(each.effects)
         layers.append((codes, table))
         slack += np.array(each.slack)[codes]
         variance += np.nan if each.variances is None else np.array(each.variances)[codes]

@@ -88,7 +88,7 @@ def formula_of(fields: ModelSpec, columns: Collection[str], reserved: Iterable[s
     """`reserved` are further columns that `.` leaves out."""
     left_out = {*reserved, *filter(None, (fields.weights, *fields.clusters, fields.time))}
     if fields.formula is not None:
-        formula = expand(fields.formula, columns, left_out, absorbing=True)
+        formula = expand(fields.formula, columns, left_out)
         # Absorbed effects span the constant, whatever the formula says of it.
         return replace(formula, intercept=True) if formula.absorbed else formula
     if fields.response is None:

@@ -17,7 +17,7 @@ def variance_terms(text: str, columns: Collection[str]) -> Formula:
     parse(text, "variance")
     if "~" in text and not any("~" in name for name in columns):
         raise InvalidFormula("`variance` holds only terms, such as rank + log(size), with no response.")
-    terms = expand(f"0 ~ {text}", columns, reserved=columns, absorbing=True)
+    terms = expand(f"0 ~ {text}", columns, reserved=columns)
     if not terms.terms or terms.offsets or terms.absorbed or lags_in(terms.variables):
         raise InvalidFormula(
             "`variance` must name terms, such as rank + log(size). It takes no dot, offset(), lag(), diff() or |."

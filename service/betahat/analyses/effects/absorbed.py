@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 
 import numpy as np
-from scipy import sparse
 
 from betahat.analyses.effects.grid import columns_read
 from betahat.engine.absorption.within import WithinRows
@@ -16,6 +15,8 @@ from betahat.model.estimate import Estimate
 
 def mean_effects(model: Estimate, frame: Frame, sizes: Indices, weights: Array | None) -> Array:
     """Average the effects on each column (a row) over consecutive groups (the columns) of these fitted rows."""
+    from scipy import sparse  # Slow to import, and other models do without it.
+
     data = model.rows_for("Averaging")
     assert isinstance(data.rows, WithinRows)
     places = np.empty(frame.table.n_rows, np.intp)
@@ -24,7 +25,9 @@ def mean_effects(model: Estimate, frame: Frame, sizes: Indices, weights: Array |
     weights = np.ones(frame.n) if weights is None else weights
     totals = np.zeros((len(sizes), data.rows.width))
     for codes, effects in data.rows.layers:
-        totals += np.asarray(sparse.csr_array((weights, codes[rows], ends), (len(sizes), len(effects))) @ effects)
+        totals[:, 1:] += np.asarray(
+            sparse.csr_array((weights, codes[rows], ends), (len(sizes), len(effects))) @ effects
+        )
     return np.asarray(totals.T / np.add.reduceat(weights, ends[:-1]))
 
 

@@ -48,10 +48,11 @@ def event_study(model: Estimate, term: Term) -> EventStudy | None:
     if not has_own_column and len(term.columns) != len(levels) - 1:
         return None
 
-    # The reference is the first level. Where it has a column too, each effect is a difference of two coefficients.
+    # Where the reference has a column too, each effect is a difference of two coefficients.
+    reference = levels.index(reference_of(variable.node) or levels[0])
     vectors = np.zeros((len(design.names) + 1, len(levels)))
     vectors[term.columns, np.arange(not has_own_column, len(levels))] = 1
-    vectors -= vectors[:, :1]
+    vectors -= vectors[:, [reference]]
     order = np.argsort(times, kind="stable")
     contrasts = DoubleDouble(vectors[:, order])
     effects = model.estimator.estimates(model.estimator.basis.of_vectors(contrasts).hi)
@@ -64,7 +65,7 @@ def event_study(model: Estimate, term: Term) -> EventStudy | None:
     return EventStudy(
         column_of(variable.node) or plain(variable.node),
         [levels[at] for at in order],
-        int(order.argmin()),
+        order.tolist().index(reference),
         [names[at] for at in order],
         effects,
     )

@@ -49,6 +49,10 @@ class Effects:
             return self.parameters
         return Effects(counted, None).parameters if counted else 0
 
+    def take(self, which: Indices) -> "Effects":
+        """Give the same sets on some of the rows."""
+        return Effects([each.take(which) for each in self.sets], None if self.weights is None else self.weights[which])
+
     def slack(self) -> list[Array]:
         """Give a random change to the effects of each declared set that changes no fitted value.
 
@@ -81,7 +85,7 @@ class Effects:
         variances = [1 / mass - 1 / mass.sum(), *(np.zeros(each.count) for each in self.sets[1:])]
         if len(self.sets) == 1:
             return variances, [np.zeros((len(mass), 0))]
-        root = elimination.system.inverse_root()
+        root = elimination.system().inverse_root()
         later = [root[span] for span in elimination.spans]
         carried = sum(shared @ each for shared, each in zip(elimination.crossings, later, strict=True))
         return variances, [-carried / mass[:, None], *later]
@@ -138,7 +142,7 @@ def _coordinates(sets: Sequence[Ids], weights: Array | None, purpose: str) -> Ca
             "which is more than a design may have. HC1 and CR1 need no leverages."
         )
     elimination = Elimination(sets, weights)
-    root, mass = elimination.system.inverse_root(), elimination.masses[0]
+    root, mass = elimination.system().inverse_root(), elimination.masses[0]
     crossings = [sparse.csr_array(each, copy=True) for each in elimination.crossings]
     for each in crossings:
         each.sum_duplicates()

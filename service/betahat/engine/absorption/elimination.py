@@ -12,7 +12,7 @@ from scipy import sparse
 from betahat.engine.absorption.ids import Codes, Ids
 from betahat.engine.absorption.system import FEW_LEVELS, Sparse, System, rows_of
 from betahat.engine.linalg.dense import Array
-from betahat.engine.threads import in_parallel, shares
+from betahat.engine.threads import in_parallel, is_large, shares
 from betahat.limits import checkpoint
 
 Matrix = Any
@@ -42,16 +42,12 @@ class Elimination:
     @cached_property
     def crossings(self) -> list[Matrix]:
         """For each set but the first, the weight that its levels share with those of the first."""
-        return in_parallel(lambda other: _crossing(self.sets[0], other, self.weights), self.sets[1:], self.is_large)
+        return in_parallel(
+            lambda other: _crossing(self.sets[0], other, self.weights), self.sets[1:], is_large(len(self.sets[0].codes))
+        )
 
-    @property
-    def is_large(self) -> bool:
-        """Whether threads are worth starting."""
-        return len(shares(len(self.sets[0].codes))) > 1
-
-    @cached_property
     def system(self) -> System:
-        """The equations of all sets but the first."""
+        """Build the equations of all sets but the first."""
         others, crossings, first = self.sets[1:], self.crossings, self.masses[0]
         blocks: list[list[Matrix]] = [[None] * len(others) for _ in others]
         for j, later in enumerate(others):
@@ -64,7 +60,8 @@ class Elimination:
                     block = block - (crossings[i].T / first) @ crossings[j]
                 blocks[j][i], blocks[i][j] = Sparse(block.T), Sparse(block)
         owner = np.repeat(np.arange(len(others)), [each.count for each in others])
-        return System(Sparse(sparse.block_array(blocks)), self._links(), np.concatenate(self.masses[1:]), owner)
+        explicit = Sparse(sparse.vstack([sparse.hstack(row, format="csr") for row in blocks], format="csr"))
+        return System(explicit, self._links(), np.concatenate(self.masses[1:]), owner)
 
     def departures(self) -> Sparse | None:
         """Give a change of basis for sets that nearly group the levels of another, as regions do firms that move.

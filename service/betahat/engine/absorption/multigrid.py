@@ -61,7 +61,7 @@ def _two_steps(system: System, precondition: Preconditioner, left: Array) -> Arr
 def _merge(system: System, is_wide: NDArray[np.bool_]) -> tuple[Sparse, Indices]:
     """A matrix that sends each level to its group, and the set of each group. Explained levels go to none."""
     is_live = system.diagonal > 0
-    first, second, strength = _ties(system)
+    first, second, strength = _ties(system, int(np.flatnonzero(is_wide)[-1]) + 1)
     usable = (system.owner[first] == system.owner[second]) & (is_wide & is_live)[first] & is_live[second]
     first, second, strength = first[usable], second[usable], strength[usable]
     levels = np.flatnonzero(np.where(is_wide, np.bincount(first, minlength=system.size) > 0, is_live))
@@ -78,9 +78,9 @@ def _merge(system: System, is_wide: NDArray[np.bool_]) -> tuple[Sparse, Indices]
     return Sparse((np.ones(len(levels)), (levels, group_of)), shape=(size, len(leaders))), system.owner[leaders]
 
 
-def _ties(system: System) -> tuple[Indices, Indices, Array]:
-    """Pairs of levels, both ways round, and how strongly each pair is tied."""
-    entries = system.explicit.tocoo()
+def _ties(system: System, count: int) -> tuple[Indices, Indices, Array]:
+    """Pairs among the first `count` levels or in the links, both ways round, and how strongly each pair is tied."""
+    entries = system.explicit[:count, :count].tocoo()
     tied = entries.data < 0
     found = [(entries.row[tied], entries.col[tied], -entries.data[tied])]
     for links, weights in system.links:

@@ -31,7 +31,7 @@ class Solver:
         """How many steps all solutions have taken."""
         self._multigrid: Preconditioner | None = None
         if len(sets) > 1:
-            self.system = system = self.elimination.system
+            self.system = system = self.elimination.system()
             if system.size <= DENSE_LEVELS and (not system.links or system.cost < _CHEAP_SYSTEM):
                 self._build()
 
@@ -61,7 +61,11 @@ class Solver:
         """
         solution = np.zeros_like(sums)
         if self._multigrid is None:
-            history, mass = [], self.system.mass[:, None]
+            # On average the largest set takes this much from the diagonal of a set that it links sparsely.
+            first = self.elimination.sets[0]
+            is_linked = np.array([not isinstance(each, np.ndarray) for each in self.elimination.crossings])
+            taken = is_linked[self.system.owner] * min(first.count / len(first.codes), 0.5)
+            history, mass = [], (self.system.mass * (1 - taken))[:, None]
             for errors in _conjugate_gradients(self.system, lambda left: left / mass, solution, sums.copy(), goal):
                 self.steps += 1
                 history.append(errors.max())

@@ -1,36 +1,35 @@
 """Least squares with absorbed effects: sweep them out of every column, then fit what is left (Frisch and Waugh)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from betahat.engine.absorption.effects import Effects
-from betahat.engine.absorption.ids import Ids
 from betahat.engine.absorption.solver import Solver
+from betahat.engine.absorption.sums import level_sums
 from betahat.engine.absorption.within import Layer, WithinRows
 from betahat.engine.linalg.basis import ROUNDING
 from betahat.engine.linalg.dense import Array, lengths, power_of_two, semidefinite_root, triangle
 from betahat.engine.linalg.double_double import DoubleDouble
-from betahat.engine.linalg.factor import Factor, OutOfRange, choose_shift, fast_factor, shifted_gram
+from betahat.engine.linalg.factor import Factor, OutOfRange, choose_shift, fast_factor
 from betahat.engine.linalg.least_squares import FactorAndSolution, least_squares
 from betahat.engine.linalg.rows import Rows
-from betahat.engine.threads import in_parallel, shares
+from betahat.engine.threads import in_parallel, is_large
 from betahat.errors import NotConverged
-from betahat.limits import checkpoint, require
+from betahat.limits import require
 
 # What a sweep leaves of the effects, as a share of the column. It is orthogonal to the true residuals,
 # so only its square reaches the estimates.
-_GOAL = 1e-10
+_GOAL = 1e-9
 _CAREFUL_GOAL = 1e-15
 _MOST_CAREFUL_SWEEPS = 4
 _SMALL_CORRECTION = 1e-9
 # One sweep is enough where every combination of columns keeps this many times more than it might have left,
-_SAFETY = 1e7
+_SAFETY = 1e6
 # and where subtracting the effects in doubles costs at most four digits.
 _LEAST_SHARE = 1e-4
-_LEAST_BLOCK_CELLS = 131_072
 
 
 @dataclass(frozen=True)
@@ -49,14 +48,15 @@ def absorb(rows: Rows, effects: Effects) -> Swept:
     """Regress the last column on the others and on the effects."""
     levels = sum(each.count for each in effects.sets)
     require("max_unpacked_mb", 3 * levels * rows.width * 8 / 2**20, "The size of the absorbed effects in MB")
-    solver = Solver(effects.sets, rows.weights)
+    # Every fit needs the count of parameters, which can be had while the equations are built.
+    jobs: list[Callable[[], Any]] = [lambda: Solver(effects.sets, rows.weights), lambda: effects.parameters]
+    solver = in_parallel(lambda job: job(), jobs, is_large(rows.n) and len(effects.sets) > 1)[0]
     first = _sweep(rows, choose_shift(rows), solver, _GOAL)
     del solver  # Its equations are as large as the table, and seldom needed again.
     within = WithinRows(
         rows.n, rows.parts, rows.weights, absorbed_norms=first.norms, layers=first.layers, origin=first.means
     )
-    shift = choose_shift(within)
-    gram = shifted_gram(within, shift)
+    shift, gram = within.origin, within.gram()
     if _is_enough(first, fast_factor(within, shift, gram)):
         fit = least_squares(within, intercept=True, known=(shift, gram))
     else:
@@ -109,45 +109,23 @@ def _with_effects(within: Factor, between: Array, norms: Array) -> Factor:
 def _sweep(rows: Rows, shift: Array, solver: Solver, goal: float) -> _Sweep:
     """Find the effects on each column, centred so that the column keeps its mean."""
     sets, masses = solver.elimination.sets, solver.elimination.masses
-    parts = in_parallel(lambda share: _level_sums(rows, shift, sets, share), shares(rows.n))
-    sums, norms = parts[0][0], lengths(np.array([norm for _, norm in parts]))
-    while len(parts) > 1:
-        for total, other in zip(sums, parts.pop()[0], strict=True):
-            total += other
+    pieces = {}
+
+    def columns(span: slice) -> Array:
+        block = rows.block(span, shift, exact=False).hi
+        pieces[span.start] = lengths((block if rows.weights is None else block * np.sqrt(rows.weights[span])).T)
+        return block[1:]
+
+    sums = level_sums(columns, rows.width - 1, [(each.codes, each.count) for each in sets], rows.weights)
+    norms = lengths(np.array([pieces[start] for start in sorted(pieces)]))
     if not (usable := (norms < 1e304) & ((norms > 1e-290) | (norms == 0))).all():
         raise OutOfRange(int(usable.argmin()))
-    means, scale = np.ones(len(sums[-1])) @ sums[-1] / masses[0].sum(), power_of_two(norms)
+    means, scale = np.ones(len(sums[-1])) @ sums[-1] / masses[0].sum(), power_of_two(norms[1:])
     for total, mass in zip(sums, masses, strict=True):
         total -= np.outer(mass, means)
-        total[:, 0] = 0
     tables, errors = solver.effects(sums, scale, goal)
     gram = sum(table.T @ np.divide(total, scale, out=total) for table, total in zip(tables, sums, strict=True))
     gram = gram / scale[:, None]
-    means[0] = norms[0] = 0
     layers = tuple((each.codes, table) for each, table in zip(sets, tables, strict=True))
-    return _Sweep(layers, shift + means, norms, semidefinite_root((gram + gram.T) / 2) * scale, errors)
-
-
-def _level_sums(rows: Rows, shift: Array, sets: Sequence[Ids], share: slice) -> tuple[list[Array], Array]:
-    """For a range of rows: each level's weighted sum of each column less `shift`, and each column's length."""
-    sums = [np.zeros((each.count, rows.width)) for each in sets]
-    norms, start = [], share.start
-    step = max(_LEAST_BLOCK_CELLS // rows.width, 1024)
-    while start < share.stop:
-        checkpoint()
-        span = slice(start, min(start + step, share.stop))
-        block = rows.block(span, shift, exact=False).hi
-        count = block.shape[1]
-        weights = np.ones(count) if rows.weights is None else rows.weights[span]
-        norms.append(lengths((block if rows.weights is None else block * np.sqrt(weights)).T))
-        by_row, starts, reach = np.ascontiguousarray(block.T), np.arange(count + 1, dtype=np.int32), 0
-        for each, total in zip(sets, sums, strict=True):
-            codes = each.codes[span]
-            low, high = int(codes.min()), int(codes.max()) + 1
-            # One sparse product adds up all the columns at once.
-            members = sparse.csc_array((weights, codes - np.int32(low), starts), (high - low, count))
-            total[low:high] += np.asarray(members @ by_row)
-            reach = max(reach, high - low)
-        # Rows in no order touch every level, and blocks must then be long enough to pay for that.
-        start, step = span.stop, max(step, reach)
-    return sums, lengths(np.array(norms))
+    between = np.pad(semidefinite_root((gram + gram.T) / 2) * scale, (1, 0))
+    return _Sweep(layers, shift + np.append(0, means), np.append(0, norms[1:]), between, np.append(0, errors))

@@ -80,16 +80,16 @@ class System:
             return links, piece[1]
 
         pieces = tuple(in_parallel(merged, self.links))
-        matrix = self.explicit
-        for product in in_parallel(lambda piece: _multiplied_out(*piece, room), pieces):
-            if product is None:
-                return replace(self, links=pieces)
-            matrix = matrix - product
+        products = in_parallel(lambda piece: _multiplied_out(*piece, room), pieces)
+        if len(found := [each for each in products if each is not None]) < len(pieces):
+            return replace(self, links=pieces)
+        matrix = self.explicit - sum(found, Sparse(self.explicit.shape)) if found else self.explicit
         # Within a set each row adds up to 0. Taking the diagonal from that avoids the cancellation above.
-        entries = matrix.tocoo()
-        own = self.owner[entries.row] == self.owner[entries.col]
-        excess = np.bincount(entries.row[own], entries.data[own], self.size)
-        return replace(self, explicit=Sparse(matrix - sparse.diags_array(excess, dtype=float)), links=())
+        excess = np.zeros(self.size)
+        for each in np.unique(self.owner):
+            own = self.owner == each
+            excess[own] = (matrix @ own.astype(float))[own]
+        return replace(self, explicit=Sparse(matrix - sparse.diags_array(excess)), links=())
 
     def merging(self, merge: Sparse, owner: Indices) -> System:
         """Give the system for effects that the columns of `merge` combine, each belonging to a set in `owner`."""

@@ -9,13 +9,14 @@ import numpy as np
 from propcache.api import cached_property
 
 from betahat.engine.absorption.ids import Codes
-from betahat.engine.linalg.dense import Array
+from betahat.engine.linalg.dense import Array, gram_of
 from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.engine.linalg.rows import RowIndex, Rows
 from betahat.engine.threads import in_parallel, shares
+from betahat.limits import reserve
 
 Layer = tuple[Codes, Array]
-"""Each row's level, and for each level its effect on each column."""
+"""Each row's level, and for each level its effect on each column after the constant."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,8 +41,10 @@ class WithinRows(Rows):
         """Give the columns less their effects and `shift`, before weighting."""
         if exact:
             block = self._assembled(which, shift, exact=True)
+            taken = np.zeros_like(block.hi)
             for codes, effects in self.layers:
-                block -= DoubleDouble(effects.take(codes[which], axis=0).T)
+                taken[1:] = effects.take(codes[which], axis=0).T
+                block -= DoubleDouble(taken)
             return block
         within = self._within(which) if self._kept is None else self._kept[:, which]
         return DoubleDouble(np.add(within, (self.origin - shift)[:, None], order="C"))
@@ -54,24 +57,35 @@ class WithinRows(Rows):
         for codes, effects in others:
             total += effects.take(codes[which], axis=0)
         block = self._assembled(which, self.origin, exact=False).hi
-        return np.subtract(block, total.T, out=block if out is None else out)
+        out = block if out is None else out
+        out[0] = 1
+        np.subtract(block[1:], total.T, out=out[1:])
+        return out
 
     @cached_property
     def _kept(self) -> Array | None:
         """The whole of a design with few dummies, which is little larger than its table and spares later passes."""
         if self.width > 2 * len(self.parts) + 1:
             return None
+        reserve(8 * self.width * self.n, "the columns less their absorbed effects")
         kept = np.empty((self.width, self.n))
 
         def fill(share: slice) -> None:
-            for span in self.spans_within(share):
+            for span in self._spans(share):
                 self._within(span, out=kept[:, span])
 
         in_parallel(fill, shares(self.n))
         return kept
 
-    def spans_within(self, share: slice) -> Iterator[slice]:
-        """Divide a range of rows into blocks."""
+    def gram(self) -> Array:
+        """Sum the products of the whitened columns less `origin`."""
+        self.block(slice(1), self.origin, exact=False)  # So that the threads do not each fill `_kept`.
+        grams = in_parallel(
+            lambda share: gram_of(self.whitened(span, self.origin) for span in self._spans(share)), shares(self.n)
+        )
+        return np.asarray(sum(grams))
+
+    def _spans(self, share: slice) -> Iterator[slice]:
         for span in replace(self.raw, n=share.stop - share.start).spans():
             yield slice(share.start + span.start, share.start + span.stop)
 
@@ -82,17 +96,9 @@ class WithinRows(Rows):
             yield from layer
 
     def take(self, which: RowIndex) -> Rows:
-        """Keep some rows, with the effects that were found from all of them."""
-        taken, layers = self.raw.take(which), tuple((codes[which], effects) for codes, effects in self.layers)
-        return replace(self, n=taken.n, parts=taken.parts, weights=taken.weights, layers=layers)
+        """Refuse to keep some rows, whose effects would have to be found again from `raw`."""
+        raise TypeError("Rows with absorbed effects cannot be taken apart.")
 
     def with_response(self, values: Array) -> Rows:
-        """Put in a response from which no effects are taken."""
-        is_predictor = np.arange(self.width) < self.width - 1
-        return replace(
-            self,
-            parts=self.raw.with_response(values).parts,
-            layers=tuple((codes, effects * is_predictor) for codes, effects in self.layers),
-            origin=self.origin * is_predictor,
-            absorbed_norms=None if self.absorbed_norms is None else self.absorbed_norms * is_predictor,
-        )
+        """Refuse another response, whose effects would have to be found from `raw`."""
+        raise TypeError("Rows with absorbed effects cannot take another response.")

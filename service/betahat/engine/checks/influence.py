@@ -1,19 +1,23 @@
 """Each row's residual, leverage and influence, in closed form and in one pass."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 from propcache.api import cached_property
 
-from betahat.engine.absorption.effects import Effects
-from betahat.engine.absorption.sweep import absorb
 from betahat.engine.absorption.within import WithinRows
 from betahat.engine.linalg.basis import FULL_LEVERAGE
 from betahat.engine.linalg.dense import Array, Indices, lengths
 from betahat.engine.linalg.least_squares import least_squares
 from betahat.engine.linalg.rows import Rows
 from betahat.engine.linalg.solution import Solution
+
+if TYPE_CHECKING:
+    from betahat.engine.absorption.effects import Effects
 
 # When a row leaves less than this share of SSE to the others, subtraction has lost too many digits.
 _REFITTED_BELOW = 1e-4
@@ -77,12 +81,11 @@ class Influence:
         return left * (self.df / (self.df - 1))
 
     def _refitted(self, which: Indices) -> Solution:
-        rows = self.rows.take(which)
-        if self.absorbed and isinstance(rows, WithinRows):
-            return absorb(
-                rows.raw, Effects([each.take(which) for each in self.absorbed.sets], rows.weights)
-            ).fit.solution
-        return least_squares(rows, self.intercept).solution
+        if self.absorbed is None or not isinstance(self.rows, WithinRows):
+            return least_squares(self.rows.take(which), self.intercept).solution
+        from betahat.engine.absorption.sweep import absorb  # Slow to import.
+
+        return absorb(self.rows.raw.take(which), self.absorbed.take(which)).fit.solution
 
     @cached_property
     def studentized(self) -> Array:

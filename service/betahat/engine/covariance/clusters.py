@@ -9,6 +9,7 @@ import numpy as np
 from propcache.api import cached_property
 from scipy.linalg import eigh
 
+from betahat.engine.absorption.sums import level_sums
 from betahat.engine.covariance.inference import ORTHOGONAL, Covariance
 from betahat.engine.covariance.satterthwaite import ClusterLeverage
 from betahat.engine.covariance.scores import Codes, Scores
@@ -36,11 +37,12 @@ class Clusters:
 
     @cached_property
     def _sums(self) -> Array:
-        def figures(span: slice) -> list[Array]:
+        def figures(span: slice) -> Array:
             coordinates, residuals = self.scores.block(span)
-            leverage = np.einsum("ij,ij->j", coordinates, coordinates)
-            coordinates *= residuals
-            return [*coordinates, leverage]
+            found = np.empty((len(coordinates) + 1, len(residuals)))
+            np.multiply(coordinates, residuals, out=found[:-1])
+            np.einsum("ij,ij->j", coordinates, coordinates, out=found[-1])
+            return found
 
         return self._summed(self.scores.rank + 1, figures)
 
@@ -67,7 +69,7 @@ class Clusters:
             self.scores.rows,
             self.scores.basis.outputs(slice(-1)).along((coordinates / lengths(coordinates)).T),
         )
-        shares = self._summed(coordinates.shape[1], lambda span: list(basis.of_whitened(rows, span) ** 2))
+        shares = self._summed(coordinates.shape[1], lambda span: basis.of_whitened(rows, span) ** 2)
         return np.asarray(np.minimum(1 / np.einsum("ij,ij->i", shares, shares), enough))
 
     def lone_directions(self) -> Array:
@@ -125,14 +127,9 @@ class Clusters:
             leverage.multipliers.append(multipliers)
         return np.hstack(totals), leverage
 
-    def _summed(self, width: int, figures: Callable[[slice], list[Array]]) -> Array:
+    def _summed(self, width: int, figures: Callable[[slice], Array]) -> Array:
         require("max_unpacked_mb", width * self.count * 8 / 2**20, "The size of the clusters' sums in MB")
-        sums = np.zeros((width, self.count))
-        for span in self.scores.rows.spans():
-            members = self.codes[span].astype(np.intp)
-            for total, values in zip(sums, figures(span), strict=True):
-                np.add.at(total, members, values)
-        return sums
+        return level_sums(figures, width, [(self.codes, self.count)])[0].T
 
     def _with_absorbed(self, nesting: Codes | None) -> _Block:
         """A map from row numbers to their coordinates on any absorbed effects, then on the design, then residuals."""
