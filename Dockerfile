@@ -2,7 +2,7 @@ FROM python:3.11.14-slim-bookworm AS build
 WORKDIR /source
 COPY pyproject.toml README.md .constraints.txt ./
 COPY service service
-RUN python -m venv /opt/betahat && /opt/betahat/bin/pip install --no-cache-dir --constraint .constraints.txt '.[plots,redis]'
+RUN python -m venv /opt/betahat && /opt/betahat/bin/pip install --no-cache-dir --constraint .constraints.txt '.[formats,plots,redis]'
 
 FROM python:3.11.14-slim-bookworm
 COPY --from=build /opt/betahat /opt/betahat

@@ -4,7 +4,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 
 .PHONY: run test test-integration lint openapi soak bench accuracy constraints
 
-run: .venv/.has-plots
+run: .venv/.has-plots .venv/.has-formats
 	$(BIN)/betahat serve $(ARGS)
 
 test: .venv/.has-dev
