@@ -1,6 +1,7 @@
 """The analyses that follow from absorbed effects, against the same on dummies. All the data are made up."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from betahat.analyses.registry import ANALYSES
 from betahat.errors import InvalidFormula, InvalidRequest
 from tests.made_up import assert_same_figures, both, panel
 
+DOCS = Path(__file__).parents[2] / "docs"
 SAVED = Path(__file__).parent / "saved_models/v2_absorbed_effects.json"
 WEIGHTS = [{}, {"weights": "w"}, {"weights": "count", "weight_kind": "frequency"}]
 FIGURES = ("estimate", "std_error", "ci_low", "pi_high")
@@ -153,6 +155,15 @@ def test_an_event_study_is_drawn_in_time_order_with_its_reference(terms):
     for row in values:
         own = expected[row["period"]]
         assert (row["estimate"], row["ci_low"]) == pytest.approx((own.estimate, own.ci_low))
+
+
+def test_the_manual_quotes_the_table_of_its_difference_in_differences():
+    page = (DOCS / "panels.md").read_text()
+    formulas = re.findall(r"^  '(log.*)'", page, re.MULTILINE)
+    table = str(betahat.compare(DOCS / "stores.csv", formulas, covariance="CR1", cluster="store"))
+    quoted = re.findall(r"-?0\.\d+", page)
+    assert len(quoted) == 10
+    assert all(figure in table for figure in quoted)
 
 
 def test_a_factor_too_wide_for_the_design_is_pointed_to_the_bar(refusal, post):
