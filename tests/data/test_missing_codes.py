@@ -51,6 +51,11 @@ def test_designs_dummies_and_single_outliers_are_no_codes(x):
     assert not warns(x)
 
 
+@pytest.mark.parametrize("codes", [[-9, -9, -8, -7], [99, 99, 98]])
+def test_a_family_of_codes_is_seen(codes):
+    assert warns([*range(1, 6)] * 9 + codes)
+
+
 def test_sound_data_is_seldom_suspected():
     draws = [RNG.poisson(3, 100) for _ in range(50)] + [RNG.lognormal(3, 1, 100).round() for _ in range(50)]
     assert sum(bool(warns(x)) for x in draws) <= 1

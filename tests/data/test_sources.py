@@ -126,6 +126,15 @@ def test_a_name_may_differ_in_case_and_spacing():
     assert [notice.code for notice in fit.notices] == ["column_matched"]
 
 
+def test_one_request_spells_a_column_in_one_way():
+    with pytest.raises(InvalidRequest, match="'Y' in two ways"):
+        betahat.fit(CAPITALS, "y ~ 1", where="Y > 0")
+
+
+def test_a_row_of_a_frame_is_a_table_of_one_row():
+    assert contents(as_table(pd.DataFrame({"x": [1.5], "g": ["a"]}).iloc[0])) == {"x": [1.5], "g": ["a"]}
+
+
 def test_a_name_that_matches_two_columns_is_refused():
     with pytest.raises(UnknownColumn, match="'ab'"):
         betahat.fit(CAPITALS, "Y ~ ab")

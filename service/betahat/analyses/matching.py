@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from betahat.analyses.request import Request
 from betahat.data.table import Table
-from betahat.errors import UnknownColumn
+from betahat.errors import InvalidRequest, UnknownColumn, quote
 from betahat.limits import checkpoint
 from betahat.model.source import Source
 
@@ -27,6 +27,11 @@ def run_matching_names(run: Callable[[Source, Any], _Result], source: Source, re
             checkpoint()
             tables = {field: value for field, value in request if isinstance(value, Table)}
             content = source.content
+            if (
+                isinstance(content, Table)
+                and error.name in content.columns.keys() - matched_source.table().columns.keys()
+            ):
+                raise InvalidRequest(f"The request spells column {quote(error.name)} in two ways. Use one.") from None
             if error.name in missed or all(
                 table.matching([error.name]) is table
                 for table in (content, *tables.values())

@@ -76,12 +76,14 @@ def _is_round(value: float) -> bool:
 
 
 def _count_if_far(extreme: float, values: NDArray[np.float64], rows: NDArray[np.intp] | None) -> int:
+    # Codes come in families, as 97, 98 and 99 do, which must not hide each other.
+    family = [extreme + step for step in range(-2, 3)] if abs(extreme) >= 7 else [extreme]
     is_long = len(values) > _SAMPLE_ROWS
     sample = values[spread_sample(len(values), _SAMPLE_ROWS)] if is_long else values
-    others = sorted({value for value in sample.tolist() if value == value} - {extreme})
+    others = sorted({value for value in sample.tolist() if value == value}.difference(family))
     # The other rows can only narrow the gap and widen the range, so most long columns need no pass at all.
     if is_long and others and _is_far(extreme, others, len(values)):
-        others = np.unique(values[(values < extreme) | (values > extreme)]).tolist()
+        others = np.unique(values[~(np.isnan(values) | np.isin(values, family))]).tolist()
     if not _is_far(extreme, others, len(others)):
         return 0
     return int(np.count_nonzero((values if rows is None else values[rows]) == extreme))

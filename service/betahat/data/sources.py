@@ -45,6 +45,8 @@ def as_table(data: Any, options: ReadOptions | None = None) -> Table:
         return _from_columns([(name, data[name]) for name in data.dtype.names])
     if _is_a(data, "pandas", "DataFrame"):
         return _from_pandas(data)
+    if _is_a(data, "pandas", "Series") and all(isinstance(name, str) for name in data.index):
+        return _from_columns([(name, [value]) for name, value in data.items()])
     if _is_a(data, "polars", "DataFrame"):
         return _from_columns([(series.name, series) for series in data])
     if hasattr(data, "__arrow_c_stream__") and not hasattr(data, "dtype"):
