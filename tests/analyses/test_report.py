@@ -182,3 +182,7 @@ def test_an_awkward_model_still_gets_a_page(formula, fields):
     text = str(betahat.report(DATA, formula, **fields))
     assert "To make this report again" in text
     assert not re.search(r"\b(nan|inf|None)\b", text)
+
+
+def test_the_summary_says_what_was_not_tested():
+    assert "could not test constant variance" in " ".join(str(betahat.report(DATA, "y ~ x | firm")).split())

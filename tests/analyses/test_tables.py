@@ -37,13 +37,17 @@ def no_pictures(monkeypatch):
     monkeypatch.setattr("betahat.analyses.report.page.can_draw", lambda: False)
 
 
-@pytest.mark.parametrize("format", MEDIA_TYPES)
 @pytest.mark.parametrize("name", TABULAR)
-def test_every_analysis_renders(name, format, client):
+def test_every_analysis_renders_in_every_format(name, client):
+    result = ANALYSES[name](**example(name))
+    for format in MEDIA_TYPES:
+        assert_renders(name, result, format, client)
+
+
+def assert_renders(name, result, format, client):
     response = client.post(f"/v1/{name}?format={format}", json=example(name))
     assert response.status_code == 200, response.text
     assert response.headers["content-type"].startswith(MEDIA_TYPES[format])
-    result = ANALYSES[name](**example(name))
     if name != "report":
         assert response.text == result.render(format)
     for table in result.tables():
@@ -157,3 +161,12 @@ def test_an_unknown_table_or_format_lists_the_known_ones(tmp_path):
         result.save(tmp_path / "fit.docx")
     result.save(tmp_path / "fit.md")
     assert (tmp_path / "fit.md").read_text(encoding="utf-8") == result.render("markdown")
+
+
+def test_what_holds_for_one_model_or_group_is_noted():
+    assert "(2) Reference levels: district = Centre." in str(
+        betahat.compare(SAMPLE, ["price ~ area", "price ~ district"])
+    )
+    assert "In 'Centre', 'Harbour', 'Hills': Because of" in str(
+        betahat.fit_groups(SAMPLE, "price ~ area * age", by="district")
+    ).replace("\n", " ")

@@ -34,7 +34,7 @@ class GridColumn:
         from wcwidth import wcswidth
 
         checkpoint()
-        heading, *cells = (_shortened(plain(text)) for text in [column.heading, *column.cells(rows)])
+        heading, *cells = (plain(_shortened(text)) for text in [column.heading, *column.cells(rows)])
         is_figure = column.style != "text"
         tails = [len(found[1]) if is_figure and (found := _NUMBER.fullmatch(cell)) else None for cell in cells]
         longest = max(filter(None, tails), default=0)

@@ -127,3 +127,13 @@ def test_a_plot_is_saved_by_the_ending_of_its_name(tmp_path):
     assert plot._repr_mimebundle_()["image/svg+xml"].startswith("<svg")
     with pytest.raises(InvalidRequest, match="'svg'"):
         plot.save(tmp_path / "fit.jpg")
+
+
+@pytest.mark.parametrize("spacing", ["h", "D"])
+def test_times_with_a_zone_are_predicted_as_they_are_and_shown_by_their_clock(spacing):
+    table = monthly().assign(when=pd.date_range("2024-03-30", periods=48, freq=spacing, tz="Europe/Berlin"))
+    (curve,) = layers(betahat.plots.fit(table, "y ~ when"), "line")
+    assert curve.x[0].removesuffix("T00:00:00.000Z") == "2024-03-30"
+    fitted = smf.ols("y ~ t", table.assign(t=(table.when - table.when[0]).dt.total_seconds())).fit()
+    assert_allclose(curve.estimate, fitted.fittedvalues, rtol=1e-8)
+    assert "later in when" in betahat.report(table, "y ~ when").statements[0].sentences[0]

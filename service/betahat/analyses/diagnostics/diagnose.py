@@ -17,6 +17,7 @@ from betahat.errors import InvalidRequest
 from betahat.model.estimators.least_squares import LeastSquares
 from betahat.model.report import Convention, Figure, Notice
 from betahat.model.source import Source
+from betahat.render.digits import in_words
 from betahat.render.document import Block, Bullets, Paragraph
 from betahat.render.tables import ResultTable, Shown, table
 
@@ -79,14 +80,18 @@ class Diagnostics(Result):
             }
             for each in self.tests
         ]
-        reasons = [f"{each['test']}: {each['reason']}" for each in tests if each["reason"]]
+        untested: dict[str, list[str]] = {}
+        for each in tests:
+            untested.setdefault(each["reason"], []).append(each["test"])
+        reasons = [f"{in_words(names)}: {reason}" for reason, names in untested.items() if reason]
+        parts = [vars(each) | {"name": each.source.replace("_", " ").capitalize()} for each in self.lack_of_fit or ()]
         figures = ("test", "of", "statistic", "df", "df_residual", "p_value")
         shown = ("row", "fitted", "residual", "leverage", Shown("studentized_residual", "Studentized", "statistic"))
         listed = self.observations and self.observations.as_table()
         return [
             table("findings", "Findings", findings, on_request=True),
             table("tests", "Tests of the assumptions", tests, *figures, notes=reasons),
-            table("lack_of_fit", "Lack of fit", self.lack_of_fit),
+            table("lack_of_fit", "Lack of fit", parts, "name", "df", "ss", "ms", "f", "p_value"),
             table("observations", "Rows", listed, *shown, "cooks_distance", "dffits", "flags"),
             table("thresholds", "Thresholds for a flag", self.thresholds),
             table("figures", "", self.figures("flagged", "press", "predicted_r_squared")),

@@ -78,7 +78,8 @@ def variance_finding(model: LeastSquares, unequal: UnequalSpread | None) -> Find
     message = (
         f"The spread of the {'weighted ' * is_weighted}residuals "
         f"changes with {unequal.driver}: they average {times} times as large in the noisier rows as in the others "
-        f"({show_p_value(unequal.p_value)}). The estimates are unbiased, but their standard errors and p-values are off. "
+        f"({show_p_value(unequal.p_value)}). The estimates are unbiased, but their standard errors and p-values "
+        "are off. "
         "HC3 standard errors allow for that."
     )
     terms = [":".join(show(model.design.variables[index].node) for index in term.variables) for term in unequal.terms]

@@ -27,6 +27,9 @@ from betahat.render.tables import INFERENCE, ResultTable, table
 Status = Literal["missing_key", "aliased", "exact_fit", "ok"]
 
 
+_MOST_NOTES = 10
+
+
 class FitGroupsRequest(Confidence, ModelRequest):
     example = {"data": SAMPLE, "formula": "price ~ area + age", "by": ["district"]}
     needs_rows = True
@@ -90,9 +93,16 @@ class GroupFits(Result):
             }
             for each in self.groups
         ]
+        groups_by_notice: dict[Notice, list[str]] = {}
+        for group in fitted:
+            for notice in group.notices:
+                groups_by_notice.setdefault(notice, []).append(group.name)
+        notes = [f"In {listing(names)}: {notice.message}" for notice, names in groups_by_notice.items()]
+        if len(notes) > _MOST_NOTES:
+            notes[_MOST_NOTES:] = [f"JSON has {len(notes) - _MOST_NOTES:,} more notices of single groups."]
         identified = () if all(each["estimable"] for each in coefficients) else ("estimable",)
         return [
-            table("coefficients", "Coefficients", coefficients, "group", "name", *INFERENCE, *identified),
+            table("coefficients", "Coefficients", coefficients, "group", "name", *INFERENCE, *identified, notes=notes),
             table("fits", "Fits", fits, "group", "status", "n", "r_squared", "sigma", "f", "p_value", "detail"),
             table(
                 "differences", "Do the groups differ?", self.differences, "term", "df", "df_residual", "f", "p_value"

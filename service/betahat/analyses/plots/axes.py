@@ -14,6 +14,7 @@ from betahat.formula.operands import Quantity
 from betahat.formula.syntax import Node, plain
 from betahat.formula.terms import column_uses
 from betahat.model.estimate import Estimate
+from betahat.render.digits import show_value
 from betahat.render.plots.vega_lite import Spec, category, moment, quantity
 
 
@@ -26,6 +27,8 @@ class PlotAxis:
     """One for each row in use: a number, a date in days or the position of a level. NaN if the row has none."""
     levels: tuple[str, ...] | None = None
     is_date: bool = False
+    zone_offsets: Array | None = None
+    """As in `Numbers`. A date is shown as its own clock has it."""
 
     def encoding(self, field: str) -> Spec:
         """Give the Vega-Lite channel for a field that holds what `shown` gives."""
@@ -37,7 +40,16 @@ class PlotAxis:
         """Turn places on the axis into numbers, ISO dates or the names of levels."""
         if self.levels is not None:
             return [self.levels[int(code)] for code in values]
+        if self.zone_offsets is not None:
+            order = np.argsort(self.values)[: np.count_nonzero(~np.isnan(self.values))]
+            nearest = np.minimum(np.searchsorted(self.values[order], values), len(order) - 1)
+            values = Numbers(values, False, True, self.zone_offsets[order[nearest]]).clock
         return iso_dates(values) if self.is_date else list(values.tolist())
+
+    def spoken(self, values: Array) -> list[str]:
+        """Write places on the axis for a sentence."""
+        shown = self.shown(values)
+        return [each[:16].replace("T", " ") for each in shown] if self.is_date else list(map(show_value, shown))
 
 
 def iso_dates(days: Array) -> list[str]:
@@ -70,8 +82,8 @@ def column_on_axis(model: Estimate, name: str) -> PlotAxis:
     # A number such as 202312 is a period only if it is the time.
     may_be_dates = name == model.spec.time or isinstance(read, Categories) or read.is_date
     if may_be_dates and not is_factor and (dates := as_dates(read)) is not None:
-        return PlotAxis(name, dates.clock, is_date=True)
+        return PlotAxis(name, dates.values, None, True, dates.zone_offsets)
     if isinstance(read, Categories):
         read = frame.ordered(name, read)
         return PlotAxis(name, np.where(read.codes < 0, np.nan, read.codes), read.levels)
-    return PlotAxis(name, read.values, is_date=read.is_date)
+    return PlotAxis(name, read.values, None, read.is_date, read.zone_offsets)

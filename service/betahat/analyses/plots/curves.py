@@ -18,7 +18,6 @@ from betahat.formula.frame import relabel
 from betahat.formula.terms import column_uses
 from betahat.model.estimate import Estimate
 from betahat.model.sample import needed
-from betahat.render.digits import show_value
 
 MOST_GROUPS = 10
 """As many as the theme has colours."""
@@ -72,7 +71,7 @@ def groups_by(model: Estimate, column: str | None) -> Groups:
         distinct = np.unique(np.quantile(axis.values[known], [1 / 6, 1 / 2, 5 / 6], method="inverted_cdf"))
     codes = np.where(known, np.searchsorted((distinct[1:] + distinct[:-1]) / 2, axis.values), -1)
     settings = _settings(model, axis, distinct)
-    return Groups(column, list(map(show_value, settings)), codes, settings)
+    return Groups(column, axis.spoken(distinct), codes, settings)
 
 
 def along_rows(model: Estimate, axis: PlotAxis, groups: Groups, rows: Indices, confidence_level: float) -> Curves:
@@ -108,9 +107,9 @@ def others_held(
         ):
             columns[name] = weights.tolist()
             continue
-        (setting,) = _settings(model, other, _typical(other, sample.weights if sample.counted else None))
-        columns[name] = [setting] * len(x)
-        held.append(f"{name} = {show_value(setting)}")
+        typical = _typical(other, sample.weights if sample.counted else None)
+        columns[name] = _settings(model, other, typical) * len(x)
+        held.append(f"{name} = {other.spoken(typical)[0]}")
     prediction = predict_rows(model.predictor, as_table(columns), confidence_level, "none", is_forecast=False)
     return Curves(x, codes, prediction), held
 
@@ -147,7 +146,7 @@ def _read(table: Table, axis: PlotAxis) -> Array:
         return np.where(codes < 0, np.nan, codes)
     numbers, unreadable = column.numbers_where_possible()
     if not axis.is_date or numbers.is_date:
-        return numbers.clock
+        return numbers.values
     return days_of(column.categories_where_possible()[0] if unreadable.any() else numbers)
 
 
@@ -203,4 +202,11 @@ def _cells(model: Estimate, name: str, rows: Indices) -> list[Any]:
     known = ~np.isnan(read.values)
     cells = np.full(len(rows), None)
     cells[known] = iso_dates(read.clock[known]) if read.is_date else read.values[known]
+    if read.zone_offsets is not None:
+        minutes = np.rint(read.zone_offsets[known] * 24 * 60).astype(int).tolist()
+        cells[known] = [
+            (day[:-1] if "T" in day else f"{day}T00:00")
+            + f"{'-+'[ahead >= 0]}{abs(ahead) // 60:02}:{abs(ahead) % 60:02}"
+            for day, ahead in zip(cells[known], minutes, strict=True)
+        ]
     return list(cells.tolist())

@@ -5,7 +5,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from betahat.analyses.diagnostics.observations import influence_in
 from betahat.analyses.plots.axes import PlotAxis, column_on_axis
 from betahat.analyses.plots.cloud import PlotRequest
 from betahat.analyses.plots.curves import (
@@ -27,7 +26,6 @@ from betahat.formula.inverse import own_units
 from betahat.formula.lookup import find_terms
 from betahat.formula.terms import column_uses
 from betahat.model.estimate import Estimate
-from betahat.model.estimators.least_squares import LeastSquares
 from betahat.model.report import Notice
 from betahat.model.source import Source
 from betahat.render.digits import in_words, show_level
@@ -129,7 +127,7 @@ def _is_one_to_one(axis: PlotAxis, groups: Groups) -> bool:
 
 @dataclass
 class _Drawing:
-    model: LeastSquares
+    model: Estimate
     axis: PlotAxis
     groups: Groups
     adjusts: bool = False
@@ -206,7 +204,8 @@ class _Drawing:
         shown = self.observed[rows]
         if self.adjusts:
             held, _ = others_held(self.model, self.axis, self.groups, x[rows], codes[rows], 0.95)
-            residuals = influence_in(self.model, "This plot").residual[rows]
+            own = along_rows(self.model, self.axis, self.groups, rows, 0.95).prediction.predictions
+            residuals = self.model.observed()[rows] - own.estimate
             shown = self.units.undo(held.prediction.predictions.estimate + residuals)
         return self._records(x[rows], codes[rows], observed=shown, row=self.frame.row_numbers[rows])
 

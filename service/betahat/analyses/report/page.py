@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
+from betahat.analyses.diagnostics.assumptions import AssumptionTest
 from betahat.analyses.diagnostics.diagnose import Diagnostics, DiagnosticsRequest, diagnostics
 from betahat.analyses.diagnostics.findings import Finding
 from betahat.analyses.inference.anova import AnovaRequest, anova
@@ -96,7 +97,7 @@ def report(source: Source, request: ReportRequest) -> ReportPage:
         *_section(
             "Summary",
             [
-                Paragraph(" ".join(_summary(model, result, findings))),
+                Paragraph(" ".join(_summary(model, result, checked))),
                 *(Paragraph(each.message) for each in own),
             ],
         ),
@@ -121,7 +122,7 @@ def _section(heading: str, blocks: Sequence[Block]) -> list[Block]:
     return [Heading(heading), *blocks] if blocks else []
 
 
-def _summary(model: LeastSquares, result: Fit, findings: Sequence[Finding] | None) -> Iterator[str]:
+def _summary(model: LeastSquares, result: Fit, checked: Diagnostics | str) -> Iterator[str]:
     figures, spec, response = result.fit, model.spec, plain(model.design.formula.response)
     if np.isfinite(figures.r_squared):
         about = "" if result.conventions.get("r_squared") == "centered" else " about 0 (it has no intercept)"
@@ -129,7 +130,7 @@ def _summary(model: LeastSquares, result: Fit, findings: Sequence[Finding] | Non
         offset = ", less the offset," * bool(model.design.formula.offsets)
         share = _percent(figures.r_squared)
         yield f"The model accounts for {share} of the variation in {response}{offset}{about}{cleared}."
-    if np.isfinite(within := getattr(figures, "within_r_squared", np.nan)):
+    if np.isfinite(within := figures.within_r_squared):
         yield f"That includes the absorbed effects; of what they leave, the other terms account for {_percent(within)}."
     is_one_spread = (
         spec.errors != "ar1" and not spec.variance and not (spec.weights and spec.weight_kind == "precision")
@@ -145,15 +146,26 @@ def _summary(model: LeastSquares, result: Fit, findings: Sequence[Finding] | Non
         is_clear = figures.p_value < 1 - float(str(result.conventions["confidence_level"]))
         verdict = "explain more than chance would" if is_clear else "explain no more than chance might"
         yield f"Together the terms {verdict} ({show_p_value(figures.p_value)})."
-    if findings:
-        doubts = in_words(list(dict.fromkeys(each.assumption.replace("_", " ") for each in findings)))
-        yield f"The checks below raise doubts about {doubts}: read them before relying on the figures."
-    elif findings is not None and figures.sigma > 0:
-        yield "The checks of its assumptions found no fault that is both clear and large."
-    else:
-        yield "Its assumptions could not be checked."
+    yield from _verdict(checked)
     if result.notices:
         yield "See also the notes at the end."
+
+
+def _verdict(checked: Diagnostics | str) -> Iterator[str]:
+    tests, findings = ([], []) if isinstance(checked, str) else (checked.tests, checked.findings)
+    if not (tested := {each.assumption for each in tests if each.reason is None}):
+        yield "Its assumptions could not be checked."
+        return
+    if findings:
+        yield f"The checks below raise doubts about {_named(findings)}: read them before relying on the figures."
+    else:
+        yield "The checks of its assumptions found no fault that is both clear and large."
+    if untested := [each for each in tests if each.assumption not in tested]:
+        yield f"They could not test {_named(untested)}."
+
+
+def _named(checks: Sequence[Finding | AssumptionTest]) -> str:
+    return in_words(list(dict.fromkeys(each.assumption.replace("_", " ") for each in checks)))
 
 
 def _percent(share: float) -> str:

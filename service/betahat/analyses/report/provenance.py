@@ -14,7 +14,7 @@ from betahat.data.options import Reading
 from betahat.engine.linalg.dense import Indices
 from betahat.formula.terms import column_uses
 from betahat.model.estimate import Estimate
-from betahat.render.digits import in_words, show_value
+from betahat.render.digits import in_words
 from betahat.render.document import Block, Code, Paragraph
 from betahat.render.tables import ResultTable, Shown, table
 
@@ -97,7 +97,7 @@ def _columns(model: Estimate) -> ResultTable:
             levels = axis.shown(np.unique(values))
             record["values"] = ", ".join(levels) if len(levels) <= _MOST_LEVELS else f"{len(levels):,} levels"
         elif len(values):
-            record["values"] = " to ".join(map(show_value, axis.shown(np.array([values.min(), values.max()]))))
+            record["values"] = " to ".join(axis.spoken(np.array([values.min(), values.max()])))
             if not axis.is_date:
                 copies = sample.weights[known] if sample.counted and sample.weights is not None else None
                 record["mean"] = mean = np.average(values, weights=copies)

@@ -82,6 +82,8 @@ class Narrator:
         sentences = [f"The model lets the association with {name} depend on {others}."] if moderators else []
         if varied.shape == "curved":
             sentences.append(f"The model lets the association with {name} bend, so no one number sums it up.")
+        if np.isnan(varied.axis.values).any():
+            sentences.append(f"This is about the rows that have a value of {name}.")
         settings = [[] if each.axis is None else _settings(each) for each in moderators]
         if 0 < math.prod(map(len, settings)) <= _MOST_SETTINGS:
             sentences += [
@@ -192,5 +194,4 @@ def _name(varied: Input) -> str:
 
 def _place(varied: Input, row: int) -> str:
     assert varied.axis is not None
-    (shown,) = varied.axis.shown(varied.axis.values[[row]])
-    return shown if isinstance(shown, str) else show_value(shown)
+    return varied.axis.spoken(varied.axis.values[[row]])[0]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from betahat.limits import checkpoint
 from betahat.render.digits import show_cell
+from betahat.render.footnotes import footnotes
 from betahat.render.tables import USUAL, ResultTable, ShownColumn, Values
 
 if TYPE_CHECKING:
@@ -52,4 +53,11 @@ def side_by_side(models: Sequence[ComparedModel], tests: Sequence[NestedTest | N
         columns.append(ShownColumn(f"({number})", cells, "verbatim"))
     rules = sorted({2 * len(names), 2 * len(names) + len(effects), len(labels)})
     notes = ["Standard errors are in parentheses."]
+    # What the models have in common is in the result's own footnotes.
+    shared = [
+        each for each in models[0].conventions.items() if all(each in model.conventions.items() for model in models)
+    ]
+    for number, model in enumerate(models, 1):
+        apart = dict(each for each in model.conventions.items() if each not in shared)
+        notes += [f"({number}) {note}" for note in footnotes(apart, ())]
     return ResultTable("comparison", "", data, columns, notes, rules=rules)
