@@ -47,7 +47,7 @@ ANALYSES = {
     "importance": ({}, DEPENDENCE, ()),
     "means": ({"variable": "g"}, (), ()),
     "slopes": ({"variable": "x"}, (), ()),
-    "calibrate": ({"variable": "x", "observed": [27], "at": {"z": [5], "g": ["a"], "w": [1]}}, ("ar1",), ()),
+    "calibrate": ({"variable": "x", "observed": [27], "at": {"z": [5], "g": ["a"], "w": [1]}}, ("ar1", "sampling"), ()),
     "fit-groups": ({"by": ["h"]}, (), ()),
     "ridge": ({}, DEPENDENCE, ()),
     "lasso": ({}, DEPENDENCE, ()),

@@ -77,3 +77,22 @@ def test_an_effect_that_a_handful_of_clusters_carry_is_named(treated, is_named, 
     found = notices(betahat.fit(trial(treated), formula, covariance="CR1", cluster="unit"))
     message = found.get("few_effective_clusters", "")
     assert ("'on'" in message, "CR3" in message, "'x'" in message) == (is_named, is_named, False)
+
+
+def test_singular_covariance_names_the_test_and_is_silent_on_the_clusters_own_dummies():
+    dummies = notices(betahat.fit(trial(30), "y ~ x + on + C(unit)", covariance="CR1", cluster="unit"))
+    assert "singular_covariance" not in dummies
+    assert "'on'" not in dummies["one_cluster"]
+    wide = notices(betahat.fit(TABLE, "y ~ x + C(year)", covariance="CR1", cluster="site"))["singular_covariance"]
+    assert ("'C(year)'" in wide, "'x'" in wide) == (True, False)
+
+
+def test_coefficients_in_a_dependency_are_not_estimable_in_any_order_of_levels():
+    data = trial(30).assign(arm=lambda rows: np.where(rows.unit < 2, "a", "b")).query("unit < 4")
+    fits = [betahat.fit(data, "y ~ x + arm + unit", levels={"unit": order}) for order in ([0, 1, 2, 3], [0, 1, 3, 2])]
+    first, second = ({each.name: each for each in fit.coefficients} for fit in fits)
+    for name, each in first.items():
+        assert each.estimable == (each.estimate == pytest.approx(second[name].estimate))
+    assert [name for name, each in first.items() if each.estimable] == ["(Intercept)", "x", "unit[1]"]
+    group = betahat.fit_groups(data.assign(all=1), "y ~ x + arm + C(unit)", by="all").groups[0]
+    assert [each.estimable for each in group.coefficients] == [each.estimable for each in first.values()]

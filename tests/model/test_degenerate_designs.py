@@ -29,7 +29,7 @@ def test_an_aliased_column_is_spelled_out_and_changes_nothing_else(post, table, 
     assert equation in notices(answer)["aliased"]
     assert "not separately identified" in notices(answer)["aliased"]
     for part in ("coefficients", "fit"):
-        assert figures(answer[part]) == pytest.approx(figures(without[part]), rel=1e-11)
+        assert figures(answer[part], ["estimable"]) == pytest.approx(figures(without[part], ["estimable"]), rel=1e-11)
 
 
 def test_terms_in_a_dependency_have_no_df_and_no_finite_vif(post, table):

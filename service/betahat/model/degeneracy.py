@@ -1,7 +1,10 @@
 """Says in words where a design or a fit is degenerate."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
+from betahat.engine.covariance.inference import FTest
 from betahat.engine.linalg.dense import Array
 from betahat.engine.linalg.factor import Factor
 from betahat.engine.linalg.solution import Solution
@@ -14,7 +17,7 @@ _MOST_ADDENDS = 12
 
 
 def dependencies(design: Design, factor: Factor, solution: Solution) -> list[str]:
-    """An equation for each aliased column, such as `x2 = 5 + 0.5*x1`."""
+    """Give an equation for each aliased column, such as `x2 = 5 + 0.5*x1`."""
     if not len(solution.aliased):
         return []
     columns = np.array(design.columns)
@@ -28,11 +31,11 @@ def dependencies(design: Design, factor: Factor, solution: Solution) -> list[str
     names, equations = design.coefficient_names, []
     if design.formula.absorbed:
         weights[:, 0] = 0
-    for own, row in zip(solution.aliased, weights, strict=True):
-        others = linear_combination(-row[:own] / row[own], names, design.intercept)
+    for aliased, row in zip(solution.aliased, weights, strict=True):
+        others = linear_combination(-row[:aliased] / row[aliased], names, design.intercept)
         if design.formula.absorbed:
             others = "absorbed effects" if others == "0" else f"{others} + absorbed effects"
-        equations.append(f"{names[own]} = {others}")
+        equations.append(f"{names[aliased]} = {others}")
     return equations
 
 
@@ -41,7 +44,7 @@ def degeneracy_notices(design: Design, factor: Factor, solution: Solution, df_re
     notices = []
     if equations := dependencies(design, factor, solution):
         rest = len(equations) - _MOST_SPELLED_OUT
-        involved = np.asarray(solution.involvement.any(axis=0))
+        involved = ~solution.estimator.are_estimable(design.columns, solution.aliased)
         involved[0] &= not design.formula.absorbed
         message = (
             f"Aliased columns have no estimate: {'; '.join(equations[:_MOST_SPELLED_OUT])}"
@@ -66,13 +69,32 @@ def degeneracy_notices(design: Design, factor: Factor, solution: Solution, df_re
     return notices
 
 
+def undefined_test_notices(kind: str, tests: Mapping[str, FTest]) -> list[Notice]:
+    """Say why some of the named tests are null under this kind of covariance, unless the fit's notices do."""
+    notices = []
+    if any(test.fault == "no_df" for test in tests.values()):
+        notices.append(Notice("no_df", "What adds nothing to the span of the other columns has 0 df and no test."))
+    if singular := [name for name, test in tests.items() if test.fault == "singular"]:
+        notices.append(singular_covariance(kind, listing(singular)))
+    return notices
+
+
+def singular_covariance(kind: str, subject: str) -> Notice:
+    """Say that a sandwich leaves the subject untested."""
+    message = (
+        f"There is no test of {subject}, because its {kind} covariance is singular: it has more degrees of freedom "
+        "than the clusters or rows that bear on it. Other tests are not affected."
+    )
+    return Notice("singular_covariance", message)
+
+
 def linear_combination(weights: Array, names: tuple[str, ...], first_is_one: bool = False) -> str:
-    """Such as `5 + 0.5*x1`."""
+    """Write a weighted sum of names, such as `5 + 0.5*x1`."""
     present = np.flatnonzero(weights)
     text = ""
     for index in present[:_MOST_ADDENDS]:
-        size = f"{abs(weights[index]):.6g}"
-        addend = size if first_is_one and index == 0 else f"{size}*{names[index]}".removeprefix("1*")
+        magnitude = f"{abs(weights[index]):.6g}"
+        addend = magnitude if first_is_one and index == 0 else f"{magnitude}*{names[index]}".removeprefix("1*")
         text += f" {'-' if weights[index] < 0 else '+'} {addend}"
     text += " + …" * (len(present) > _MOST_ADDENDS)
     return text[3:] if text.startswith(" +") else f"-{text[3:]}" if text else "0"

@@ -10,7 +10,6 @@ from propcache.api import cached_property
 from betahat.engine.covariance.inference import Covariance
 from betahat.engine.covariance.scores import Scores
 from betahat.engine.linalg.dense import Array, Indices
-from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.engine.linalg.factor import Factor
 from betahat.engine.linalg.rows import Rows
 from betahat.engine.linalg.solution import Estimates, Estimator
@@ -96,10 +95,7 @@ class Estimate:
         """For each coefficient, whether the data fix it, whichever column of a dependency is dropped."""
         if not len(self.aliased):
             return [True] * len(self.design.columns)
-        units = DoubleDouble(np.eye(len(self.design.names) + 1)[:, self.design.columns])
-        found = self.estimator.is_estimable(units, self.coefficients.coordinates)
-        found[self.aliased] = False
-        return list(map(bool, found))
+        return list(map(bool, self.estimator.are_estimable(self.design.columns, self.aliased)))
 
     def scores(self) -> Scores:
         """Give the rows in the estimate's orthonormal basis with their residuals, from which sandwiches are made."""

@@ -51,6 +51,8 @@ class CalibrateRequest(Confidence, CovarianceFields, IndependentErrorsRequest):
     """How many measurements each reading is the mean of."""
     at: dict[str, OneOrMore[Setting]] = Field(default_factory=dict)
     """One value for each other column that the model uses."""
+    variance: str | None = None
+    """Terms in which log σ² is linear, such as `log(conc)`, so that the interval widens as the readings do."""
 
 
 @dataclass

@@ -9,13 +9,13 @@ import numpy as np
 
 from betahat.analyses.effects.averaging import Averaging
 from betahat.analyses.effects.grid import Axis
-from betahat.analyses.inference.term_tests import undefined_test_notices
 from betahat.engine.covariance.inference import Inference
 from betahat.engine.linalg.dense import Array, Indices
 from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.errors import quote
 from betahat.formula.inverse import Inverse
 from betahat.limits import checkpoint, require, reserve
+from betahat.model.degeneracy import singular_covariance
 from betahat.model.estimate import Estimate
 from betahat.model.report import Figure, Notice
 
@@ -90,7 +90,10 @@ def undefined_notices(model: Estimate, found: Sequence[Inference], what: str) ->
             f"{unknown:,} {what} and contrast(s) are null, because they rest on an empty cell or an aliased column. "
             "Merge levels, or drop the interaction or the aliased term.",
         )
-    yield from undefined_test_notices(model, [(1, np.nan)] * int((np.isnan(errors) & ~np.isnan(estimates)).any()))
+    # Directions that rest on one row or cluster have their notice from the fit.
+    is_explained = model.covariance.unsupported is not None or not model.covariance.sigma > 0
+    if not is_explained and (untested := np.count_nonzero(np.isnan(errors) & ~np.isnan(estimates))):
+        yield singular_covariance(model.spec.covariance, f"{untested:,} {what} or contrast(s)")
 
 
 def averaging_notices(averaging: Averaging, axes: Sequence[Axis], what: str) -> Iterator[Notice]:

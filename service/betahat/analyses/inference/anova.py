@@ -8,11 +8,11 @@ from betahat.analyses.inference.term_tests import (
     marginal,
     origin_notices,
     sequential,
-    undefined_test_notices,
 )
 from betahat.analyses.request import ModelRequest
 from betahat.analyses.result import Result
 from betahat.engine.covariance.inference import share
+from betahat.model.degeneracy import undefined_test_notices
 from betahat.model.report import Figure
 from betahat.model.source import Source
 from betahat.render.tables import ResultTable, table
@@ -78,13 +78,14 @@ def anova(source: Source, request: AnovaRequest) -> Anova:
     """Analysis of variance."""
     model, ss_type = source.model(request.spec()), request.type
     design, residual_norm = model.design, model.solution.residual_norm
-    terms = []
+    terms, tests = [], {}
     for term, addition in zip(design.terms, {1: sequential, 2: marginal, 3: last_in}[ss_type](model), strict=True):
         extra = addition.within(model)
-        test, size = model.covariance.f_test(extra), extra.norm
-        partial = share(size, addition.residual_norm if ss_type == 1 else residual_norm)
-        terms.append(AnovaTerm(term.name, extra.df, size**2, size**2 / extra.df, test.f, test.p_value, partial))
-    notices = undefined_test_notices(model, [(term.df, term.f) for term in terms])
+        tests[term.name] = test = model.covariance.f_test(extra)
+        norm = extra.norm
+        partial = share(norm, addition.residual_norm if ss_type == 1 else residual_norm)
+        terms.append(AnovaTerm(term.name, extra.df, norm**2, norm**2 / extra.df, test.f, test.p_value, partial))
+    notices = undefined_test_notices(model.spec.covariance, tests)
     common = model.report.adding(*notices, ss_type=ss_type)
     if ss_type == 3:
         common["notices"] += origin_notices(design, design.terms, "its margins are tested")

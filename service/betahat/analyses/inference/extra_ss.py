@@ -8,7 +8,6 @@ from betahat.analyses.inference.term_tests import (
     adding,
     origin_notices,
     others,
-    undefined_test_notices,
 )
 from betahat.analyses.request import ModelRequest
 from betahat.analyses.result import Result
@@ -16,6 +15,7 @@ from betahat.engine.covariance.inference import share
 from betahat.errors import InvalidRequest, listing
 from betahat.formula.lookup import find_terms
 from betahat.formula.submodels import require_margins
+from betahat.model.degeneracy import undefined_test_notices
 from betahat.model.report import Figure
 from betahat.model.source import Source
 from betahat.model.spec import OneOrMore
@@ -82,7 +82,7 @@ def extra_ss(source: Source, request: ExtraSsRequest) -> ExtraSs:
     df_residual = model.df_residual + model.solution.rank - full.rank
     return ExtraSs(
         **model.report.adding(
-            *undefined_test_notices(model, [(extra.df, result.f)]),
+            *undefined_test_notices(model.spec.covariance, {names[0]: result}),
             *origin_notices(design, above, "the test is of an effect"),
             error_term="the full sub-model",
         ),

@@ -1,5 +1,6 @@
 """The fit: coefficients, a test of each term, and the figures of the whole model."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from betahat.analyses.inference.coefficients import Coefficient, coefficient_table
 from betahat.analyses.inference.collinearity import inflation_notices, variance_inflation
-from betahat.analyses.inference.term_tests import marginal, origin_notices, undefined_test_notices
+from betahat.analyses.inference.term_tests import marginal, origin_notices
 from betahat.analyses.request import Confidence, Exporting, ModelRequest
 from betahat.analyses.result import Result
 from betahat.engine.covariance.inference import FTest, share
@@ -15,6 +16,7 @@ from betahat.engine.linalg.dense import lengths
 from betahat.engine.linalg.likelihood import Likelihood
 from betahat.limits import require
 from betahat.model.absorption import AbsorbedSet
+from betahat.model.degeneracy import undefined_test_notices
 from betahat.model.estimators.least_squares import LeastSquares
 from betahat.model.export import ExportedModel
 from betahat.model.report import Figure, FigureMatrix
@@ -154,12 +156,13 @@ def describe_fit(model: LeastSquares, confidence_level: float, export: bool = Fa
     """The coefficients of a fit, a test of each term, and the figures of the whole model."""
     coefficients, figures = coefficient_table(model, confidence_level), fit_figures(model)
     inflation = variance_inflation(model)
-    terms = _term_tests(model, coefficients, inflation)
-    tests = [(term.df, term.f) for term in terms] + [(1, each.t) for each in coefficients if not each.aliased]
+    terms, tests = _term_tests(model, coefficients, inflation)
+    if figures.df_model and np.isnan(figures.f):
+        tests["all terms together"] = model.covariance.f_test(model.regression)
     notices = [
         *inflation_notices(model, inflation),
         *origin_notices(model.design, model.design.terms, "the coefficients of its margins are effects"),
-        *undefined_test_notices(model, [*tests, (figures.df_model, figures.f)] if figures.df_model else tests),
+        *undefined_test_notices(model.spec.covariance, _null_t_tests(model, coefficients) | tests),
     ]
     return Fit(
         **model.report.adding(*notices, ss_type=2, confidence_level=confidence_level),
@@ -204,9 +207,24 @@ def fit_figures(model: LeastSquares) -> FitFigures:
     return figures
 
 
-def _term_tests(model: LeastSquares, coefficients: list[Coefficient], inflation: list[float]) -> list[TermTest]:
+def _null_t_tests(model: LeastSquares, coefficients: list[Coefficient]) -> dict[str, FTest]:
+    covariance = model.covariance
+    if covariance.root is None:
+        return {}
+    unsupported = covariance.is_unsupported(model.coefficients.coordinates[:, model.reported]).tolist()
+    return {
+        each.name: FTest(np.nan, np.nan, "singular")
+        for each, is_unsupported in zip(coefficients, unsupported, strict=True)
+        if math.isnan(each.t) and not (each.aliased or is_unsupported)
+    }
+
+
+def _term_tests(
+    model: LeastSquares, coefficients: list[Coefficient], inflation: list[float]
+) -> tuple[list[TermTest], dict[str, FTest]]:
+    """Each term's test, and by name those that are not simply a coefficient's."""
     design, solution, first = model.design, model.solution, model.design.columns[0]
-    sizes = np.abs(model.coefficients.values) / lengths(model.coefficients.coordinates)
+    norms = np.abs(model.coefficients.values) / lengths(model.coefficients.coordinates)
     is_regular = not len(solution.aliased) and not solution.is_exact_fit
     # Such a term's test is its coefficient's t test, which is already at hand.
     lone = {
@@ -215,13 +233,14 @@ def _term_tests(model: LeastSquares, coefficients: list[Coefficient], inflation:
         if is_regular and len(term.columns) == 1 and not term.full and not design.containers[term.name]
     }
     additions = iter(marginal(model, [term for term in design.terms if term.name not in lone]))
-    tests = []
+    tests, joint = [], {}
     for term, vif in zip(design.terms, inflation, strict=True):
         if (position := lone.get(term.name)) is None:
             extra = next(additions).within(model)
-            df, size, test = extra.df, extra.norm, model.covariance.f_test(extra)
+            df, norm, test = extra.df, extra.norm, model.covariance.f_test(extra)
+            joint[term.name] = test
         else:
             coefficient = coefficients[position - model.reported.start]
-            df, size, test = 1, sizes[position], FTest(coefficient.t * coefficient.t, coefficient.p_value)
-        tests.append(TermTest(term.name, df, size**2, test.f, test.p_value, share(size, solution.residual_norm), vif))
-    return tests
+            df, norm, test = 1, norms[position], FTest(coefficient.t * coefficient.t, coefficient.p_value)
+        tests.append(TermTest(term.name, df, norm**2, test.f, test.p_value, share(norm, solution.residual_norm), vif))
+    return tests, joint

@@ -8,7 +8,6 @@ import numpy as np
 from pydantic import Field, model_validator
 from scipy import special
 
-from betahat.analyses.inference.term_tests import undefined_test_notices
 from betahat.analyses.request import Confidence, ModelRequest
 from betahat.analyses.result import Result
 from betahat.engine.linalg.basis import triangulate
@@ -19,7 +18,7 @@ from betahat.errors import InvalidRequest, NotEstimable, quote
 from betahat.formula.constraints import Alternative, read_constraint
 from betahat.formula.lookup import Coefficients
 from betahat.limits import require
-from betahat.model.degeneracy import linear_combination
+from betahat.model.degeneracy import linear_combination, undefined_test_notices
 from betahat.model.estimators.least_squares import LeastSquares
 from betahat.model.report import Figure, Notice
 from betahat.model.source import Source
@@ -163,7 +162,7 @@ def _test(model: LeastSquares, labels: Sequence[str], vectors: Array, confidence
         )
     extra = solution.restricting(mapped[:, independent])
     test = covariance.f_test(extra)
-    notices = undefined_test_notices(model, [(extra.df, test.f)])
+    notices = undefined_test_notices(model.spec.covariance, {", ".join(labels): test})
     if redundant := len(labels) - len(independent):
         message = f"{redundant} constraint(s) follow from the others and add no degree of freedom."
         notices.append(Notice("redundant_constraints", message))
@@ -172,7 +171,7 @@ def _test(model: LeastSquares, labels: Sequence[str], vectors: Array, confidence
         **model.report.adding(*notices, confidence_level=confidence_level),
         f=test.f,
         df=extra.df,
-        df_residual=covariance.dfs(extra.directions)[0] if extra.df == 1 else covariance.df,
+        df_residual=covariance.denominator_df(extra),
         p_value=test.p_value,
         ss=extra.norm**2,
         constraints=[ConstraintTest(label, *row) for label, row in zip(labels, figures, strict=True)],

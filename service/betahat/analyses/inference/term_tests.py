@@ -1,6 +1,5 @@
 """What each term adds to a model, under the three types of sums of squares."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,7 +12,6 @@ from betahat.formula.design import Design, Term
 from betahat.formula.functions import transform_of
 from betahat.formula.submodels import recode, span
 from betahat.limits import checkpoint, paced
-from betahat.model.estimate import Estimate
 from betahat.model.estimators.least_squares import LeastSquares
 from betahat.model.report import Notice
 
@@ -123,20 +121,6 @@ def origin_notices(design: Design, terms: Sequence[Term], subject: str) -> list[
                 )
                 return [Notice("origin_dependent", message)]
     return []
-
-
-def undefined_test_notices(model: Estimate, figures: Sequence[tuple[int, float]]) -> list[Notice]:
-    """Why a test, given as its df and statistic, is null although the fit has residuals."""
-    notices = []
-    if any(not df for df, _ in figures):
-        notices.append(Notice("no_df", "What adds nothing to the span of the other columns has 0 df and no test."))
-    if model.covariance.sigma > 0 and any(df and math.isnan(statistic) for df, statistic in figures):
-        message = (
-            f"Some tests are null because their {model.spec.covariance} covariance is singular: "
-            "too few clusters or rows carry information on them."
-        )
-        notices.append(Notice("singular_covariance", message))
-    return notices
 
 
 def _within_whole(model: LeastSquares, addition: Addition) -> Addition:

@@ -12,11 +12,11 @@ from betahat.analyses.result import Result
 from betahat.data.table import Table
 from betahat.engine.covariance.inference import t_multiplier
 from betahat.engine.linalg.dense import Array, lengths
-from betahat.errors import InvalidRequest, quote
+from betahat.errors import InvalidRequest, listing, quote
 from betahat.formula.inverse import logarithm_of
 from betahat.limits import require
 from betahat.model.export import ExportedModel
-from betahat.model.new_rows import NewRows, new_weights, replay
+from betahat.model.new_rows import NewRows, new_variances, new_weights, replay
 from betahat.model.predictor import Predictor
 from betahat.model.report import Convention, Figures, Notice
 from betahat.model.series import SeriesEnd
@@ -124,7 +124,9 @@ def predict_rows(
     conventions: dict[str, Convention] = {"simultaneous": simultaneous, "method": method.name}
 
     error_scale = np.ones(table.n_rows) if predictor.weights is None else _error_scales(predictor, table)
-    spread = error_scale * covariance.sigma if method.has_prediction_intervals else np.nan
+    function = predictor.parts.variance
+    variance_ratio = new_variances(predictor, function, table) if function else np.ones(1)
+    spread = error_scale * np.sqrt(variance_ratio) * covariance.sigma if method.has_prediction_intervals else np.nan
     # The share of an error's variance that the last residual says nothing about.
     unknown_share: Array | float = 1.0
     carried = None
@@ -139,6 +141,12 @@ def predict_rows(
     notices += _status_notices(status)
     if predictor.weights is not None:
         notices += _weight_notices(predictor.weights, np.isnan(error_scale) & ~np.isnan(estimate))
+    if function and (lacking := np.count_nonzero(np.isnan(variance_ratio) & ~np.isnan(estimate))):
+        message = (
+            f"{lacking:,} row(s) have no prediction interval, because a new case's variance depends on "
+            f"{listing(function.columns)}. Give values in `new_data`, with only the levels that were fitted."
+        )
+        notices.append(Notice("variance_missing", message))
 
     count = max(int(np.count_nonzero(~np.isnan(estimate))), 1)
     rank = len(predictor.estimator.basis.matrix.hi) - 1
@@ -163,7 +171,9 @@ def predict_rows(
             *notices, *_method_notices(predictor), **conventions, confidence_level=confidence_level
         ),
         predictions=predictions,
-        original_scale=_original_scale(predictor, predictions, unknown_share),
+        original_scale=_original_scale(
+            predictor, predictions, unknown_share * variance_ratio * (error_scale**2 if function else 1)
+        ),
     )
 
 
@@ -234,10 +244,10 @@ def _horizons(end: SeriesEnd, table: Table) -> tuple[Array, str, list[Notice]]:
     return np.where(unread, np.inf, horizons), counted, [Notice("time_missing", message)]
 
 
-def _original_scale(predictor: Predictor, logs: Predictions, unknown_share: Array | float) -> OriginalScale | None:
+def _original_scale(predictor: Predictor, logs: Predictions, variance_ratio: Array | float) -> OriginalScale | None:
     if not (logarithm := logarithm_of(predictor.design.formula.response, predictor.design.learned)):
         return None
-    lift = np.log(np.power(predictor.smearing or np.nan, unknown_share)) / (logarithm.log_rate or np.nan)
+    lift = np.log(np.power(predictor.smearing or np.nan, variance_ratio)) / (logarithm.log_rate or np.nan)
     median, mean = logarithm.undo(logs.estimate), logarithm.undo(logs.estimate + lift)
     return OriginalScale(logarithm.of, median, mean, *logarithm.interval(logs.pi_low, logs.pi_high))
 
@@ -261,7 +271,7 @@ def _method_notices(predictor: Predictor) -> list[Notice]:
         cause = "they have too many levels" if predictor.covariance.root is None else "a sandwich does not cover them"
         message = f"There are no intervals, because the uncertainty of the absorbed effects is not known: {cause}."
         notices.append(Notice("no_intervals", message))
-    elif predictor.covariance.root is not None:
+    elif predictor.covariance.root is not None and not predictor.parts.variance:
         message = "The covariance corrects intervals for the mean. Prediction intervals still assume one variance."
         notices.append(Notice("common_variance", message))
     if predictor.max_leverage is None:

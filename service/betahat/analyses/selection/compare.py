@@ -6,25 +6,25 @@ from dataclasses import dataclass
 
 import numpy as np
 from pydantic import Field
-from scipy import special
 
 from betahat.analyses.diagnostics.observations import influence_in
 from betahat.analyses.examples import SAMPLE
 from betahat.analyses.inference.coefficients import Coefficient, coefficient_table
 from betahat.analyses.inference.fit import fit_figures
-from betahat.analyses.inference.term_tests import undefined_test_notices
 from betahat.analyses.request import Confidence, Request
 from betahat.analyses.result import BaseResult
 from betahat.analyses.selection.jacobian import log_jacobian
 from betahat.analyses.selection.nesting import absorbs_all_of, is_less_some_terms, restriction
 from betahat.analyses.selection.side_by_side import side_by_side
 from betahat.data.table import Table
+from betahat.engine.covariance.inference import FTest, f_statistic
 from betahat.errors import InvalidFormula, UnknownColumn, quote
 from betahat.formula.functions import unwrapped
 from betahat.formula.syntax import Node
 from betahat.formula.terms import Formula, column_uses
 from betahat.limits import checkpoint, require
 from betahat.model.absorption import AbsorbedSet, without_singletons
+from betahat.model.degeneracy import undefined_test_notices
 from betahat.model.estimators.least_squares import LeastSquares
 from betahat.model.fitting import fit_model, fit_sample
 from betahat.model.report import Convention, Figure, Notice
@@ -137,8 +137,9 @@ def compare(source: Source, request: CompareRequest) -> Comparison:
             if isinstance(test, str):
                 notices.append(Notice("not_nested", f"`tests[{index - 1}]` is null because {test}."))
             else:
-                notices += _test_notices(previous if test.larger < index else model, test, index)
-            tests.append(None if isinstance(test, str) else test)
+                undefined = undefined_test_notices(model.spec.covariance, {"what the larger model adds": test[1]})
+                notices += [Notice(each.code, f"`tests[{index - 1}]`: {each.message}") for each in undefined]
+            tests.append(None if isinstance(test, str) else test[0])
         shared = model.data.sample.notices if model.data else ()
         notices += [each if each in shared else _about(index, each) for each in own]
         previous = model
@@ -224,7 +225,7 @@ def _about(index: int, notice: Notice) -> Notice:
 
 def _nested_test(
     first: LeastSquares, second: LeastSquares, index: int, summary: Sequence[Summary] | None
-) -> NestedTest | str:
+) -> tuple[NestedTest, FTest] | str:
     """The test, or why there is none. `index` is the second's position."""
     if not (absorbs_all_of(first, second) and absorbs_all_of(second, first)):
         return _test_of_effects(first, second, index)
@@ -232,11 +233,11 @@ def _nested_test(
     if (extra := restriction(smaller, larger, summary)) is None:
         return "neither model's columns span the other's"
     covariance = larger.covariance
-    test, df = covariance.f_test(extra), covariance.dfs(extra.directions)[0] if extra.df == 1 else covariance.df
-    return NestedTest(test.f, extra.df, df, test.p_value, extra.norm**2, index - (larger is first))
+    test, df = covariance.f_test(extra), covariance.denominator_df(extra)
+    return NestedTest(test.f, extra.df, df, test.p_value, extra.norm**2, index - (larger is first)), test
 
 
-def _test_of_effects(first: LeastSquares, second: LeastSquares, index: int) -> NestedTest | str:
+def _test_of_effects(first: LeastSquares, second: LeastSquares, index: int) -> tuple[NestedTest, FTest] | str:
     """Absorbed effects have no covariance matrix to test them by, so this compares the two sums of squares."""
     smaller, larger = (second, first) if absorbs_all_of(first, second) else (first, second)
     if not (absorbs_all_of(larger, smaller) and is_less_some_terms(smaller.design, larger.design)):
@@ -249,14 +250,9 @@ def _test_of_effects(first: LeastSquares, second: LeastSquares, index: int) -> N
         larger.solution.residual_norm,
     )
     norm = np.sqrt(max(more - less, 0)) * np.sqrt(more + less) * (df > 0)
-    f = (norm / (larger.covariance.sigma or np.nan)) ** 2 / (df if df > 0 else np.nan)
-    p_value = float(special.fdtrc(df, larger.df_residual, f))
-    return NestedTest(f, max(df, 0), larger.df_residual, p_value, norm**2, index - (larger is first))
-
-
-def _test_notices(larger: LeastSquares, test: NestedTest, index: int) -> list[Notice]:
-    notices = undefined_test_notices(larger, [(test.df, test.f)])
-    return [Notice(each.code, f"`tests[{index - 1}]`: {each.message}") for each in notices]
+    f, p_value = map(float, f_statistic(norm / (larger.covariance.sigma or np.nan), df, larger.df_residual))
+    test = FTest(f, p_value) if df > 0 else FTest(np.nan, np.nan, "no_df")
+    return NestedTest(test.f, max(df, 0), larger.df_residual, test.p_value, norm**2, index - (larger is first)), test
 
 
 def _put_on_one_scale(

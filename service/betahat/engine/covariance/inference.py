@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,9 +24,8 @@ class FTest:
 
     f: float
     p_value: float
-
-
-UNDEFINED = FTest(np.nan, np.nan)
+    fault: Literal["no_df", "singular"] | None = None
+    """Why it is undefined, unless the cause is one of the whole fit: no residuals, or `unsupported` directions."""
 
 
 @dataclass(frozen=True)
@@ -101,16 +101,17 @@ class Covariance:
     def f_test(self, extra: Extra) -> FTest:
         """Test that the effects are 0, by a Wald test unless the covariance is classical."""
         if not extra.df or not self.sigma > 0:
-            return UNDEFINED
+            return FTest(np.nan, np.nan, None if extra.df else "no_df")
         norm = extra.norm
         if self.root is not None:
             if self.is_unsupported(extra.directions).any():
-                return UNDEFINED
+                return FTest(np.nan, np.nan)
             _, spreads, axes = np.linalg.svd(self.root @ extra.directions, full_matrices=False)
             if spreads[-1] < _NEGLIGIBLE:
-                return UNDEFINED
+                return FTest(np.nan, np.nan, "singular")
             norm = length(axes @ extra.effects / spreads)
-        return FTest(*map(float, f_statistic(norm / self.sigma, extra.df, self.denominator_df(extra))))
+        f, p_value = f_statistic(norm / self.sigma, extra.df, self.denominator_df(extra))
+        return FTest(float(f), float(p_value))
 
 
 def f_statistic(norm: Array | float, df: Array | int, denominator_df: Array | float) -> tuple[Array, Array]:

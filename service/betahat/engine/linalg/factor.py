@@ -9,6 +9,7 @@ from propcache.api import cached_property
 
 from betahat.engine.linalg.basis import MILD_GROWTH, ROUNDING, Basis, Tolerance, rounding_of, triangulate
 from betahat.engine.linalg.dense import (
+    LONGEST_COLUMN,
     Array,
     cholesky,
     divide,
@@ -54,10 +55,12 @@ class Factor:
 
     @property
     def exact(self) -> bool:
+        """Whether the root is in double-double, as the exact route leaves it."""
         return self.root.lo is not None
 
     @property
     def width(self) -> int:
+        """The number of columns, with the constant and the response."""
         return len(self.shift)
 
     @cached_property
@@ -68,6 +71,7 @@ class Factor:
 
     @cached_property
     def unshifted(self) -> Array:
+        """The root of the scaled columns as they were before the shift."""
         root = self.root.hi.copy()
         root[0] += self.offsets * root[0, 0]
         return root
@@ -84,10 +88,12 @@ class Factor:
 
     @property
     def tolerance(self) -> Tolerance:
+        """The rule by which a combination of these columns counts as zero."""
         return rounding_of(self.magnitudes, self.offsets)
 
     @property
     def means(self) -> Array:
+        """The weighted mean of each column."""
         means: Array = self.shift + self.root.hi[0] / self.root.hi[0, 0] * (self.scale / self.scale[0])
         return means
 
@@ -111,7 +117,7 @@ class Factor:
 
 
 def choose_shift(rows: Rows) -> Array:
-    """Roughly the means. Without it, raw timestamps would cancel every digit of the Gram matrix."""
+    """Choose a shift near the means. Without it, raw timestamps would cancel every digit of the Gram matrix."""
     sample = rows.block(slice(0, rows.n, -(-rows.n // _SAMPLED_ROWS)), np.zeros(rows.width), exact=False).hi
     # On a coarse grid, so that whole numbers and dummies still multiply and add without rounding.
     spread = sample.max(axis=1) - sample.min(axis=1)
@@ -164,14 +170,14 @@ def _changed_blocks(rows: Rows, basis: Basis) -> Iterator[Array]:
 
 
 def qr_factor(rows: Rows, shift: Array) -> Factor:
-    """By Householder's QR, which takes any shape and any condition."""
+    """Factor the rows by Householder's QR, which takes any shape and any condition."""
     root = triangle(rows.whitened(span, shift) for span in rows.spans())
-    sizes = lengths(root)
-    usable = (np.maximum(sizes, np.abs(shift) * sizes[0]) < 1e304) & ((sizes > 1e-290) | (sizes == 0))
+    norms = lengths(root)
+    usable = (np.maximum(norms, np.abs(shift) * norms[0]) < LONGEST_COLUMN) & ((norms > 1e-290) | (norms == 0))
     if not usable.all():
         raise OutOfRange(int(usable.argmin()))
     # A constant column has nothing left after the shift, so it takes its scale from that.
-    scale = power_of_two(np.where(sizes > 0, sizes, np.abs(shift) * sizes[0]))
+    scale = power_of_two(np.where(norms > 0, norms, np.abs(shift) * norms[0]))
     return Factor(DoubleDouble(root / scale), shift, scale, rows.absorbed_norms)
 
 

@@ -38,12 +38,13 @@ Part = tuple[Component, ...]
 
 
 def part_width(part: Part) -> int:
+    """Count the columns of a part."""
     return math.prod([each.width if isinstance(each, Indicators) else len(each.hi) for each in part])
 
 
 @dataclass(frozen=True)
 class Rows:
-    """Column 0 is the constant, whether or not the model uses it, and the last is the response.
+    """The rows of a regression. Column 0 is the constant, used or not, and the last is the response.
 
     A block has one row for each column, so that every column is contiguous.
     """
@@ -67,20 +68,22 @@ class Rows:
 
     @cached_property
     def width(self) -> int:
+        """The number of columns, with the constant and the response."""
         return self.starts[-1]
 
     @property
     def block_rows(self) -> int:
+        """How many rows make a block that stays in the cache."""
         return max(_BLOCK_CELLS // self.width, _FEWEST_BLOCK_ROWS)
 
     def spans(self) -> Iterator[slice]:
-        checkpoint()
+        """Give the range of rows of each block in turn, stopping if the work is cancelled."""
         for start in range(0, self.n, self.block_rows):
             checkpoint()
             yield slice(start, min(start + self.block_rows, self.n))
 
     def block(self, which: RowIndex, shift: Array, exact: bool) -> DoubleDouble:
-        """The columns less `shift`, before weighting. With `exact`, products and the shift round nothing."""
+        """Give the columns less `shift`, before weighting. With `exact`, products and the shift round nothing."""
         if exact or self._held is None:
             return self._assembled(which, shift, exact)
         block = np.subtract(self._held[:, which], shift[:, None], order="C")
@@ -110,13 +113,13 @@ class Rows:
         return DoubleDouble(hi, lo) - DoubleDouble(shift[:, None]) if exact else DoubleDouble(hi)
 
     def reach(self, which: RowIndex) -> RowIndex:
-        """The rows that `whiten` needs in order to give the rows `which`."""
+        """Give the rows that `whiten` needs in order to give the rows `which`."""
         if self.rho and isinstance(which, slice) and which.start:
             return slice(which.start - 1, which.stop)
         return which
 
     def whiten(self, block: Array, which: RowIndex) -> Array:
-        """Weight and difference a block of the rows `reach(which)` in place, leaving errors alike and apart."""
+        """Weight and difference the rows `reach(which)` in place, so that errors are uncorrelated, of one variance."""
         if self.weights is not None:
             block *= np.sqrt(self.weights[self.reach(which)])
         if self.rho:
@@ -128,6 +131,7 @@ class Rows:
         return block
 
     def whitened(self, which: RowIndex, shift: Array) -> Array:
+        """Give a block of the columns less `shift`, weighted and differenced."""
         return self.whiten(self.block(self.reach(which), shift, exact=False).hi, which)
 
     @cached_property
@@ -154,12 +158,15 @@ class Rows:
         )
 
     def arrays(self) -> Iterator[np.ndarray | None]:
+        """List the arrays that the rows hold, so that their memory can be counted."""
         yield self._held
         for part in self.parts:
             for each in part:
                 yield from (each.codes,) if isinstance(each, Indicators) else (each.hi, each.lo)
 
     def take(self, which: RowIndex) -> Rows:
+        """Give only some of the rows."""
+
         def taken(each: Component) -> Component:
             return Indicators(each.codes[which], each.width) if isinstance(each, Indicators) else each[:, which]
 
@@ -171,6 +178,7 @@ class Rows:
         )
 
     def with_response(self, values: Array) -> Rows:
+        """Give the same design with another response."""
         return replace(self, parts=(*self.parts[:-1], (DoubleDouble(values[None]),)))
 
 

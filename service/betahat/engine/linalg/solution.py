@@ -27,7 +27,7 @@ class Estimates:
 
 @dataclass(frozen=True)
 class Extra:
-    """What some columns add to the fit, or a hypothesis takes from it."""
+    """An extra sum of squares: what some columns add to the fit, or a hypothesis takes from it."""
 
     effects: Array
     """One for each df, signed as its column's coefficient. Their squares add up to the sum of squares."""
@@ -36,6 +36,7 @@ class Extra:
 
     @property
     def df(self) -> int:
+        """The degrees of freedom of the sum of squares."""
         return len(self.effects)
 
     @property
@@ -44,6 +45,7 @@ class Extra:
         return length(self.effects)
 
     def after(self, count: int) -> "Extra":
+        """Leave out the first `count` effects."""
         return Extra(self.effects[count:], self.directions[:, count:])
 
 
@@ -60,22 +62,30 @@ class Estimator:
 
     @property
     def unit(self) -> float:
+        """The power of two that turns a scaled residual into the response's units."""
         return float(self.basis.scale[-1])
 
     def estimates(self, mapped: Array) -> Estimates:
-        """From the basis's image of rows whose response is 0, or the value to subtract."""
+        """Give the estimates from the basis's image of rows whose response is 0, or the value to subtract."""
         return Estimates(0 - mapped[-1] * self.unit, mapped[:-1])
 
     def coefficients(self, columns: Sequence[int]) -> Estimates:
-        """The coefficients of these columns of the factor, with aliased ones held at 0."""
+        """Give the coefficients of these columns of the factor, with aliased ones held at 0."""
         basis = self.basis
         mapped = (basis.matrix.hi / basis.scale).take(columns, axis=1)
         if len(columns) and columns[0] == 0:
             mapped[:, :1] = basis.origin
         return self.estimates(mapped)
 
+    def are_estimable(self, columns: Sequence[int], aliased: Indices) -> NDArray[np.bool_]:
+        """Say for the coefficient of each of these columns whether it is free of every dependency."""
+        units = DoubleDouble(np.eye(len(self.basis.scale))[:, columns])
+        found = self.is_estimable(units, self.coefficients(columns).coordinates)
+        found[aliased] = False
+        return found
+
     def is_estimable(self, vectors: DoubleDouble, coordinates: Array) -> NDArray[np.bool_]:
-        """Whether each vector (a column) keeps the dependencies that the fitted rows keep."""
+        """Say whether each vector (a column) keeps the dependencies that the fitted rows keep."""
         if not len(self.allowances):
             return np.ones(coordinates.shape[1], dtype=bool)
         basis = self.dependencies
@@ -88,6 +98,8 @@ class Estimator:
 
 @dataclass(frozen=True)
 class Solution:
+    """The regression of the response on some of a factor's columns, in an orthonormal basis of them."""
+
     columns: DoubleDouble
     """The scaled columns asked for and then the response, in the row space of the factor."""
     kept: Indices
@@ -108,10 +120,12 @@ class Solution:
 
     @cached_property
     def rank(self) -> int:
+        """The number of columns that are not aliased."""
         return len(self.kept)
 
     @property
     def is_exact_fit(self) -> bool:
+        """Whether the residuals are no more than rounding."""
         return bool(self.residual_norm == 0)
 
     @cached_property
@@ -122,34 +136,34 @@ class Solution:
         return np.abs(self.column_dependencies[:, :-1]) > noise
 
     def sequential(self, start: int, stop: int) -> Extra:
-        """What the columns in positions start to stop add to those before them."""
+        """Give what the columns in positions `start` to `stop` add to those before them."""
         first, last = self.kept.searchsorted((start, stop)).tolist()
         return self._extra(self.effects[first:last], np.eye(self.rank, last - first, -first))
 
     def dropping(self, positions: Sequence[int]) -> Extra:
-        """What these columns add to all the others; each effect is given those later in the list.
+        """Give what these columns add to all the others; each effect is given those later in the list.
 
         None of them may take part in a dependency.
         """
         return self.restricting(self.column_basis[:, positions])
 
     def restricting(self, mapped: DoubleDouble) -> Extra:
-        """What it costs to hold independent, estimable functions at 0, given the basis's image of them."""
-        sizes = lengths(mapped.hi[:-1])
-        if len(sizes) == 1:
-            return self._extra(-mapped.hi[-1] / sizes * self.estimator.unit, mapped.hi[:-1] / sizes)
+        """Give what it costs to hold independent, estimable functions at 0, from the basis's image of them."""
+        norms = lengths(mapped.hi[:-1])
+        if len(norms) == 1:
+            return self._extra(-mapped.hi[-1] / norms * self.estimator.unit, mapped.hi[:-1] / norms)
         exact = self.estimator.basis.exact
-        mapped = mapped.scaled(1 / power_of_two(sizes))
+        mapped = mapped.scaled(1 / power_of_two(norms))
         space = orthonormalize(mapped[:-1], exact)
         effects = product(mapped[-1:, space.kept], space.inverse, exact).hi[0]
         return self._extra(-effects * self.estimator.unit, space.q)
 
     def rebased(self, extra: Extra, origin: "Solution") -> Extra:
-        """An extra of another solution, within this one's span, with its directions in this one's basis."""
+        """Express an extra of another solution, whose span lies within this one's, in this one's basis."""
         return Extra(extra.effects, self.q.T @ (origin.q @ extra.directions))
 
     def coefficients(self, columns: Sequence[int]) -> Estimates:
-        """The estimator's coefficients for these columns of the factor."""
+        """Give the estimator's coefficients for these columns of the factor."""
         return self.estimator.coefficients(columns)
 
     def _extra(self, effects: Array, directions: Array) -> Extra:
@@ -180,10 +194,10 @@ def solve(factor: Factor, columns: Regressors) -> Solution:
         residuals = target.hi - space.q @ effects
 
     kept = slice(rank) if rank == count else space.kept
-    own = _scatter(DoubleDouble.stack([space.inverse.transposed(), -weights.transposed()]), kept, count + 1)
-    own.hi[np.arange(rank, count + 1), targets] = 1
-    allowances = chosen.tolerance(own.hi[rank:].T)
-    mapped = chosen.on_factor(own, factor.width)
+    on_chosen = _scatter(DoubleDouble.stack([space.inverse.transposed(), -weights.transposed()]), kept, count + 1)
+    on_chosen.hi[np.arange(rank, count + 1), targets] = 1
+    allowances = chosen.tolerance(on_chosen.hi[rank:].T)
+    mapped = chosen.on_factor(on_chosen, factor.width)
     model: slice | list[int] = slice(None) if rank == count else [*range(rank), count]
     residual_norm, unit = length(residuals[:, -1]), factor.scale[-1]
     return Solution(
@@ -194,8 +208,8 @@ def solve(factor: Factor, columns: Regressors) -> Solution:
         effects=effects[:, -1] * unit,
         residual_norm=residual_norm * unit * (residual_norm > allowances[-1]),
         rounding=allowances[-1] * unit,
-        column_basis=own[model],
-        column_dependencies=own.hi[rank:-1],
+        column_basis=on_chosen[model],
+        column_dependencies=on_chosen.hi[rank:-1],
         estimator=Estimator(
             Basis(factor.shift, factor.scale, mapped[model], exact),
             Basis(factor.shift, factor.scale, mapped[rank:-1], exact),
@@ -214,10 +228,12 @@ class _Choice:
     exact: bool
     is_triangular: bool = False
 
-    def on_factor(self, own: DoubleDouble, width: int) -> DoubleDouble:
+    def on_factor(self, on_chosen: DoubleDouble, width: int) -> DoubleDouble:
         if isinstance(self.source, DoubleDouble):
-            return product(own, self.source.transposed(), self.exact)
-        return own if self.is_triangular and len(self.source) == width else _scatter(own, self.source, width)
+            return product(on_chosen, self.source.transposed(), self.exact)
+        return (
+            on_chosen if self.is_triangular and len(self.source) == width else _scatter(on_chosen, self.source, width)
+        )
 
 
 def _choose(factor: Factor, columns: Regressors) -> _Choice:

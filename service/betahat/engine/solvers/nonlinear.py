@@ -28,6 +28,8 @@ _MOST_CANCELLATION = 1e5
 
 @dataclass(frozen=True)
 class Linearization:
+    """The linear regression of the residuals on the derivatives, at one point."""
+
     parameters: Array
     root: Array
     """The triangular factor of the derivatives and then the residuals."""
@@ -35,37 +37,42 @@ class Linearization:
 
     @cached_property
     def is_finite(self) -> bool:
+        """Whether the curve and its derivatives are defined in every row."""
         return bool(np.isfinite(self.root).all())
 
     @cached_property
-    def sizes(self) -> Array:
+    def norms(self) -> Array:
+        """The length of each derivative, and last that of the residuals."""
         return lengths(self.root)
 
     @cached_property
     def rounding(self) -> float:
         """The length below which residuals are the rounding of the response and the parameters."""
-        return float(ROUNDING * (self.response_norm + np.abs(self.parameters) @ self.sizes[:-1]))
+        return float(ROUNDING * (self.response_norm + np.abs(self.parameters) @ self.norms[:-1]))
 
     @cached_property
     def offset(self) -> float:
         """Bates and Watts's criterion: the share of the residuals that a further step could remove."""
-        return float(length(self.root[:-1, -1]) / (self.sizes[-1] or 1)) if self.is_finite else np.inf
+        return float(length(self.root[:-1, -1]) / (self.norms[-1] or 1)) if self.is_finite else np.inf
 
     def is_within(self, tolerance: float) -> bool:
-        return self.is_finite and bool((self.offset - tolerance) * self.sizes[-1] <= self.rounding / 20)
+        """Say whether the relative offset is below `tolerance`, but for rounding."""
+        return self.is_finite and bool((self.offset - tolerance) * self.norms[-1] <= self.rounding / 20)
 
     @cached_property
     def triangulation(self) -> Triangulation:
-        """Of the derivatives, each of unit length."""
-        gradient = self.root[:-1, :-1] / np.where(self.sizes[:-1] > 0, self.sizes[:-1], 1)
+        """The QR of the derivatives, each scaled to unit length."""
+        gradient = self.root[:-1, :-1] / np.where(self.norms[:-1] > 0, self.norms[:-1], 1)
         return triangulate(gradient, rounding_of(np.ones(len(gradient))), is_triangular=True)
 
     @property
     def is_singular(self) -> bool:
+        """Whether some parameter is not identified here."""
         return len(self.triangulation.kept) < len(self.parameters)
 
     @property
     def has_converged(self) -> bool:
+        """Whether this is a minimum that identifies every parameter."""
         return self.is_within(ACCEPTED) and not self.is_singular
 
     @property
@@ -82,7 +89,7 @@ class Linearization:
     @property
     def coordinates(self) -> Array:
         """One column for each parameter, whose length is its standard error over sigma."""
-        return np.asarray(self.triangulation.inverse.T / self.sizes[:-1])
+        return np.asarray(self.triangulation.inverse.T / self.norms[:-1])
 
 
 class _Flat(Exception):
@@ -93,7 +100,7 @@ class Descent:
     """The search for the least sum of squares, from a start."""
 
     def __init__(self, blocks: Blocks, start: Array, n: int, response_norm: float) -> None:
-        self._blocks, self._response_size = blocks, response_norm
+        self._blocks, self._response_norm = blocks, response_norm
         self._prefers_gram = n * len(start) > 50_000
         self.evaluations = 0
         self.start = self._at(start)
@@ -112,25 +119,25 @@ class Descent:
                 point = self._polished(self._searched(point, first_step, allowed - self.evaluations, [*solved]))
                 if point.has_converged:
                     return point
-                if not point.sizes[-1] < 0.999 * before.sizes[-1]:
+                if not point.norms[-1] < 0.999 * before.norms[-1]:
                     break
             reached.append(point)
-        return min(reached, key=lambda point: point.sizes[-1])
+        return min(reached, key=lambda point: point.norms[-1])
 
     def _at(self, parameters: Array) -> Linearization:
         self.evaluations += 1
         if self._prefers_gram:
             if (root := trusted_cholesky(gram_of(self._blocks(parameters)))) is not None:
-                return Linearization(parameters, root, self._response_size)
+                return Linearization(parameters, root, self._response_norm)
             self._prefers_gram = False
-        return Linearization(parameters, triangle(self._blocks(parameters)), self._response_size)
+        return Linearization(parameters, triangle(self._blocks(parameters)), self._response_norm)
 
     def _solved_at(self, parameters: Array, linear: list[int]) -> Linearization:
         """With the linear parameters at their best values for the others."""
         if linear:
             parameters = parameters.copy()
             parameters[linear] = 0
-            if not (bare := self._at(parameters.copy())).is_finite or not (norms := bare.sizes[linear]).all():
+            if not (bare := self._at(parameters.copy())).is_finite or not (norms := bare.norms[linear]).all():
                 return bare
             parameters[linear] = np.linalg.lstsq(bare.root[:, linear] / norms, bare.root[:, -1])[0] / norms
         return self._at(parameters)
@@ -146,7 +153,7 @@ class Descent:
         # The factor has the same sum of squares and gradient as the rows, so MINPACK takes the same steps on it.
         # Its variables are scaled moves from the start, so that neither units nor origins reach its tests.
         best = latest = start
-        free, unit = np.delete(np.arange(len(start.parameters)), linear), start.sizes[-1] or 1.0
+        free, unit = np.delete(np.arange(len(start.parameters)), linear), start.norms[-1] or 1.0
 
         def reduced(point: Linearization) -> Array:
             if not linear:
@@ -163,7 +170,7 @@ class Descent:
             parameters[free] += moves * strides
             if (parameters != latest.parameters)[free].any():
                 latest = self._solved_at(parameters, linear)
-                best = latest if latest.is_finite and latest.sizes[-1] <= best.sizes[-1] else best
+                best = latest if latest.is_finite and latest.norms[-1] <= best.norms[-1] else best
             if best.is_within(_FLAT):
                 raise _Flat
             return reduced(latest) / unit if latest.is_finite else np.full((len(free) + 1,) * 2, 1e100)
@@ -188,8 +195,8 @@ class Descent:
             if point.offset <= TOLERANCE or share < 0.1 or not point.root.diagonal()[:-1].all():
                 break
             trial = self._at(point.parameters + share * divide(point.root[:-1, :-1], point.root[:-1, -1]))
-            is_no_worse = trial.is_finite and trial.sizes[-1] <= point.sizes[-1] * (1 + 1e-12) + point.rounding
-            if is_no_worse and trial.offset * trial.sizes[-1] < point.offset * point.sizes[-1]:
+            is_no_worse = trial.is_finite and trial.norms[-1] <= point.norms[-1] * (1 + 1e-12) + point.rounding
+            if is_no_worse and trial.offset * trial.norms[-1] < point.offset * point.norms[-1]:
                 point = trial
             elif point.is_within(TOLERANCE):
                 break
