@@ -85,8 +85,8 @@ def normality_finding(checks: Assumptions, local: Array | None, outliers: Indice
     message = (
         f"The residuals {fault}: their skewness is {shape.skewness:.2f} and their excess kurtosis "
         f"{shape.excess_kurtosis:.2f}, where normal errors have 0 ({show_p_value(shape.p_value)}). "
-        f"Prediction intervals are off{', and with so few rows p-values may be too' if fit.df < 100 else ', "
-        "tests much less so'}. "
+        "Prediction intervals are off"
+        f"{', and with so few rows p-values may be too' if fit.df < 100 else ', tests much less so'}. "
         f"{advice}"
     )
     return Finding("normality", message, remedy)
