@@ -9,7 +9,7 @@ from pydantic.fields import FieldInfo
 from typing_extensions import TypeAliasType
 
 from betahat.analyses.examples import SAMPLE
-from betahat.analyses.validation import explain, fail_fast_validator, refuse_unknown
+from betahat.analyses.validation import explain, refuse_unknown
 from betahat.data.sources import as_table
 from betahat.data.table import Table
 from betahat.errors import InvalidRequest
@@ -117,7 +117,7 @@ def parse_request(request_type: type[RequestT], sent: Mapping[str, object]) -> R
                 raise _meaningless(name, "this analysis")
         sent = {name: value for name, value in sent.items() if name in known}
     try:
-        request: RequestT = fail_fast_validator(request_type).validate_python(sent)
+        request = request_type.model_validate(sent)
     except ValidationError as error:
         raise explain(error, request_type) from None
     return request

@@ -1,11 +1,10 @@
 """Pydantic's errors as sentences that name the field and never repeat its value."""
 
 from collections.abc import Collection, Iterable, Mapping
-from functools import cache
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
-from pydantic_core import ErrorDetails, SchemaValidator
+from pydantic_core import ErrorDetails
 
 from betahat.errors import BetahatError, InvalidRequest, quote, suggest
 
@@ -14,23 +13,6 @@ _MOST_READ = 10_000
 _LONGEST_PATH = 120
 _UNKNOWN = ("extra_forbidden", "unexpected_keyword_argument")
 _SCALAR_LABELS = ("str", "int", "float", "bool", "none")
-
-
-@cache
-def fail_fast_validator(request_type: type[BaseModel]) -> SchemaValidator:
-    """Stops each list at its first fault, since a complaint about every item of a long one takes gigabytes."""
-
-    def failing_fast(node: Any) -> Any:
-        if isinstance(node, list):
-            return list(map(failing_fast, node))
-        if not isinstance(node, dict):
-            return node
-        copy = {key: failing_fast(value) for key, value in node.items()}
-        return copy | {"fail_fast": True} if node.get("type") in ("list", "tuple", "dict") else copy
-
-    request_type.model_rebuild()
-    # Nested models would otherwise use the validators that they have already.
-    return SchemaValidator(failing_fast(request_type.__pydantic_core_schema__), _use_prebuilt=False)
 
 
 def refuse_unknown(names: Iterable[str], known: Collection[str], noun: str = "field") -> None:

@@ -1,8 +1,9 @@
 """The request fields that say which model to fit."""
 
-from typing import Annotated, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, GetCoreSchemaHandler, model_validator
+from pydantic_core import CoreSchema
 
 from betahat.errors import InvalidRequest
 from betahat.model.report import Convention
@@ -28,6 +29,21 @@ class Fields(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, strict=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
     )
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
+        _stop_at_first_fault(schema := handler(source))
+        return schema
+
+
+def _stop_at_first_fault(node: object) -> None:
+    """A complaint about every item of a long list would take gigabytes."""
+    if isinstance(node, dict):
+        if node.get("type") in ("list", "tuple", "dict"):
+            node["fail_fast"] = True
+        node = [each for key, each in node.items() if key != "default" or "type" not in node]
+    for each in node if isinstance(node, list | tuple) else ():
+        _stop_at_first_fault(each)
 
 
 class FormulaFields(Fields):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from betahat.engine.linalg.basis import triangulate
 from betahat.engine.linalg.dense import LONGEST_COLUMN, Array, cholesky, invert, power_of_two, semidefinite_root
@@ -14,7 +14,7 @@ from betahat.engine.linalg.factor import Factor, OutOfRange
 from betahat.errors import InvalidRequest, InvalidValue, TooFewRows, UnknownColumn, quote
 from betahat.limits import checkpoint, require
 from betahat.model.report import Notice
-from betahat.model.spec import ModelSpec
+from betahat.model.spec import Fields
 
 # Moments computed in doubles, by any careful method, are this close to exact.
 _COMPUTED = 1e-15
@@ -23,10 +23,8 @@ _SLACK = 1e-12
 _ALIASED = 2e-7
 
 
-class Summary(BaseModel):
+class Summary(Fields):
     """The moments of one partition's complete rows, with divisor n − 1."""
-
-    model_config = ModelSpec.model_config
 
     n: int = Field(ge=0, le=2**53)
     """The number of rows. A partition with none is skipped."""
