@@ -166,3 +166,9 @@ def test_tukeys_adjustment_is_tukeys_hsd_for_one_factor():
 def test_refusals(fields, error, cause):
     with pytest.raises(error, match=cause):
         betahat.slopes(TABLE, "y ~ log(x) * z + g + C(count)", **{"variable": "x"} | fields)
+
+
+def test_a_slope_that_the_model_makes_zero_has_its_bound_there():
+    table = TABLE.assign(y=TABLE.y + 5 * TABLE.x * (TABLE.z - 5))
+    found = betahat.slopes(table, "y ~ I(x * (z - 5))", variable="x").johnson_neyman
+    assert found.bounds == approx([5, 5])

@@ -39,7 +39,7 @@ class Analysis(Generic[FieldsP, ResultT_co]):
         # Taken as a callable, so that an editor completes its fields as the keywords of a call.
         self.request_type = cast(type[Request], request)
         self.run: Callable[[Source, Any], ResultT_co] = partial(run_matching_names, run)
-        self.result_type: type = signature(run, eval_str=True).return_annotation
+        self.result_type: Any = signature(run, eval_str=True).return_annotation
         self.__doc__ = getdoc(run)
         self.formula_field = "formulas" if "formulas" in self.request_type.model_fields else "formula"
 

@@ -1,6 +1,6 @@
 """How fast the response changes with one numeric column, through every term that uses it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise, product
@@ -204,21 +204,21 @@ def _johnson_neyman(averaging: Averaging, axes: Sequence[Axis], request: SlopesR
     moderator = moderator_of(averaging.model, request)
     if moderator is None or request.over or any(len(axis) > 1 and axis.name != moderator for axis in axes):
         return None
-
-    def at(values: Array) -> Inference:
-        return slopes_along(averaging, axes, request, moderator, values)
-
     grid = observed_range(averaging.model, moderator)
     try:
-        curve = at(grid)
+        return _regions(moderator, grid, partial(slopes_along, averaging, axes, request, moderator))
     except InvalidValue:
         # Such as sqrt(x) at 0: the slope is not defined over the whole range.
         return None
-    if np.isnan(curve.ci_low).any():
+
+
+def _regions(moderator: str, grid: Array, at: Callable[[Array], Inference]) -> JohnsonNeyman | None:
+    if np.isnan((curve := at(grid)).ci_low).any():
         return None
 
     def end_at(end: str, value: float) -> float:
-        return float(getattr(at(np.array([value])), end)[0])
+        # A slope that the model itself makes 0 has no interval, and is a bound.
+        return float(np.nan_to_num(getattr(at(np.array([value])), end)[0]))
 
     crossings = (
         zero_between(partial(end_at, end), grid[index], grid[index + 1], 1e-12 * np.ptp(grid))
