@@ -72,3 +72,19 @@ def test_long_orders_are_one_table_in_every_format():
 def test_a_column_of_ids_takes_little_more_than_its_text():
     table = read(as_ipc({"email": pa.array(EMAILS)}, compression="lz4"))
     assert table.nbytes < 3 * sum(map(len, EMAILS))
+
+
+@pytest.mark.parametrize(
+    ("cell", "description"),
+    [
+        (lambda n: f"{n:07}", ("text", 0)),
+        (lambda n: EMAILS[n] if n % 4 == 0 else "guest", ("text", 0)),
+        (lambda n: EMAILS[n] if n % 4 == 0 else "NA", ("text", 3 * N // 4)),
+        (lambda n: EMAILS[n] if n % 4 == 0 else "0", ("invalid", 0)),
+        (lambda n: f"{n} kg", ("invalid", 0)),
+        (lambda n: str(n) if n % 100 == 0 else "<0.5" if n % 2 else f"{n}.5", ("invalid", 0)),
+    ],
+)
+def test_a_sample_decides_as_the_whole_would(cell, description):
+    assert column_of(*map(cell, range(N))).describe() == description
+    assert column_of(*map(cell, range(400))).describe()[0] == description[0]

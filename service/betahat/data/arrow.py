@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from betahat import limits
-from betahat.data.cells import Cells, Style, require_shape
+from betahat.data.cells import ROWS_WORTH_THREADS, Cells, Style, require_shape
 from betahat.data.column import DeferredColumn
 from betahat.data.layout.names import named_columns
 from betahat.data.table import Column, Notice, Table
 from betahat.data.texts import Texts
-from betahat.data.threads import ROWS_WORTH_THREADS, map_columns
+from betahat.engine.threads import in_parallel
 from betahat.errors import UnreadableFile
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ def table_from_arrow(source: "pa.Table | pa.RecordBatch", keep_index: bool = Fal
             viewed.append((array, cells.values))
         return cells
 
-    columns = [*map_columns(convert, list(waiting), n_rows >= ROWS_WORTH_THREADS), *ranges.values()]
+    columns = [*in_parallel(convert, list(waiting), n_rows >= ROWS_WORTH_THREADS), *ranges.values()]
     return Table(named_columns([*names, *ranges], columns), n_rows, notices, _borrowed_bytes(viewed), index_names)
 
 

@@ -103,9 +103,9 @@ class Column:
         return Column(self.name, self.cells._replace(values=values, codes=codes)).categories(named), unusable
 
     def describe(self) -> tuple[ColumnKind, int]:
-        """Return the type and how many values are missing. The levels of free text are not worked out for this."""
+        """Return the type and how many values are missing. Thousands of levels are not worked out for this."""
         typed = None if self.cells.codes is None else TypedCells(self.name, self.cells)
-        if typed and self.is_free_text():
+        if typed and not isinstance(self._natural, Numbers) and typed.has_many_labels() and not self._cell_fault():
             return "text", typed.n_missing()
         natural = self._natural or self._type(typed)
         if isinstance(natural, Numbers):
@@ -115,12 +115,6 @@ class Column:
             is_boolean = isinstance(natural, Categories) and natural.is_boolean
             return "boolean" if is_boolean else "text", int((natural.codes < 0).sum())
         return "invalid", typed.n_missing() if typed else int((~self.cells.filled()).sum())
-
-    def is_free_text(self) -> bool:
-        """Tell whether the column holds thousands of distinct words, as ids and emails do."""
-        return (
-            self.cells.codes is not None and TypedCells(self.name, self.cells).is_free_text() and not self._cell_fault()
-        )
 
     def extremes(self) -> tuple[float, float]:
         """Return the least and the greatest value of a column of numbers or dates, or NaN if it has none."""

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from betahat.data.cells import ROWS_WORTH_THREADS
 from betahat.data.column import Column, ColumnKind
 from betahat.data.table import Table
 from betahat.data.texts import MANY_TEXTS, spread_sample
-from betahat.data.threads import ROWS_WORTH_THREADS, map_columns
 from betahat.data.typing.dates import date_labels
 from betahat.data.typing.labels import tidy
 from betahat.data.values import Numbers, label_of
+from betahat.engine.threads import in_parallel
 from betahat.errors import InvalidValue
 
 Cell = float | str | bool | None
@@ -60,7 +61,7 @@ def describe_table(table: Table) -> Contents:
     """Type every column and sum it up."""
     shown = np.arange(min(table.n_rows, _ROWS_SHOWN))
     rows = np.concatenate((shown, shown + table.n_rows - len(shown)))
-    found = map_columns(
+    found = in_parallel(
         lambda column: _describe(column, rows), list(table.columns.values()), table.n_rows >= ROWS_WORTH_THREADS
     )
     records = [{summary.name: cells[row] for summary, cells in found} for row in range(len(rows))]
@@ -68,9 +69,9 @@ def describe_table(table: Table) -> Contents:
 
 
 def _describe(column: Column, rows: NDArray[np.intp]) -> tuple[DatasetColumn, list[Cell]]:
-    kind, n_missing = column.describe()
-    if kind == "text" and column.is_free_text():
-        texts: list[Cell] = [None if text == "NA" else text and _shown(text) for text in column.cells.texts_at(rows)]
+    (kind, n_missing), cells = column.describe(), column.cells
+    if kind == "text" and len(cells.texts) >= MANY_TEXTS and cells.values is None and cells.declared_order is None:
+        texts: list[Cell] = [None if text == "NA" else text and _shown(text) for text in cells.texts_at(rows)]
         return DatasetColumn(column.name, kind, n_missing, levels=_commonest_in_sample(column)), texts
     try:
         found = column.read()
@@ -81,11 +82,11 @@ def _describe(column: Column, rows: NDArray[np.intp]) -> tuple[DatasetColumn, li
         return DatasetColumn(column.name, kind, n_missing, low, high, mean), [*_written(found.take(rows))]
     counts = np.bincount(found.codes + 1, minlength=len(found.levels) + 1)[1:]
     levels = [LevelCount(_shown(found.levels[code]), int(counts[code])) for code in _commonest(counts)]
-    cells: list[Cell] = [
+    shown: list[Cell] = [
         None if code < 0 else found.levels[code] == "true" if found.is_boolean else _shown(found.levels[code])
         for code in found.codes[rows].tolist()
     ]
-    return DatasetColumn(column.name, kind, n_missing, levels=levels), cells
+    return DatasetColumn(column.name, kind, n_missing, levels=levels), shown
 
 
 def _min_max_mean(column: Column, found: Numbers) -> list[float | str | None]:

@@ -12,6 +12,7 @@ from betahat.data.column import Column
 from betahat.data.table import Notice, Table
 from betahat.data.texts import spread_sample
 from betahat.data.typing.labels import is_decimal, tidy
+from betahat.data.typing.typed_cells import TypedCells
 from betahat.data.values import Numbers, label_of
 from betahat.errors import InvalidValue, listing
 from betahat.limits import checkpoint
@@ -38,7 +39,8 @@ def _with_missing(column: Column, texts: set[str], numbers: list[float]) -> Colu
             is_code[cells.texts.equal_to(text)] = True
         if is_code.any():
             column = Column(column.name, cells.emptied(is_code[np.maximum(cells.codes, NO_TEXT)]))
-    if numbers and not column.is_free_text() and not (found := column.numbers_where_possible()[0]).is_date:
+    is_free_text = column.cells.codes is not None and TypedCells(column.name, column.cells).is_free_text()
+    if numbers and not is_free_text and not (found := column.numbers_where_possible()[0]).is_date:
         rows = np.isin(found.values, numbers)
         return Column(column.name, column.cells.emptied(rows)) if rows.any() else column
     return column

@@ -9,15 +9,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from betahat.data.cells import EXACT_INTEGERS, Cells, Mark, Style
+from betahat.data.cells import EXACT_INTEGERS, ROWS_WORTH_THREADS, Cells, Mark, Style
 from betahat.data.layout.assembly import file_style, text_evidence
 from betahat.data.layout.kinds import Row
 from betahat.data.options import ReadOptions
 from betahat.data.readers.arrow_cells import Chunks, doubles, flags, text_cells, with_texts
 from betahat.data.texts import spread_sample
-from betahat.data.threads import ROWS_WORTH_THREADS, map_columns
 from betahat.data.typing.numbers import decimal_evidence
 from betahat.data.typing.typed_cells import MISSING_MARKERS
+from betahat.engine.threads import in_parallel
 
 _PLAIN = re.compile(r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?", re.ASCII)
 # Not three decimals, which could be thousands.
@@ -39,7 +39,7 @@ def fraction_columns(rows: Sequence[Row], decimal: Mark | None) -> set[int]:
 def cells_from_text(texts: Sequence[Chunks | Cells], delimiter: str, options: ReadOptions) -> tuple[list[Cells], Style]:
     """Convert columns of text under one style for the file. Those given as Cells are fraction columns."""
     is_large = any(not isinstance(column, Cells) and len(column) >= ROWS_WORTH_THREADS for column in texts)
-    converted = map_columns(lambda column: _convert(column, options.decimal), texts, is_large)
+    converted = in_parallel(lambda column: _convert(column, options.decimal), texts, is_large)
     columns = [cells for cells, _ in converted]
     if options.decimal:
         return columns, options.style()

@@ -11,7 +11,7 @@ import pyarrow.csv
 from numpy.typing import NDArray
 
 from betahat import limits
-from betahat.data.cells import Cells, Style, require_few_absent, require_shape
+from betahat.data.cells import ROWS_WORTH_THREADS, Cells, Style, require_few_absent, require_shape
 from betahat.data.layout.body import uneven_line
 from betahat.data.layout.kinds import Row
 from betahat.data.options import WHITESPACE, ReadOptions
@@ -19,7 +19,7 @@ from betahat.data.readers.arrow_cells import Chunks, doubles
 from betahat.data.readers.csv_cells import cells_from_text, fraction_columns, may_be_rounded
 from betahat.data.readers.records import Records, end_of_line, single_spaced
 from betahat.data.table import Notice
-from betahat.data.threads import ROWS_WORTH_THREADS, map_columns
+from betahat.engine.threads import in_parallel
 
 # Long runs keep Arrow's threads busy and bound what is held twice. Short ones confine the slow way to what needs it.
 _LONG_RUN, _SHORT_RUN = 1 << 24, 1 << 15
@@ -135,7 +135,7 @@ class _Splitter:
         require_shape(self._n_rows, run.width)
         self._lines.append(lines)
         self.rest = self.rest._replace(start=run.end, first_line=next_line)
-        held = map_columns(
+        held = in_parallel(
             lambda pair: _held(*pair), list(zip(columns, self._types, strict=True)), len(lines) >= ROWS_WORTH_THREADS
         )
         for index, part in enumerate(held):
@@ -172,7 +172,7 @@ class _Splitter:
             rows = np.concatenate([run.codes + start for run, start in zip(runs, starts, strict=False)], dtype=np.intp)
             split.columns[index] = split.columns[index].take(rows)
 
-        map_columns(spread, list(coded), len(split.lines) >= ROWS_WORTH_THREADS)
+        in_parallel(spread, list(coded), len(split.lines) >= ROWS_WORTH_THREADS)
         return split
 
     def _restore_texts(self) -> None:

@@ -24,7 +24,7 @@ _MAY_BE_A_VALUE = re.compile(rb"[-0-9\x80-\xff]")
 _QUANTITY = re.compile(r"-?[09][09.,]* ?([^\W\d_]|[°µ])[^09]{0,11}")
 # A few doses, such as 5 mg and 10 mg, make a sensible factor. Many are a measurement.
 _MOST_LEVELS_WITH_A_UNIT = 12
-_SAMPLE_ROWS = 512
+_SAMPLE_SIZE = 256
 
 Nature = Literal["number", "date", "boolean", "code", "text", "free text", "declared"]
 
@@ -113,6 +113,12 @@ class TypedCells(WrittenCells):
             missing = self._is_marker
         return self._n_rows(missing) + self._cells.n_rows - int(np.count_nonzero(self._cells.filled()))
 
+    def has_many_labels(self) -> bool:
+        """Tell whether the column holds thousands of labels that are usable as they stand, as ids and emails do."""
+        if len(self._cells.texts) < MANY_TEXTS:
+            return False
+        return self.nature in ("free text", "code") or (self.nature == "text" and not self._unit_fault())
+
     def has_values(self) -> bool:
         """Tell whether a column that is mostly words also holds a number or a date."""
         return self.nature == "text" and bool(len(self._native) or self._is_number.any() or self._is_date.any())
@@ -127,7 +133,7 @@ class TypedCells(WrittenCells):
         return style._replace(date_order=self._dates.order) if self._dates else style
 
     def is_free_text(self) -> bool:
-        """Tell from a sample whether there are thousands of distinct words, which spares finding all their shapes."""
+        """Tell whether there are thousands of distinct words. Samples of rows and of texts spare finding all shapes."""
         if (
             len(self._cells.texts) < MANY_TEXTS
             or self._cells.values is not None
@@ -135,9 +141,15 @@ class TypedCells(WrittenCells):
         ):
             return False
         used = self._codes if self._codes.min() >= 0 else self._codes[self._codes >= 0]
-        rows = used[spread_sample(len(used), _SAMPLE_ROWS)]
-        sample = TypedCells(self._name, coded_cells(np.arange(len(rows), dtype=np.int32), self._cells.texts.take(rows)))
-        return bool(np.count_nonzero(sample._is_word) >= 0.9 * len(rows)) and not sample._unit_fault()
+        in_rows = self._are_nearly_all_words(used[spread_sample(len(used), _SAMPLE_SIZE)])
+        return in_rows and self._are_nearly_all_words(spread_sample(len(self._cells.texts), _SAMPLE_SIZE))
+
+    def _are_nearly_all_words(self, chosen: NDArray[np.integer]) -> bool:
+        sample = TypedCells(
+            self._name, coded_cells(np.arange(len(chosen), dtype=np.int32), self._cells.texts.take(chosen))
+        )
+        n_values = sample._n_rows(sample._is_number | sample._is_date)
+        return sample._n_rows(sample._is_word) > 10 * (n_values + 1) and not sample._unit_fault()
 
     @cached_property
     def _value_fault(self) -> str | None:
