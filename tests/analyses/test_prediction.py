@@ -169,4 +169,5 @@ def test_a_damaged_model_is_refused(post, refusal, damage):
 def test_a_model_takes_no_model_fields_and_needs_its_columns(post, refusal):
     model = post("fit", data=DATA, formula="y ~ x", export=True)["model"]
     assert "`covariance`" in refusal("predict", model=model, new_data=NEW, covariance="HC3")["detail"]
-    assert refusal("predict", model=model, new_data={"X": [1]})["code"] == "unknown_column"
+    assert refusal("predict", model=model, new_data={"w": [1]})["code"] == "unknown_column"
+    assert "In `new_data`" in notices(post("predict", model=model, new_data={"X": [1]}))["column_matched"]

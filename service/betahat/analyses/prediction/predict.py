@@ -105,7 +105,9 @@ class Prediction(Result):
 
 def predict(source: Source, request: PredictRequest) -> Prediction:
     """Predict new rows, with intervals."""
-    return predict_rows(request.predictor(source), request.new_data, request.confidence_level, request.simultaneous)
+    found = predict_rows(request.predictor(source), request.new_data, request.confidence_level, request.simultaneous)
+    of_new_rows = [Notice(each.code, f"In `new_data`: {each.message}") for each in request.new_data.notices]
+    return replace(found, notices=[*found.notices, *of_new_rows])
 
 
 def predict_rows(
