@@ -81,6 +81,17 @@ def test_predict_looks_back_through_new_rows_and_then_fitted_ones(exported):
     assert len(model["model"]["past_rows"]["periods"]) == 6
 
 
+@pytest.mark.parametrize(("analysis", "fields"), [("ridge", {"penalty": 1}), ("robust_fit", {})])
+def test_analyses_of_independent_errors_take_time_for_lags_alone(analysis, fields):
+    run, data = getattr(betahat, analysis), SERIES.assign(ready=shifted("x", 1))
+    found, ready = run(shuffled(data), "y ~ lag(x)", time="t", **fields), run(data, "y ~ ready", **fields)
+    assert [each.estimate for each in found.coefficients] == pytest.approx(
+        [each.estimate for each in ready.coefficients]
+    )
+    with pytest.raises(BetahatError, match="no sound meaning"):
+        run(data, "y ~ x", time="t", **fields)
+
+
 def test_times_can_be_levels():
     data, names = SERIES.assign(t=SERIES.t.map("week {}".format)), [f"week {t}" for t in range(25)]
     by_level = betahat.predict(data, "y ~ lag(x)", time="t", levels={"t": names}, new_data={"t": ["week 24"]})

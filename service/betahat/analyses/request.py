@@ -13,6 +13,8 @@ from betahat.analyses.validation import explain, refuse_unknown
 from betahat.data.sources import as_table
 from betahat.data.table import Table
 from betahat.errors import InvalidRequest
+from betahat.formula.functions import lags_in
+from betahat.formula.grammar import parse
 from betahat.model.absorption import refuse_absorbed
 from betahat.model.spec import ErrorFields, Fields, FormulaFields, ModelSpec, RowFields
 from betahat.model.summary import Summary
@@ -69,6 +71,15 @@ class IndependentErrorsRequest(Request, FormulaFields):
     """The request of an analysis that takes the errors to be independent."""
 
     takes_sampling_weights = False
+
+    time: str | None = None
+    """For a formula with lag() or diff(): the column that orders the rows."""
+
+    def spec(self) -> ModelSpec:
+        """The model that the request describes."""
+        if self.time is not None and not (self.formula and lags_in([parse(self.formula)])):
+            raise _meaningless("time", "this analysis")
+        return super().spec()
 
 
 class ModelRequest(ErrorFields, Request, FormulaFields):

@@ -13,6 +13,7 @@ from betahat.analyses.request import Request
 from betahat.engine.checks.influence import Influence
 from betahat.engine.solvers.autoregression import estimate_rho
 from betahat.errors import InvalidValue, NotConverged, NotEstimable
+from betahat.formula.functions import lags_in
 from betahat.model.estimators.least_squares import LeastSquares
 from betahat.model.estimators.robust import robust_estimate
 from betahat.model.fitting import fit_model
@@ -59,6 +60,9 @@ def refit(model: LeastSquares, path: RemedyPath = "/v1/fit", **changes: object) 
     sent = model.spec.model_dump(exclude_defaults=True, exclude=_NAMING)
     taken = _REQUESTS[path].model_fields if path in _REQUESTS else ModelSpec.model_fields
     changed = sent | {"formula": model.report.formula} | changes
+    if path in _REQUESTS and not lags_in(model.design.formula.expressions):
+        # These analyses take `time` only to look back by it.
+        changed["time"] = None
     fields = {name: value for name, value in changed.items() if value is not None and name in taken}
     return Remedy(path, fields, [name for name in sent if name not in fields])
 
