@@ -14,7 +14,7 @@ from betahat.engine.covariance.inference import ORTHOGONAL, Covariance
 from betahat.engine.covariance.satterthwaite import ClusterLeverage
 from betahat.engine.covariance.scores import Codes, Scores
 from betahat.engine.linalg.basis import FULL_LEVERAGE
-from betahat.engine.linalg.dense import Array, Indices, gram_of, gram_root, lengths, triangles_of
+from betahat.engine.linalg.dense import Array, Indices, cholesky, gram_of, gram_root, lengths, triangle, triangles_of
 from betahat.errors import TooLarge
 from betahat.limits import checkpoint, require
 
@@ -207,10 +207,15 @@ def cr3(clusters: Clusters, sigma: float) -> Covariance:
 def _covariance(
     scores: Scores, sigma: float, count: int, root: Array, lone: Array, leverage: ClusterLeverage | None = None
 ) -> Covariance:
+    # Two clusterings can share directions, and a triangle holds the same ones in no more rows than the rank.
+    lone = triangle([lone.T]) if len(lone) > scores.rank else lone
     return Covariance(sigma, count - 1, root * (scores.unit / sigma), lone if len(lone) else None, leverage)
 
 
 def _eigenvectors_above(gram: Array, least: float) -> Array:
+    # Mostly there are none, which a Cholesky factor shows at a tenth of the cost.
+    if cholesky(least * np.eye(len(gram)) - gram) is not None:
+        return gram[:, :0]
     return np.asarray(eigh(gram, subset_by_value=(least, np.inf), check_finite=False)[1])
 
 
