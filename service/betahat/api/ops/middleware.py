@@ -42,7 +42,7 @@ class Supervision:
             check_caller(context.headers, (scope.get("server") or ("",))[0], self._service.settings)
             # Starlette's own middleware would take `gzip;q=0` for a yes.
             codings = qualities(context.headers.get(b"accept-encoding", b""))
-            app = GZipResponder(self._app, _WORTH_PACKING, compresslevel=1) if codings.get("gzip") else self._app
+            app = self._gzipping() if codings.get("gzip") else self._app
             await app(scope, context.receive, context.send)
         except ClientDisconnect:
             context.status = _CLIENT_GONE
@@ -63,6 +63,9 @@ class Supervision:
             with suppress(ClientDisconnect):
                 await _refuse(context, refusal)
         self._record(scope, context, refusal, perf_counter() - started)
+
+    def _gzipping(self) -> ASGIApp:
+        return GZipResponder(self._app, _WORTH_PACKING, compresslevel=1, exclude_content_types=("image/png",))
 
     def _record(self, scope: Scope, context: Context, refusal: BetahatError | None, seconds: float) -> None:
         # The template, never the path, which can hold an id.

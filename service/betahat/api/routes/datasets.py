@@ -97,7 +97,7 @@ def _declare_upload() -> APIRoute:
 router.routes.append(TableRoute("/v1/datasets", upload_dataset, _declare_upload, methods=["POST"]))
 
 
-@router.get("/v1/datasets/{dataset_id}", operation_id="describe_dataset", response_model=DatasetDescription)
+@router.get("/v1/datasets/{dataset_id}", operation_id="describe_dataset", summary="Describe a table", response_model=DatasetDescription)
 async def describe_dataset(dataset_id: str, request: Request) -> Response:
     """Describe an uploaded table."""
     context: Context = request.scope["context"]
@@ -106,7 +106,7 @@ async def describe_dataset(dataset_id: str, request: Request) -> Response:
     return await context.run(place, lambda: _describe(dataset, describe_table(dataset.table), dataset_id, 200))
 
 
-@router.delete("/v1/datasets/{dataset_id}", operation_id="delete_dataset", status_code=204)
+@router.delete("/v1/datasets/{dataset_id}", operation_id="delete_dataset", summary="Delete a table", status_code=204)
 def delete_dataset(dataset_id: str, request: Request) -> None:
     """Forget a table and every model fitted to it."""
     context: Context = request.scope["context"]
