@@ -14,6 +14,8 @@ from betahat.settings import BODY_MULTIPLE, MEGABYTE, PROGRAM_MB, Settings
 _SMALL_BODY = 2**16
 _SMALL_WORK = MEGABYTE
 WORTH_MEASURING = 32 * MEGABYTE
+# Room is made before it is all gone, since work grows between one look and the next.
+_CROWDED = 0.9
 _WAIT_SECONDS = 3
 _WATCH_SECONDS = 0.02
 
@@ -43,15 +45,15 @@ class Admission:
         # What others have reserved may be yet to come too.
         with self.changed:
             promised = coming and max(coming, sum(ticket.held for ticket in self.tickets))
-        if self._excess(promised) > 0:
+        if self._excess(promised, _CROWDED) > 0:
             release_free_pages()
-            if (excess := self._excess(coming)) > 0:
+            if (excess := self._excess(coming, _CROWDED)) > 0:
                 self._cache.sweep(max(self._cache.sweep() - excess, 0))
                 release_free_pages()
         return self._excess(coming) <= 0
 
-    def _excess(self, coming: float) -> float:
-        return self._process.memory_info().rss - self._resident_at_start + coming - self.capacity
+    def _excess(self, coming: float, share: float = 1) -> float:
+        return self._process.memory_info().rss - self._resident_at_start + coming - share * self.capacity
 
 
 class Ticket:

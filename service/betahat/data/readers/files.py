@@ -92,8 +92,8 @@ def _read_unpacked(content: Content, options: ReadOptions) -> tuple[Table, Readi
 
         if isinstance(content, memoryview) and 2 * content.nbytes < memoryview(content.obj).nbytes:
             content = bytes(content)  # A view would keep the whole of a far larger buffer alive.
-        arrow = read_parquet(content) if is_parquet else read_ipc(content)
-        table = table_from_arrow(arrow, keep_index=options.row_names == "keep")
+        # Given no name here, each Arrow column is freed as soon as it is converted.
+        table = table_from_arrow((read_parquet if is_parquet else read_ipc)(content), options.row_names == "keep")
         return _with_style(table, options), Reading("parquet" if is_parquet else "arrow")
     if start.startswith((_ZIP, _COMPOUND_FILE)):
         if not (kind := _workbook_format(content := bytes(content))):
