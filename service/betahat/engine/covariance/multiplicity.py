@@ -39,7 +39,8 @@ def tukey(t: Array, df: Array, means: int) -> Array:
         tail = np.interp(q * np.exp(logs), _RANGES, _log_range_tail(means), right=-np.inf)
         total = np.exp(_log_density(steps * spacing, nu)).sum(axis=1)
         adjusted[some] = np.exp(_log_density(logs, nu) + tail).sum(axis=1) / total
-    return np.asarray(np.clip(adjusted, plain, 1))
+    # R and scipy take this tail as 1 less the rest, and so give 0 below the rounding of 1.
+    return np.where(adjusted < np.finfo(float).epsneg, 0, np.clip(adjusted, plain, 1))
 
 
 def _log_density(logs: Array, df: Array) -> Array:
