@@ -60,7 +60,7 @@ def run_client(seed, port, kinds, until):
             case = generator.choice(kinds[kind][1])
             answer = send(kind, case, hang_up=generator.random() < 0.02)
             if answer.get("dataset_id") and generator.random() < 0.2:
-                send("by dataset_id", by_id(answer["dataset_id"], case.estimates))
+                send("by dataset_id", by_id(answer["dataset_id"], case))
     return log
 
 

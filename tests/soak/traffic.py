@@ -27,6 +27,7 @@ class Case:
     headers: dict[str, str] = field(default_factory=dict)
     least_bytes: int = 0
     """For an answer that is too long to parse here: the length that it must reach."""
+    formula: str = "y ~ . - mark"
 
     def is_answered_by(self, status, answer):
         if status != 200:
@@ -74,9 +75,9 @@ def _file_fit(columns, estimates, writer, formula=b"y ~ . - mark"):
         file.write_table(table)
     body = _form(formula=formula, data=sink.getvalue())
     if writer is pq.ParquetWriter:
-        return Case("/v1/fit", lambda: [body], estimates, headers=_FORM)
+        return Case("/v1/fit", lambda: [body], estimates, headers=_FORM, formula=formula.decode())
     pieces = _marked(body, struct.Struct("<d").pack) if writer is pa.ipc.new_stream else _marked(body)
-    return Case("/v1/fit", pieces, estimates, headers=_FORM)
+    return Case("/v1/fit", pieces, estimates, headers=_FORM, formula=formula.decode())
 
 
 def orders(rows):
@@ -123,9 +124,9 @@ def _bad(codes, **fields):
     return Case("/v1/fit", lambda: [body], codes=codes)
 
 
-def by_id(dataset_id, estimates):
-    body = json.dumps({"dataset_id": dataset_id, "formula": "y ~ . - mark", "covariance": "HC1"}).encode()
-    return Case("/v1/fit", lambda: [body], estimates, codes=("dataset_not_cached",))
+def by_id(dataset_id, case):
+    body = json.dumps({"dataset_id": dataset_id, "formula": case.formula, "covariance": "HC1"}).encode()
+    return Case("/v1/fit", lambda: [body], case.estimates, codes=("dataset_not_cached",))
 
 
 def mixture():
