@@ -1,4 +1,5 @@
 import csv
+import random
 
 import pydantic
 import pytest
@@ -166,6 +167,12 @@ def test_padding_short_rows_cannot_buy_a_huge_table():
         read(text, short_rows="pad")
 
 
+def test_empty_lines_cannot_buy_a_huge_table():
+    names, row = (",".join(f"{start}{n}" for n in range(500)) + "\n" for start in ("c", "1"))
+    with within(Budget(Limits(max_table_cells=10_000))):
+        assert read(names + row + "\n" * 20_000 + row).n_rows == 2
+
+
 def test_a_repeated_name_is_refused_only_when_used():
     table = read("x,y,x\n1,2,3\n")
     assert [plain(table.column(name).read()) for name in ("x.1", "y", "x.2")] == [[1], [2], [3]]
@@ -244,3 +251,25 @@ def test_a_column_converted_while_splitting_reads_as_its_text_would(late, monkey
     converted = outcome()
     monkeypatch.setattr(splitting, "fraction_columns", lambda *_: set())
     assert converted == outcome()
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+def test_a_long_file_reads_the_same_however_it_is_cut_into_runs(line_end, monkeypatch):
+    rng = random.Random(0)
+    columns = {
+        "id": list(range(9000)),
+        "answer": [rng.choice([1, 2, 3, None]) for _ in range(9000)],
+        "region": [rng.choice(["North", "South, far"]) for _ in range(9000)],
+        "x": [round(rng.random(), 5) for _ in range(9000)],
+        "y": [round(100 * rng.random(), 2) for _ in range(9000)],
+    }
+    columns["region"][4000] = "two\nlines"
+    rows = rows_of(columns)
+    rows[7000][-1], columns["y"][6999] = "NA", None
+    rows[2000:2000] = [[], ["# checked"], ["   "]]
+    text = as_csv(rows).decode().replace("\n", line_end).replace(f"two{line_end}", "two\n")
+    for name, size in (("_LONG_RUN", 1 << 16), ("_SHORT_RUN", 1 << 10), ("_BYTES_WORTH_THREADS", 1 << 12)):
+        monkeypatch.setattr(splitting, name, size)
+    assert contents(read(text)) == columns
+    with pytest.raises(UnreadableFile, match="Line 9006 has 2 cells"):
+        read(f"{text}1,2{line_end}1,2,North,0.5,0.5")

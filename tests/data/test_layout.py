@@ -63,6 +63,8 @@ AROUND = {
     "a few results beside": beside(TABLE, [["slope", 2.5], ["intercept", 1.5]]),
     "a table of means beside": beside(TABLE, [["x", "y"], [8.1, 50.2]]),
     "remarks on the left": beside([["Read me"], ["Made up"]], TABLE),
+    "a row commented out": [*TABLE[:5], ["# plot 99", 1, 2], *TABLE[5:]],
+    "a rule": [NAMES, ["____", "____", "____"], *DATA, ["____", "____", "____"]],
     "notes in two cells": [*TABLE, [], ["Source:", "made up"]],
 }
 
@@ -101,6 +103,11 @@ def test_stacked_tables_lose_their_units_and_totals(save):
         return [NAMES, [None, "m", "kg"], *rows, ["Soma", *(round(sum(row[n] for row in rows), 2) for n in (1, 2))], []]
 
     assert contents(read(save(part(DATA[:7]) + part(DATA[7:])), tables="stack")) == contents(read(save(TABLE)))
+
+
+def test_files_joined_with_their_byte_order_marks():
+    content = b"".join(as_csv(rows).decode().encode("utf-8-sig") for rows in (TABLE[:8], [NAMES, *TABLE[8:]]))
+    assert contents(read(content, tables="stack")) == contents(read(as_csv(TABLE)))
 
 
 def test_a_like_table_under_other_names_is_neither_stacked_nor_dropped(save):

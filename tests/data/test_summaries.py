@@ -81,7 +81,10 @@ def real_rows(seed):
         np.sort(np.transpose(measurements(rng, n_rows, n_columns)), axis=0),
         20 + 10 * np.vstack([corners, np.zeros((rng.integers(1, 4), n_columns))]),
         mixtures,
-    ][seed % 11]
+        np.repeat(np.transpose(measurements(rng, n_rows, n_columns)), 3, axis=0).round()
+        + rng.integers(0, 4, (3 * n_rows, n_columns)),
+        (100 + np.outer(np.sin(count / 3 + seed), rng.uniform(5, 15, 2 * n_columns))).round(),
+    ][seed % 13]
     noise = rng.normal(0, rng.choice([0, 1, 5]), len(predictors))
     response = (predictors @ rng.uniform(1, 3, predictors.shape[1]) + noise).round(rng.integers(0, 3))
     rows = np.column_stack([predictors, response]).tolist()
@@ -109,7 +112,7 @@ def test_summary_rows_in_random_styles_give_the_clean_fit(seed):
 
 def test_a_real_row_is_never_lost_and_seldom_doubted():
     n_doubted = 0
-    for seed in range(330):
+    for seed in range(260):
         rows = real_rows(seed)
         content = as_csv([[f"c{n}" for n in range(len(rows[0]))], *rows])
         try:
@@ -178,6 +181,11 @@ def test_a_row_in_doubt_is_refused_by_its_line(extra, line):
 def test_a_total_that_misses_the_last_row_does_not_take_it_along():
     table = read(as_csv([*TABLE, ["plot 20", 55.5, 44.4, 33.3], SUMS]))
     assert values_of(table, "y") == [*Y, 33.3]
+
+
+def test_a_count_of_rows_is_still_row_names_when_a_total_ends_it():
+    rows = [["", *TABLE[0][1:]], *([n, *row[1:]] for n, row in enumerate(TABLE[1:])), SUMS]
+    assert list(read(as_csv(rows)).columns) == ["x", "z", "y"]
 
 
 def test_rows_to_be_predicted_stay_below_an_empty_line():

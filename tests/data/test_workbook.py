@@ -1,13 +1,18 @@
 import io
+import random
 import zipfile
+from contextlib import suppress
 from datetime import datetime
 
 import openpyxl
 import pytest
+from openpyxl.worksheet.table import Table
 
-from betahat.errors import InvalidValue, TooLarge, UnreadableFile
+from betahat.data.readers.files import ReadOptions, read_file
+from betahat.errors import BetahatError, InvalidValue, TooLarge, UnreadableFile
 from betahat.limits import Budget, Limits, within
 from tests.data.samples import SALES, as_xlsx, contents, notice_codes, plain, read, rows_of, saved
+from tests.data.workbooks import as_ods, as_xls, as_xlsb
 
 ROWS = rows_of(SALES)
 
@@ -73,3 +78,74 @@ def test_unpacked_bytes_and_repeated_long_texts_are_bounded():
     for content in (padded, repeated):
         with within(Budget(Limits(max_unpacked_mb=2))), pytest.raises(TooLarge, match="MAX_UNPACKED_MB"):
             read(content)
+
+
+SMALL = [["g", "x", "y"], ["á", 1.5, 20], ["b", 2.25, 31], ["á", 4, 39.5], ["b", 0.5, 12], ["b", 7, 64]]
+OTHER_FORMATS = {"xls": as_xls, "xlsb": as_xlsb, "ods": as_ods}
+
+
+@pytest.mark.parametrize("kind", OTHER_FORMATS)
+def test_other_workbooks_read_like_xlsx(kind):
+    table, reading = read_file(OTHER_FORMATS[kind](SMALL), ReadOptions())
+    assert (reading.format, reading.sheet, table.digest) == (kind, "data", read(as_xlsx(data=SMALL)).digest)
+
+
+@pytest.mark.parametrize(
+    "content", [as_xls(SMALL, corner=(65535, 255)), as_ods(SMALL, repeats=2000)], ids=["xls", "ods"]
+)
+def test_a_small_workbook_cannot_unfold_into_a_huge_sheet(content):
+    with pytest.raises(TooLarge, match="MAX_UNPACK"):
+        read(content)
+
+
+def test_a_damaged_xls_is_read_or_refused():
+    rng, content = random.Random(0), as_xls(SMALL)
+    with pytest.raises(UnreadableFile, match="damaged"):
+        read(content[:700])
+    for _ in range(4):
+        at = rng.randrange(24, 1700)
+        with suppress(BetahatError):
+            assert read(content[:at] + b"\xf0\xff\xff\x7f" + content[at + 4 :]).n_rows <= 5
+
+
+def with_formulas(rows, column):
+    return [rows[0], *([*row[:column], f"={row[column]}*1", *row[column + 1 :]] for row in rows[1:])]
+
+
+def with_results(content, result):
+    return rewritten(content, b"</f><v />", b"</f><v>%b</v>" % result)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        as_xlsx(data=with_formulas(SMALL, 2)),
+        with_results(as_xlsx(data=with_formulas(SMALL, 2)), b"0"),
+        rewritten(with_results(as_xlsx(data=with_formulas(SMALL, 2)), b"0"), b'fullCalcOnLoad="1"', b""),
+        as_ods(with_formulas(SMALL, 2)),
+    ],
+    ids=["no results", "zeros", "zeros saved again", "ods"],
+)
+def test_a_formula_that_was_never_calculated_is_refused_only_when_used(content):
+    table = read(content)
+    assert plain(table.column("x").read()) == [row[1] for row in SMALL[1:]]
+    with pytest.raises(InvalidValue, match="'y' has a formula on line 2 that was never calculated"):
+        table.column("y").read()
+
+
+def test_a_calculated_formula_gives_its_result_even_if_that_is_zero():
+    content = with_results(as_xlsx(data=with_formulas(SMALL, 2)), b"0")
+    content = rewritten(content, b"20*1</f><v>0", b"20*1</f><v>20")
+    assert plain(read(content).column("y").read()) == [20, 0, 0, 0, 0]
+
+
+def test_a_row_that_the_workbook_calls_a_total_is_left_out():
+    workbook = openpyxl.Workbook()
+    for row in [*SMALL, ["w", 3.3, 44]]:
+        workbook.active.append(row)
+    workbook.active.add_table(Table(displayName="made_up", ref="A1:C7", totalsRowCount=1))
+    by_formula = as_xlsx(data=[*SMALL, [None, "=AVERAGE(B2:B6)", "=SUM($C$2:$C$6)"]])
+    for content in (saved(workbook), by_formula, as_ods([*SMALL, ["w", "=SUM([.B2:.B6])", "=SUM([.C2:.C6])"]])):
+        table = read(content)
+        assert (contents(table), notice_codes(table)) == (contents(read(as_xlsx(data=SMALL))), ["totals_dropped"])
+    assert read(saved(workbook), total_row="keep").n_rows == 6

@@ -104,13 +104,13 @@ def _judge_row_names(cells: Cells, options: ReadOptions) -> tuple[bool, list[Not
     """Whether an unnamed first column is row names: whole numbers or labels, no two alike."""
     if options.row_names == "drop":
         return True, []
-    values = cells.values
-    if cells.codes is None and values is not None:
+    column = Column("", cells)
+    if (kind := column.describe()[0]) == "number":
+        values = column.numbers_where_possible()[0].values
         if len(values) and values[0] in (0, 1) and (values == values[0] + np.arange(len(values))).all():
             return True, []
         are_names = (values == values.round()).all() and len(np.unique(values)) == len(values)
     else:
-        is_distinct = len(cells.texts.distinct()[0]) == cells.n_rows
-        are_names = is_distinct and Column("", cells).describe()[0] not in ("number", "date")
+        are_names = kind != "date" and len(cells.texts.distinct()[0]) == cells.n_rows
     message = "The unnamed first column was taken for row names and left out. `row_names=keep` keeps it as V1."
     return (True, [Notice("row_names", message)]) if are_names else (False, [])

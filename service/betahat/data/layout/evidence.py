@@ -46,6 +46,7 @@ _MISS = np.where(_IS_SUM, -1.0, -1.7)
 _UNKNOWN_STATISTIC = _AT_THE_CENTRE = -2.0
 # Columns of a few levels vary together, by design or by habit, so all of them count for no more than this.
 _MOST_FROM_LEVELS, _MOST_FROM_REPEATS = 4.0, 2.0
+_FEWEST_STEPS = 6
 _REFERENCE_ROWS = 2000
 _MOST_DECIMALS = 10
 
@@ -75,7 +76,7 @@ class Weighed(NamedTuple):
     statistic: NDArray[np.intp]
     """A place in STATISTICS, or one past the end for a mixture."""
     is_exact: Mask
-    """Whether it has several numbers, and all are sums or all are means."""
+    """Whether it has several numbers, and all are sums, or means, or one other statistic that data seldom equal."""
     is_centre: Mask
     """Whether it lies at the centre of a design, where a real response is near the mean as well."""
 
@@ -100,6 +101,7 @@ class Scales:
         self.rounding = quantiles(np.sort(_precision(sample), axis=0))[1]
         _, self._low, _, self._high, _ = quantiles(np.sort(sample, axis=0))
         self._row_keys = np.sort(_row_keys(sample))
+        self._freedom = _freedom(sample[~self._is_far(sample).any(axis=1)])
 
     def ordered(self, step: int, most: int | None = None) -> "Scales":
         """Take the first rows from the top if `step` is 1, or from the bottom if it is -1."""
@@ -121,10 +123,11 @@ class Scales:
                 # The span of its nearest neighbours gives the density of the column there.
                 above, below = column.take(last + near - 1, mode="clip"), column.take(first - near, mode="clip")
                 distance[:, index] = np.maximum(above, own) - np.minimum(below, own)
-        outside = np.maximum(values - self._high, self._low - values)
-        is_far = outside > 3 * np.maximum(self._high - self._low, 2 * self.rounding)
-        density = np.where(is_far, 0.2, 2) * n_near / self._counts / np.maximum(distance, precision)
-        chance = np.clip(np.maximum(n_alike / self._counts, 2 * precision * density), 1e-9, 1)
+        is_far = self._is_far(values)
+        density = np.where(is_far, 0.2, 2 / self._freedom) * n_near / self._counts / np.maximum(distance, precision)
+        chance = np.clip(
+            np.maximum(n_alike / self._counts / np.where(is_far, 1, self._freedom), 2 * precision * density), 1e-9, 1
+        )
         is_level = self.has_few_levels & ~is_far
         surprise = np.where(self._continues_a_series(start, stop), 0, np.nan_to_num(-np.log10(chance)))
         keys = _row_keys(values)
@@ -134,11 +137,10 @@ class Scales:
             values, precision, np.where(is_level, np.minimum(surprise, 1), surprise), is_far, is_level, is_repeat
         )
 
-    def weigh(self, numbers: Numbers, statistics: Floats, counts: Floats, is_balanced: Mask) -> Weighed:
+    def weigh(self, numbers: Numbers, statistics: Floats, counts: Floats, low: Floats, high: Floats) -> Weighed:
         """Weigh rows against the first of STATISTICS, given as … × rows × statistics × columns.
 
-        `counts` is how many numbers each statistic was taken over. `is_balanced` marks columns whose mean is their
-        midpoint: they were laid out by design, and a centre point agrees with them as a matter of course.
+        Each statistic was taken over `counts` numbers that run from `low` to `high`.
         """
         values, precision, surprise = numbers.values[:, None], numbers.precision[:, None], numbers.surprise[:, None]
         is_level, is_repeat = numbers.is_level[:, None], numbers.is_repeat[:, None]
@@ -150,7 +152,15 @@ class Scales:
         agrees = error <= precision + np.minimum(slack, 0.01 * np.abs(statistics))
         worth = np.maximum(surprise - np.log10(np.maximum(error / precision, 1)), 0)
         worth = np.where(is_quantile, np.minimum(worth, 2 * np.log10(self._counts)), worth)
-        is_midpoint = is_balanced & (np.abs(values - statistics[..., 1:2, :]) <= precision)
+        # Replicates and smooth series lie close together, and so agree with their mean far more easily.
+        n_steps = (high - low) / (2 * precision)
+        is_amid = (low <= values) & (values <= high)
+        worth = np.where(is_amid, np.minimum(worth, np.log10(1 + n_steps)), worth)
+        is_repeat = is_repeat | (is_amid & (n_steps < _FEWEST_STEPS))
+        # A column whose mean is its midpoint was laid out by design, and a centre point agrees as a matter of course.
+        mean = statistics[..., 1:2, :]
+        is_balanced = np.abs(2 * mean - low - high) <= 1e-9 * (np.abs(low) + np.abs(high))
+        is_midpoint = is_balanced & (self.has_few_levels | (counts > 2)) & (np.abs(values - mean) <= precision)
         worth = np.where(agrees & ~is_midpoint, worth, 0)
 
         best = np.where(agrees, worth + shares, -np.inf).max(axis=-2, keepdims=True)
@@ -170,7 +180,8 @@ class Scales:
         most = evidence.max(axis=-1)
         n_numbers = is_filled.sum(axis=-1)[:, 0]
         is_match = (n_agreeing > 0) & ((2 * n_agreeing >= n_numbers) | (most > 2))
-        is_exact = (n_numbers > 1) & (agrees[..., :2, :].sum(axis=-1).max(axis=-1) == n_numbers)
+        is_whole = agrees.sum(axis=-1)[..., :-1] == n_numbers[:, None]
+        is_exact = (n_numbers > 1) & (is_whole[..., :2].any(axis=-1) | (is_whole.any(axis=-1) & (most > -0.5)))
         # The centre of a design for mixtures has equal parts of each.
         has_equal_parts = (numbers.is_level[:, 1:] & (np.diff(numbers.values) == 0)).sum(axis=-1) > 1
         is_centre = has_equal_parts | (is_midpoint & is_level)[..., 0, :].any(axis=-1)
@@ -190,8 +201,7 @@ class Scales:
         total[(np.abs(ordered) > 0).sum(axis=-2) == 1] = np.nan
         spreads = (spread, spread * np.sqrt(1 - 1 / count), variance, spread / np.sqrt(count))
         statistics = np.stack((total, mean, count, *spreads, *points), axis=-2)[..., None, :, :]
-        is_balanced = self.is_balanced(mean, points[0], points[-1], count)
-        return self.weigh(numbers, statistics, count[..., None, None, :], is_balanced[..., None, None, :])
+        return self.weigh(numbers, statistics, *(part[..., None, None, :] for part in (count, points[0], points[-1])))
 
     def may_agree(self, values: Floats, sums: Floats, counts: Floats) -> bool:
         """Tell cheaply whether any row could hold its sums or their means. It spares most rows the weighing."""
@@ -204,10 +214,9 @@ class Scales:
         is_mostly = 2 * (is_sum | is_mean).sum(axis=1) >= np.isfinite(values).sum(axis=1)
         return bool((is_mostly & is_telling.any(axis=1)).any())
 
-    def is_balanced(self, mean: Floats, low: Floats, high: Floats, count: Floats) -> Mask:
-        """Mark the columns whose mean is their midpoint, other than because any two numbers are so."""
-        is_midpoint: Mask = np.abs(2 * mean - low - high) <= 1e-9 * (np.abs(low) + np.abs(high))
-        return np.asarray(is_midpoint & (self.has_few_levels | (count > 2) | (low == high)))
+    def _is_far(self, values: Floats) -> Mask:
+        outside = np.maximum(values - self._high, self._low - values)
+        return np.asarray(outside > 3 * np.maximum(self._high - self._low, 2 * self.rounding))
 
     def _continues_a_series(self, start: int, stop: int) -> Mask:
         """In 1, 2, 3 or a series of dilutions, a term can equal the sum of those before it."""
@@ -216,7 +225,7 @@ class Scales:
         padded[max(3 - start, 0) :][: len(around)] = around
         steps, ratios = np.diff(padded, axis=0), padded[1:] / padded[:-1]
         is_linear = (np.abs(steps[1:] - steps[:-1]) <= 1e-9 * np.abs(steps[1:])) & (steps[1:] != 0)
-        is_geometric = (np.abs(ratios[1:] / ratios[:-1] - 1) < 0.15) & (np.abs(np.log(ratios[1:])) > 0.35)
+        is_geometric = (np.abs(ratios[1:] / ratios[:-1] - 1) < 0.06) & (np.abs(np.log(ratios[1:])) > 0.35)
         follows = is_linear | is_geometric
         continues: Mask = follows[1:-1] & (follows[:-2] | follows[2:])
         return continues[: len(self.values[start:stop])]
@@ -239,6 +248,16 @@ def _precision(values: Floats) -> Floats:
     unit = np.where(is_whole.any(axis=-1), units[is_whole.argmax(axis=-1)], 0)
     # The floor allows for single precision.
     return np.maximum(unit / 2, 1e-7 * np.abs(values)) * (1 + 1e-6)
+
+
+def _freedom(values: Floats) -> Floats:
+    """The share of each column's spread that is left once the likest column before it is known."""
+    count = np.isfinite(values).sum(axis=0)
+    centred = np.nan_to_num(values - np.nansum(values, axis=0) / count)
+    centred = np.nan_to_num(centred / np.linalg.norm(centred, axis=0))
+    likeness = np.triu(centred.T @ centred, 1) ** 2
+    freedom: Floats = np.sqrt(np.clip(1 - likeness.max(axis=0), 1e-4, 1))
+    return freedom
 
 
 def _row_keys(values: Floats) -> Floats:

@@ -147,7 +147,14 @@ class _Head:
 
     def count_extra_rows(self, start: int) -> int:
         """How many rows of units, questions or codes stand between the names and the first numbers."""
-        n_wordy = int((self.kinds[start:] == VALUE).any(axis=1).argmax()) if start < len(self.rows) else 0
+        if start >= len(self.rows):
+            return 0
+        has_values = np.count_nonzero(self.kinds[start:] == VALUE, axis=1) > 0
+        # The unit of a pure number is 1.
+        if (self.kinds[start, self.is_numeric] == WORD).sum() > 1:
+            cells = zip(self.rows[start].cells, self.kinds[start], strict=False)
+            has_values[0] = any(kind == VALUE and cell.strip() != "1" for cell, kind in cells)
+        n_wordy = int(has_values.argmax())
         below = self.kinds[start + n_wordy :, self.is_numeric]
         if 5 * (below == WORD).sum() > below.size:
             return 0

@@ -16,6 +16,8 @@ from betahat.data.typing.labels import tidy
 from betahat.errors import UnreadableFile, quote
 
 _NOTE = re.compile(r"[*#†(`©]|[^:]{2,30}:(?: |$)")
+_RULE = re.compile(r"[-=_~]{3,}")
+_REMARK = re.compile(r"#\s+[^\d\s]")
 _SPREADSHEET_ERROR = re.compile(r"#(?:[A-Z/0_]+[!?]|N/?A|#+)")
 _WORDS_IN_A_SENTENCE = 6
 _MOST_NOTES = 40
@@ -34,7 +36,10 @@ def find_data_rows(body: Body, names: list[str] | None, options: ReadOptions) ->
         sorter.drop_other_tables()
         sorter.drop_notes()
     if options.total_row != "keep":
+        n_rows = len(sorter.rows)
         sorter.drop_summaries(may_end_early)
+        if may_end_early and len(sorter.rows) < n_rows:
+            sorter.drop_notes()  # Such as a caption or a rule above the totals.
     return sorter.rows, sorter.notices
 
 
@@ -58,7 +63,9 @@ class _Sorter:
             batch = slice(start, start + _ROWS_AT_ONCE)
             kinds = body.kinds_at(rows[batch])[:, 1:]
             is_comment[batch] |= ~(kinds == VALUE if body.is_numeric.any() else kinds != BLANK).any(axis=1)
-        is_comment &= [not _SPREADSHEET_ERROR.fullmatch(text or "") for text in body.columns[0].texts_at(rows)]
+        labels = [text or "" for text in body.columns[0].texts_at(rows)]
+        is_comment |= [bool(_REMARK.match(label)) and body.is_numeric.any() for label in labels]
+        is_comment &= [not _SPREADSHEET_ERROR.fullmatch(label) for label in labels]
         if len(body.columns) > 1 or body.is_numeric[0]:
             self._drop(
                 rows[is_comment], "lines_skipped", "Lines that begin with # were taken for comments and left out"
@@ -68,17 +75,19 @@ class _Sorter:
         body = self._body
         named = [index for index, name in enumerate(names) if name]
         # A column of numbers has few texts to search, and one that has none rules a second header out.
-        probe = min(named, key=lambda index: (names[index][0].isdigit(), len(body.columns[index].texts)), default=0)
-        candidates = np.flatnonzero(body.rows_with(probe, body.columns[probe].texts.equal_to(names[probe])))
-        if not named or (len(named) == 1 and not body.is_numeric[probe]):
+        costs = {index: (names[index][0].isdigit(), len(body.columns[index].texts)) for index in reversed(named)}
+        if not named or (len(named) == 1 and not body.is_numeric[named[0]]):
             return
+        name, texts = names[probe := min(costs, key=costs.__getitem__)], body.columns[probe].texts
+        spellings = {name, name.lower(), name.upper(), name.capitalize()}
+        candidates = np.flatnonzero(body.rows_with(probe, np.concatenate(list(map(texts.equal_to, spellings)))))
         repeats = []
-        for row in candidates.tolist():
+        for count, row in enumerate(candidates.tolist()):
             limits.checkpoint()
             cells = tidy(body.texts_at(row))
-            if all(cells[index] == names[index] for index in named):
+            if all(cells[index].casefold() == names[index].casefold() for index in named):
                 repeats.append(row)
-            elif not repeats and row > candidates[0] + _ROWS_AT_ONCE and len(candidates) > _ROWS_AT_ONCE:
+            elif not repeats and count > _ROWS_AT_ONCE:
                 return  # The name is a level of its own column.
         if not repeats:
             return
@@ -112,6 +121,9 @@ class _Sorter:
         first_note = None
         for back, (row, kinds) in enumerate(zip(rows[::-1].tolist(), body.kinds_at(rows)[::-1], strict=True), 1):
             filled, text = np.flatnonzero(kinds), body.first_text(row)
+            if _RULE.fullmatch(text) and not (kinds == VALUE).any() and (kinds == WORD).any():
+                first_note = len(self.rows) - back
+                continue
             is_marked = bool(_NOTE.match(text))
             is_lone = len(filled) == 1 and len(kinds) > 1
             is_apart = body.follows_gap[row] or body.uneven.get(int(body.lines[row]), body.width) < body.width

@@ -44,8 +44,10 @@ def judged_columns(body: Body, rows: Indices) -> tuple[list[int], Floats, Mask]:
     """Return the columns whose arithmetic is checked, their numbers in these rows, and a mask of all but dates."""
     is_number = body.is_numeric.copy()
     candidates = [index for index in np.flatnonzero(is_number).tolist() if index not in body.uncalculated]
-    # A row of totals may leave most columns blank.
     if len(candidates) > _MOST_COLUMNS:
+        # Neighbouring columns often repeat each other, and a row of totals may leave most of them blank.
+        stride = len(candidates) // _MOST_COLUMNS
+        candidates = [index for first in range(stride) for index in candidates[first::stride]]
         is_blank = ~body.kinds_at(rows[-1:])[0].astype(np.bool_)
         candidates.sort(key=is_blank.__getitem__)
     numbers: dict[int, Floats] = {}

@@ -1,4 +1,4 @@
-"""What sets a row apart other than its arithmetic: its label, its blanks and the empty line above it."""
+"""What sets a row apart other than its arithmetic: its label, its blanks, its decimals or an empty line above it."""
 
 import re
 from collections import Counter
@@ -23,12 +23,13 @@ _POSSIBLE = re.compile(
 _DIGITS = re.compile(r"\d+")
 _LABEL_COLUMNS = 3
 _MOST_COLUMNS = 24
+_MOST_LEVELS = 5
 _LAST_ROWS = 3
 _MOST_LABELS_SEARCHED = 2000
 
 # Evidence, as in evidence.py, where the row is the only one of its kind.
 _WORD_FOR_A_NUMBER, _NO_LABEL, _ODD_LABEL, _GAP, _NO_NUMBER, _USUAL_LABEL = 2.5, 2.0, 1.5, 1.5, 0.7, -1.0
-_MOST_EVIDENCE = 3.0
+_ODD_NUMBER, _MOST_EVIDENCE = 1.5, 3.0
 
 
 class Signs(NamedTuple):
@@ -45,10 +46,14 @@ def find_signs(body: Body, rows: Indices, is_number: Mask) -> Signs:
     kinds, is_number = body.kinds_at(rows), is_number[:_MOST_COLUMNS]
     has_word = _unusual((kinds == WORD) & body.is_numeric, _WORD_FOR_A_NUMBER)
     # The first column names the row even when it holds numbers, such as years.
-    is_label = ~is_number | (np.arange(len(is_number)) == 0) & _is_ordered(body, rows)
+    is_counted = _steps_by_one(body, rows)
+    is_label = ~is_number
+    is_label[0] |= 2 * is_counted.sum() > len(rows)
     lacks_label = _unusual((kinds == BLANK) & is_label, _NO_LABEL)
     lacks_number = _unusual((kinds == BLANK) & ~is_label, _NO_NUMBER)
     evidence = has_word + lacks_label + lacks_number + _unusual(body.follows_gap[rows, None], _GAP)
+    breaks_count = ~is_counted & (kinds[:, 0] == VALUE)
+    evidence += _unusual(np.column_stack((breaks_count, _fractions(body, rows))), _ODD_NUMBER)
     labels = [_label_evidence(body, column, rows) for column in np.flatnonzero(~body.is_numeric)[:_LABEL_COLUMNS]]
     if labels:
         oddest = np.max(labels, axis=0)
@@ -81,11 +86,19 @@ def _unusual(has_trait: Mask, most: float) -> Floats:
     return evidence
 
 
-def _is_ordered(body: Body, rows: Indices) -> bool:
-    if (values := body.columns[0].values) is None:
-        return False
-    steps = np.diff(values[rows])
-    return bool(2 * (steps == 1).sum() > len(steps))
+def _steps_by_one(body: Body, rows: Indices) -> Mask:
+    """Whether the first cell of each row is one more than that of the row before it, or one less than the next."""
+    is_step = np.zeros(len(rows) + 1, np.bool_)
+    if (values := body.columns[0].values) is not None:
+        is_step[1:-1] = np.diff(values[rows]) == np.diff(rows)
+    return is_step[1:] | is_step[:-1]
+
+
+def _fractions(body: Body, rows: Indices) -> Mask:
+    """Mark fractions among many distinct numbers. Among a few, one may be the centre of a design."""
+    columns = [cells.values[rows] for cells in body.columns if cells.values is not None]
+    varied = [values for values in columns if len(np.unique(values)) > _MOST_LEVELS]
+    return np.array([values % 1 > 0 for values in varied] or [np.zeros(len(rows), np.bool_)]).T
 
 
 def _label_evidence(body: Body, column: int, rows: Indices) -> Floats:

@@ -59,8 +59,9 @@ def _next_subtotal(scales: Scales, signs: Floats, start: int, longest: int, is_s
         if scales.may_agree(values[first:stop], sums, counts):
             statistics = np.stack((sums, sums / counts), axis=1)
             low, high = np.fmin.accumulate(above), np.fmax.accumulate(above)
-            is_balanced = scales.is_balanced(statistics[:, 1], low, high, counts)[:, None]
-            weighed = scales.weigh(scales.numbers(first, stop), statistics, counts[:, None], is_balanced)
+            weighed = scales.weigh(
+                scales.numbers(first, stop), statistics, counts[:, None], low[:, None], high[:, None]
+            )
             evidence = np.where(weighed.is_match, weighed.with_signs(signs[first:stop]), -np.inf)
             if first == start + 1:
                 # The subtotal of one row is a copy of it, as a replicate may be.

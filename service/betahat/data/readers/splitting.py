@@ -24,6 +24,7 @@ from betahat.engine.threads import in_parallel
 # Long runs keep Arrow's threads busy and bound what is held twice. Short ones confine the slow way to what needs it.
 _LONG_RUN, _SHORT_RUN = 1 << 24, 1 << 15
 _BYTES_WORTH_THREADS = 1 << 20
+_CELLS_AT_ONCE = 1 << 17
 _WIDEST_PADDING = 32
 _MOST_UNEVEN_LINES = 100_000
 _TEXT, _NUMBER, _CODED = pa.string(), pa.float64(), pa.dictionary(pa.int32(), pa.string())
@@ -62,15 +63,16 @@ def split_columns(span: Span, first_rows: Sequence[Row], options: ReadOptions) -
     """Split the lines. The first rows, already split, show how each column is best held."""
     splitter = _Splitter(span, _column_types(span, first_rows, options), options)
     size = longest = max(_LONG_RUN, span.width << 14)
+    shortest = max(_SHORT_RUN, span.width << 9)
     while (rest := splitter.rest).start < rest.end:
         limits.checkpoint()
         # Notes and totals come last, so the end is a short run of its own.
-        reach = min(rest.start + size, max(rest.end - _SHORT_RUN, rest.start + _SHORT_RUN))
+        reach = min(rest.start + size, max(rest.end - shortest, rest.start + shortest))
         run = rest._replace(end=end_of_line(rest.data, reach, rest.end))
         if splitter.add_quickly(run):
             size = min(2 * size, longest)
-        elif reach - rest.start > _SHORT_RUN:
-            size = max((reach - rest.start) // 8, _SHORT_RUN)
+        elif reach - rest.start > shortest:
+            size = max((reach - rest.start) // 8, shortest)
         else:
             splitter.add_carefully(run.end)
     return splitter.finish()
@@ -99,6 +101,12 @@ class _Splitter:
         self._n_rows = self._n_absent = 0
 
     def add_quickly(self, run: Span) -> bool:
+        characters = np.frombuffer(run.data[run.start : run.end], np.uint8)
+        n_lines = int(max(np.count_nonzero(characters == end) for end in b"\n\r"))
+        # Arrow would fill each empty line with cells.
+        if n_lines * run.width > 2 * len(characters):
+            return False
+        require_shape(self._n_rows + n_lines, run.width)
         columns = _by_arrow(run, self._types)
         if columns is None and _NUMBER in self._types:
             columns = _by_arrow(run, [_TEXT if kind == _NUMBER else kind for kind in self._types])
@@ -110,7 +118,7 @@ class _Splitter:
 
     def add_carefully(self, until: int) -> None:
         rest, split = self.rest, self._split
-        rows, records = _by_line(rest, until)
+        rows, records = _by_line(rest, until, max(_CELLS_AT_ONCE // rest.width, 100))
         for row in rows:
             n_cells = len(row.cells)
             if 0 < n_cells < rest.width or any(map(str.strip, row.cells[rest.width :])):
@@ -269,7 +277,7 @@ def _has_padded_quotes(text: bytes, delimiter: str) -> bool:
     return True
 
 
-def _by_line(span: Span, until: int) -> tuple[list[Row], Records]:
+def _by_line(span: Span, until: int, most_rows: float = np.inf) -> tuple[list[Row], Records]:
     """The records that begin before a position, with a row of no cells for each run of empty lines."""
     records = Records(span.data, span.start, span.end, span.first_line, span.delimiter)
     rows, expected = [], span.first_line
@@ -278,7 +286,7 @@ def _by_line(span: Span, until: int) -> tuple[list[Row], Records]:
             rows.append(Row(expected, []))
         rows.append(row)
         expected = records.next_line
-        if records.position >= until:
+        if records.position >= until or len(rows) >= most_rows:
             break
     return rows, records
 

@@ -29,7 +29,7 @@ from betahat.data.layout.body import Body
 from betahat.data.layout.header import HEAD_ROWS, find_header
 from betahat.data.layout.kinds import Row, has_values
 from betahat.data.options import Format, Reading, ReadOptions
-from betahat.data.readers.xlsx_formulas import Formulas, find_formulas
+from betahat.data.readers.sheet_formulas import Formulas, ods_formulas, xlsx_formulas
 from betahat.data.table import Notice, Table
 from betahat.data.values import label_of
 from betahat.errors import UnreadableFile, listing, quote, suggest
@@ -50,13 +50,10 @@ def read_workbook(content: bytes, kind: Format, options: ReadOptions) -> tuple[T
     """Read the sheet that the options name, or else the first that holds a table."""
     if kind == "xlsx":
         sheet = _load_sheet(content, options.sheet, inspect_workbook(content))
-        formulas = find_formulas(content, sheet.name)
+        formulas = xlsx_formulas(content, sheet.name)
     else:
         # These cannot be measured before calamine allocates their cells.
-        sheet, formulas = (
-            isolated(_load_plain_sheet, content, options.sheet, kind != "ods", what="workbook"),
-            Formulas(),
-        )
+        sheet, formulas = isolated(_load_unmeasured, content, kind, options.sheet, what="workbook")
     grid, left = _with_placeholders(sheet, formulas)
     area = options.area()
     if options.range:
@@ -94,20 +91,20 @@ def _load_sheet(content: bytes, wanted: str | None, has_merges: bool) -> _Sheet:
         raise UnreadableFile("The workbook is protected by a password. Save it without one.") from None
     except BaseException as error:
         # A Rust panic arrives as a BaseException whose class cannot be imported.
-        if isinstance(error, CalamineError | ValueError | OverflowError) or "Panic" in type(error).__name__:
+        if isinstance(error, CalamineError | ValueError | OverflowError | OSError) or "Panic" in type(error).__name__:
             raise UnreadableFile(
                 "The workbook is damaged, or protected by a password. Save it again as xlsx, or as CSV."
             ) from None
         raise
 
 
-def _load_plain_sheet(content: bytes, wanted: str | None, has_merges: bool) -> _Sheet:
+def _load_unmeasured(content: bytes, kind: Format, wanted: str | None) -> tuple[_Sheet, Formulas]:
     """With errors as text, since only plain values can leave a child process."""
-    sheet = _load_sheet(content, wanted, has_merges)
+    sheet = _load_sheet(content, wanted, has_merges=kind != "ods")
     for row in sheet.grid:
         if CellError in map(type, row):
             row[:] = [cell.value if isinstance(cell, CellError) else cell for cell in row]
-    return sheet
+    return sheet, ods_formulas(content, sheet.name) if kind == "ods" else Formulas({}, {})
 
 
 def _with_placeholders(sheet: _Sheet, formulas: Formulas) -> tuple[_Grid, int]:

@@ -1,17 +1,17 @@
-"""What an xlsx sheet says of its cells that calamine does not pass on: formulas without results, and rows of totals."""
+"""What a sheet says of its cells that calamine does not pass on: formulas without results, and rows of totals."""
 
 import io
 import posixpath
 import re
 import zipfile
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from types import MappingProxyType
 from typing import NamedTuple
 from xml.etree import ElementTree
 
 from betahat import limits
+from betahat.data.guards.packed import unzip
 from betahat.data.options import column_number
 
 _CELL_WITH_FORMULA = re.compile(
@@ -33,14 +33,20 @@ _MOST_ELEMENTS = 200_000
 class Formulas(NamedTuple):
     """Lines, counted from 1, for each column, counted from 0."""
 
-    totals: Mapping[int, Sequence[int]] = MappingProxyType({})
-    uncalculated: Mapping[int, Sequence[int]] = MappingProxyType({})
+    totals: Mapping[int, Sequence[int]]
+    uncalculated: Mapping[int, Sequence[int]]
 
 
-def find_formulas(content: bytes, sheet_name: str) -> Formulas:
-    """Examine a sheet of a workbook whose size has been checked, and which calamine has read."""
+class _Formula(NamedTuple):
+    column: int
+    line: int
+    text: bytes
+    result: bytes | None
+
+
+def xlsx_formulas(content: bytes, sheet_name: str) -> Formulas:
+    """Examine a sheet of an xlsx workbook whose size has been checked, and which calamine has read."""
     totals: dict[int, list[int]] = defaultdict(list)
-    uncalculated: dict[int, list[int]] = defaultdict(list)
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         package = _Package(archive)
         workbook = list(package.elements("xl/workbook.xml"))
@@ -52,35 +58,72 @@ def find_formulas(content: bytes, sheet_name: str) -> Formulas:
                 totals[column].append(line)
         sheet = package.read(part)
     awaits = any(tag == "calcPr" and facts.get("fullCalcOnLoad") in ("1", "true") for tag, facts in workbook)
-    for column, line, formula in _without_results(sheet, awaits):
+    return _judged(_xlsx_cells(sheet), awaits, totals)
+
+
+def ods_formulas(content: bytes, sheet_name: str) -> Formulas:
+    """Examine a sheet of an OpenDocument workbook that calamine has read."""
+    sheets = next(member for name, member in unzip(content) if name.lower() == "content.xml")
+    return _judged(_ods_cells(sheets, sheet_name) if b":formula" in sheets else (), False, defaultdict(list))
+
+
+def _judged(formulas: Iterable[_Formula], awaits_calculation: bool, totals: dict[int, list[int]]) -> Formulas:
+    """Programs that write a formula cannot calculate it. Some leave its result out, and others write 0."""
+    empty: list[_Formula] = []
+    zeros: list[_Formula] = []
+    calculated: set[int] = set()
+    for count, formula in enumerate(formulas):
+        if count % 4096 == 0:
+            limits.checkpoint()
+        if formula.result is None:
+            empty.append(formula)
+        elif formula.result in (b"0", b"0.0"):
+            zeros.append(formula)
+        else:
+            calculated.add(formula.column)
+    if awaits_calculation or (not calculated and len(zeros) >= _FEWEST_ZEROS):
+        empty += [formula for formula in zeros if formula.column not in calculated]
+    uncalculated: dict[int, list[int]] = defaultdict(list)
+    for column, line, text, _ in empty:
         uncalculated[column].append(line)
         # With no result to check by arithmetic, the formula itself shows a summary of the rows above.
-        match = _STATISTIC_OF_A_COLUMN.fullmatch(formula)
+        match = _STATISTIC_OF_A_COLUMN.fullmatch(text)
         if match and column_number(match[1]) == column + 1 and int(match[2]) < int(match[3]) < line:
             totals[column].append(line)
     return Formulas(dict(totals), dict(uncalculated))
 
 
-def _without_results(sheet: bytes, awaits_calculation: bool) -> list[tuple[int, int, bytes]]:
-    """Programs that write a formula cannot calculate it. Some leave its result out, and others write 0."""
-    empty: list[tuple[int, int, bytes]] = []
-    zeros: list[tuple[int, int, bytes]] = []
-    calculated: set[bytes] = set()
-    has_formulas = any(start in sheet for start in (b"<f>", b"<f ", b":f>", b":f "))
-    for count, cell in enumerate(_CELL_WITH_FORMULA.finditer(sheet) if has_formulas else ()):
-        if count % 4096 == 0:
-            limits.checkpoint()
-        attributes, formula, result = cell.groups()
-        if not (reference := _REFERENCE.search(attributes)):
-            continue
-        if (result and result != b"0") or (not result and _IS_TEXT.search(attributes)):
-            calculated.add(reference[1])
-        else:
-            (zeros if result else empty).append((column_number(reference[1]) - 1, int(reference[2]), formula))
-    if not awaits_calculation and (calculated or len(zeros) < _FEWEST_ZEROS):
-        return empty
-    columns = {column_number(letters) - 1 for letters in calculated}
-    return empty + [cell for cell in zeros if cell[0] not in columns]
+def _xlsx_cells(sheet: bytes) -> Iterator[_Formula]:
+    if not any(start in sheet for start in (b"<f>", b"<f ", b":f>", b":f ")):
+        return
+    for cell in _CELL_WITH_FORMULA.finditer(sheet):
+        attributes, text, result = cell.groups()
+        if reference := _REFERENCE.search(attributes):
+            result = result or (b"" if _IS_TEXT.search(attributes) else None)
+            yield _Formula(column_number(reference[1]) - 1, int(reference[2]), text, result)
+
+
+def _ods_cells(sheets: bytes, sheet_name: str) -> Iterator[_Formula]:
+    is_wanted, line, next_line, column = False, 0, 1, 0
+    for event, element in ElementTree.iterparse(io.BytesIO(sheets), ("start", "end")):
+        tag, facts = _without_namespaces(element)
+        if tag == "table":
+            is_wanted, next_line = event == "start" and facts.get("name") == sheet_name, 1
+        elif tag == "table-row" and event == "start":
+            line, next_line, column = next_line, next_line + int(facts.get("number-rows-repeated", 1)), 0
+        elif tag == "table-row":
+            element.clear()
+        elif tag in ("table-cell", "covered-table-cell") and event == "end":
+            if is_wanted and "formula" in facts:
+                results = [value for name, value in facts.items() if name.endswith("value")]
+                result = results[0].encode() if results else b"" if len(element) else None
+                text = facts["formula"].partition("=")[2].encode().translate(None, b"[.]")
+                yield _Formula(column, line, text, result)
+            column += int(facts.get("number-columns-repeated", 1))
+
+
+def _without_namespaces(element: ElementTree.Element) -> tuple[str, dict[str, str]]:
+    return element.tag.rpartition("}")[2], {name.rpartition("}")[2]: value for name, value in element.attrib.items()}
 
 
 def _declared_totals(package: "_Package", part: str) -> Iterator[tuple[int, int]]:
@@ -107,8 +150,7 @@ class _Package:
             for count, (_, element) in enumerate(ElementTree.iterparse(io.BytesIO(self.read(part)), ("start",))):
                 if count == _MOST_ELEMENTS:
                     return
-                facts = {name.rpartition("}")[2]: value for name, value in element.attrib.items()}
-                yield element.tag.rpartition("}")[2], facts
+                yield _without_namespaces(element)
 
     def related(self, part: str) -> dict[str, str]:
         """The parts that one refers to, by their ids."""
