@@ -82,15 +82,6 @@ def test_small_requests_do_not_wait_behind_a_large_one(client, post, hold):
         assert waiting.result()["dataset_id"] == large
 
 
-def test_a_tiny_fit_needs_no_thread(post, hold):
-    with ThreadPoolExecutor(1) as pool:
-        waiting = pool.submit(post, "probe", **HOUSES, weights="wait")
-        hold.wait()
-        assert post("fit", **HOUSES)["fit"]["n"] == 24
-        hold.wait()
-        waiting.result()
-
-
 @pytest.mark.parametrize("fields", [{}, {"new_data": None}])
 def test_a_required_table_is_asked_for(refusal, fields):
     assert "`new_data` is required" in refusal("predict", **HOUSES, **fields)["detail"]

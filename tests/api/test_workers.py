@@ -29,7 +29,7 @@ def long_work():
 
 def test_work_stops_when_its_time_is_up():
     with pytest.raises(TooSlow, match="BETAHAT_MAX_COMPUTE_SECONDS"):
-        asyncio.run(Workers(Settings(max_compute_seconds=0.05)).on_thread(long_work, stays, Budget()))
+        asyncio.run(Workers(Settings(max_compute_seconds=0.05), 1).on_thread(long_work, stays, Budget()))
 
 
 def test_work_stops_when_its_client_goes():
@@ -41,7 +41,7 @@ def test_work_stops_when_its_client_goes():
         stopped.append(True)
 
     with pytest.raises(ClientDisconnect):
-        asyncio.run(Workers(Settings()).on_thread(work, leaves, Budget()))
+        asyncio.run(Workers(Settings(), 1).on_thread(work, leaves, Budget()))
     assert stopped
 
 
@@ -51,7 +51,7 @@ def test_work_stops_when_its_client_goes():
 )
 def test_waiting_for_a_thread_is_bounded(settings, client, outcome):
     async def scenario():
-        workers, release, ran = Workers(Settings(threads=1, **settings)), threading.Event(), []
+        workers, release, ran = Workers(Settings(**settings), 1), threading.Event(), []
         first = asyncio.create_task(workers.on_thread(lambda: release.wait(20), stays, Budget()))
         await asyncio.sleep(0)
         with pytest.raises(outcome):

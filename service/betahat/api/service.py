@@ -25,7 +25,9 @@ class Service:
         self.settings = settings
         self.cache = _cache_for(settings)
         self.admission = Admission(settings, self.cache)
-        self.small_workers, self.large_workers = Workers(settings), Workers(settings)
+        self.large_workers = Workers(settings, settings.threads)
+        # More of these, since a few small requests that prove long must not hold up the rest.
+        self.small_workers = Workers(settings, 4 * settings.threads)
         self.metrics = Metrics()
 
     @asynccontextmanager

@@ -16,6 +16,7 @@ _SMALL_WORK = MEGABYTE
 WORTH_MEASURING = 32 * MEGABYTE
 # Room is made before it is all gone, since work grows between one look and the next.
 _CROWDED = 0.9
+_REST_SECONDS = 1
 _WAIT_SECONDS = 3
 _WATCH_SECONDS = 0.02
 
@@ -31,6 +32,7 @@ class Admission:
         self.tickets: set[Ticket] = set()
         self.changed = Condition()
         self._cache = cache
+        self._resting_until = 0.0
         self._process = psutil.Process()
         self._resident_at_start = self._process.memory_info().rss
 
@@ -45,7 +47,10 @@ class Admission:
         # What others have reserved may be yet to come too.
         with self.changed:
             promised = coming and max(coming, sum(ticket.held for ticket in self.tickets))
-        if self._excess(promised, _CROWDED) > 0:
+        # Every thread waits while pages are given back, so mere crowding does that only now and then.
+        may_rest = not coming and monotonic() < self._resting_until
+        if self._excess(promised, 1 if may_rest else _CROWDED) > 0:
+            self._resting_until = monotonic() + _REST_SECONDS
             release_free_pages()
             if (excess := self._excess(coming, _CROWDED)) > 0:
                 self._cache.sweep(max(self._cache.sweep() - excess, 0))

@@ -21,15 +21,15 @@ T = TypeVar("T")
 class Workers:
     """Runs work off the event loop, with a bound on how much may wait and for how long."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._pool = ThreadPoolExecutor(settings.threads, thread_name_prefix="betahat")
-        self._free = asyncio.Semaphore(settings.threads)
+    def __init__(self, settings: Settings, threads: int) -> None:
+        self._settings, self._threads = settings, threads
+        self._pool = ThreadPoolExecutor(threads, thread_name_prefix="betahat")
+        self._free = asyncio.Semaphore(threads)
         self._unfinished = 0
 
     async def on_thread(self, work: Callable[[], T], receive: Receive, budget: Budget) -> T:
         """Run the work, which stops at its next checkpoint once its time is up or its client has gone."""
-        if self._unfinished >= self._settings.threads + self._settings.max_waiting:
+        if self._unfinished >= self._threads + self._settings.max_waiting:
             raise Busy("Too many requests are waiting. Try again shortly, or raise BETAHAT_MAX_WAITING.")
         self._unfinished += 1
         try:
