@@ -41,6 +41,7 @@ def test_the_first_sheet_with_a_table_is_read_and_the_others_are_named():
         "Sheet 'sales' was read. To read 'costs' instead, set `sheet`."
     ]
     assert contents(read(content, sheet="costs")) == contents(read(content, sheet="3")) == {"a": [1, 3], "b": [2, 4]}
+    assert read_file(content, ReadOptions())[1].sheets == ["notes", "sales", "costs", "empty"]
     with pytest.raises(UnreadableFile, match="Did you mean 'costs'"):
         read(content, sheet="cost")
 

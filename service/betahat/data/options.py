@@ -147,3 +147,5 @@ class Reading:
     """Whether a first column of row names was left out."""
     options: dict[str, str | int | bool] | None = None
     """The reading options that were sent."""
+    sheets: list[str] | None = None
+    """The names of all of a workbook's sheets, in order."""

@@ -14,6 +14,7 @@ from betahat.data.layout.subtotals import MOST_ROWS, find_subtotals
 from betahat.data.texts import spread_sample
 
 _EDGE_ROWS = 250
+_ROWS_CHEAP_TO_FOLLOW = 20_000
 _MOST_COLUMNS = 10
 _COLUMNS_TRIED = 40
 
@@ -91,7 +92,7 @@ def scope_of_search(sample: Scales, signs: Floats, labelled: Collection[int], n_
         # Among summary rows, some are of statistics that the sample cannot tell.
         is_suspect |= is_suspect.any() & (is_odd | is_like_one)
         depths.append(int(np.flatnonzero(is_suspect).max(initial=-1)) + 1)
-        has_odd_end |= bool(is_odd[0])
+        has_odd_end |= bool(is_odd[0] if n_rows <= _ROWS_CHEAP_TO_FOLLOW else is_huge[0])
         first_rows = sample.ordered(step, _EDGE_ROWS)
         has_subtotals = has_subtotals or find_subtotals(first_rows, signs[::step]).evidence > 0
     return Scope(depths[0], depths[1], has_subtotals, has_odd_end)

@@ -16,6 +16,7 @@ from python_calamine import (
     CalamineWorkbook,
     CellError,
     PasswordError,
+    SheetMetadata,
     SheetTypeEnum,
     SheetVisibleEnum,
 )
@@ -44,6 +45,7 @@ class _Sheet(NamedTuple):
     left: int
     """How many such columns there are."""
     notices: list[Notice]
+    all_names: list[str]
 
 
 def read_workbook(content: bytes, kind: Format, options: ReadOptions) -> tuple[Table, Reading]:
@@ -73,8 +75,8 @@ def read_workbook(content: bytes, kind: Format, options: ReadOptions) -> tuple[T
     body = Body(columns, lines, header.is_numeric, width, declared_totals=totals, uncalculated=uncalculated)
     style = file_style(options, text_evidence(columns)[0])
     table, has_row_names = assemble(replace(header, notices=sheet.notices + header.notices), body, style, options)
-    has_header = header.names is not None
-    return table, Reading(kind, sheet=sheet.name, header=has_header, skip=header.line - 1, row_names=has_row_names)
+    reading = Reading(kind, sheet=sheet.name, sheets=sheet.all_names, row_names=has_row_names)
+    return table, replace(reading, header=header.names is not None, skip=header.line - 1)
 
 
 def _load_sheet(content: bytes, wanted: str | None, has_merges: bool) -> _Sheet:
@@ -82,11 +84,13 @@ def _load_sheet(content: bytes, wanted: str | None, has_merges: bool) -> _Sheet:
         with CalamineWorkbook.from_filelike(io.BytesIO(content)) as workbook:
             # To find merged cells, calamine parses the whole sheet a second time.
             load = partial(workbook.get_sheet_by_name, load_merged_cells=has_merges)
-            sheet, notices = _choose_sheet(workbook, load, wanted)
+            sheets = [sheet for sheet in workbook.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+            sheet, notices = _choose_sheet(sheets, load, wanted)
+            names = [other.name for other in sheets]
             top, left = sheet.start or (0, 0)
             require_shape(top + sheet.height, sheet.width)
             require_unpacked(BYTES_PER_CELL * (top + sheet.height) * sheet.width, "The sheet's cells")
-            return _Sheet(sheet.name, _grid(sheet, has_merges), left, notices)
+            return _Sheet(sheet.name, _grid(sheet, has_merges), left, notices, names)
     except PasswordError:
         raise UnreadableFile("The workbook is protected by a password. Save it without one.") from None
     except BaseException as error:
@@ -125,10 +129,9 @@ def _with_placeholders(sheet: _Sheet, formulas: Formulas) -> tuple[_Grid, int]:
 
 
 def _choose_sheet(
-    workbook: CalamineWorkbook, load: Callable[[str], CalamineSheet], wanted: str | None
+    sheets: list[SheetMetadata], load: Callable[[str], CalamineSheet], wanted: str | None
 ) -> tuple[CalamineSheet, list[Notice]]:
     """By default, the first visible sheet with numbers in it."""
-    sheets = [sheet for sheet in workbook.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
     names = [sheet.name for sheet in sheets]
     if wanted is not None:
         name = wanted if wanted in names else {str(n): name for n, name in enumerate(names, 1)}.get(wanted)
