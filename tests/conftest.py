@@ -2,7 +2,29 @@ from contextlib import ExitStack
 
 import pytest
 
+from betahat.errors import BetahatError
 from tests.servers import running_service
+
+
+@pytest.fixture(scope="session")
+def analyse():
+    """`analyse("extra-ss", data=..., formula=...)`: the library's result, as plain dicts and lists."""
+    from betahat.analyses.registry import ANALYSES
+
+    # A finding's remedy names its analysis by path.
+    return lambda name, /, **fields: ANALYSES[name.removeprefix("/v1/")](**fields).to_dict()
+
+
+@pytest.fixture(scope="session")
+def error_of(analyse):
+    """As `analyse`, for a call that the library must refuse: the error's `code` and `detail`."""
+
+    def error_of(name, /, **fields):
+        with pytest.raises(BetahatError) as raised:
+            analyse(name, **fields)
+        return {"code": raised.value.code, "detail": str(raised.value)}
+
+    return error_of
 
 
 @pytest.fixture
@@ -29,7 +51,7 @@ def _url(path):
 
 @pytest.fixture
 def post(client):
-    """`post("/v1/fit", data=..., formula=...)` or `post("fit", ...)`: the JSON of a 200."""
+    """`post("/v1/fit", data=..., formula=...)` or `post("fit", ...)`: the JSON of a 200 over HTTP."""
 
     def post(path, /, **body):
         response = client.post(_url(path), json=body)
@@ -41,7 +63,7 @@ def post(client):
 
 @pytest.fixture
 def refusal(client):
-    """As `post`, for a request that must be refused: the problem, with `status`, `code` and `detail`."""
+    """As `post`, for a request that the service must refuse: the problem, with `status`, `code` and `detail`."""
 
     def refusal(path, /, **body):
         response = client.post(_url(path), json=body)

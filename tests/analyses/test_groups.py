@@ -74,17 +74,17 @@ def assert_same(found, expected, path=""):
         {"formula": "y ~ a + b", "export": True},
     ],
 )
-def test_each_group_equals_a_fit_of_its_rows(client, post, fields):
+def test_each_group_equals_a_fit_of_its_rows(analyse, error_of, fields):
     data = segmented()
-    groups = post("fit-groups", data=data, by=["seg"], **fields)["groups"]
+    groups = analyse("fit-groups", data=data, by=["seg"], **fields)["groups"]
     assert [group["name"] for group in groups] == sorted(SIZES)
     for group in groups:
         name, key, status = map(group.pop, ("name", "key", "status"))
-        expected = client.post("/v1/fit", json={"data": only(data, name), **fields}).json()
         assert key == {"seg": name}
-        if "code" in expected:
-            assert (status, group["error"]) == ("error", {"code": expected["code"], "detail": expected["detail"]})
+        if status == "error":
+            assert group["error"] == error_of("fit", data=only(data, name), **fields)
             continue
+        expected = analyse("fit", data=only(data, name), **fields)
         del expected["dataset_id"], expected["vcov"], expected["absorbed"]
         for notice in (*group["notices"], *expected["notices"]):
             if notice["code"] == "time_gaps":
@@ -95,26 +95,26 @@ def test_each_group_equals_a_fit_of_its_rows(client, post, fields):
         assert_same(group, expected, name)
 
 
-def test_statuses_and_keys(post):
+def test_statuses_and_keys(analyse):
     data = segmented()
     data["seg"] = [None if name == "s5" else name for name in data["seg"]]
     data = {name: data[name] for name in ("y", "a", "seg")}
-    result = post("fit-groups", data=data, formula="y ~ . + I(a^2)", by=["seg"], where='is.na(seg) | seg != "s4"')
+    result = analyse("fit-groups", data=data, formula="y ~ . + I(a^2)", by=["seg"], where='is.na(seg) | seg != "s4"')
     statuses = {group["name"]: group["status"] for group in result["groups"] if group["status"] != "ok"}
     assert statuses == {"exact": "exact_fit", "few": "error", "flat": "aliased", "(missing)": "missing_key"}
     assert (result["groups"][-1]["key"], result["groups"][-1]["fit"]["n"]) == ({"seg": None}, 30)
     assert (result["formula"], result["rows"]["filtered"], len(result["groups"])) == ("y ~ a + I(a^2)", 36, 9)
 
 
-def test_several_keys_follow_their_levels(post):
+def test_several_keys_follow_their_levels(analyse):
     data = table()
-    result = post("fit-groups", data=data, formula="y ~ a", by=["h", "k"], levels={"h": ["v", "u"]})
+    result = analyse("fit-groups", data=data, formula="y ~ a", by=["h", "k"], levels={"h": ["v", "u"]})
     assert [group["name"] for group in result["groups"]] == [f"{h}, {k}" for h in "vu" for k in (1, 2, 3)]
-    expected = post("fit", data=data, formula="y ~ a", where='h == "u" & k == 2')
+    expected = analyse("fit", data=data, formula="y ~ a", where='h == "u" & k == 2')
     assert_same(result["groups"][4]["coefficients"], expected["coefficients"])
-    result = post("fit-groups", data=data, formula="y ~ a", by=["g"], levels={"g": ["r", "p"]}, where='g != "q"')
+    result = analyse("fit-groups", data=data, formula="y ~ a", by=["g"], levels={"g": ["r", "p"]}, where='g != "q"')
     assert [(group["name"], group["rows"]["total"]) for group in result["groups"]] == [("r", 20), ("p", 20)]
-    result = post("fit-groups", data=data, formula="y ~ 1", by=["site", "a"], where="b > 0")
+    result = analyse("fit-groups", data=data, formula="y ~ 1", by=["site", "a"], where="b > 0")
     passing = sorted((site, a, y) for site, a, y, b in zip(*map(data.get, ("site", *"ayb")), strict=True) if b > 0)
     assert [group["coefficients"][0]["estimate"] for group in result["groups"]] == [y for _, _, y in passing]
 
@@ -123,29 +123,29 @@ def test_several_keys_follow_their_levels(post):
     ("value", "fields"),
     [(0, {"formula": "y ~ log(w)"}), (-1, {"weights": "w"}), (None, {"formula": "y ~ w", "missing": "error"})],
 )
-def test_a_bad_value_harms_only_its_group(post, value, fields):
+def test_a_bad_value_harms_only_its_group(analyse, value, fields):
     data = table()
     data["w"][17] = value
-    groups = post("fit-groups", data=data, by=["site"], **{"formula": "y ~ a", **fields})["groups"]
+    groups = analyse("fit-groups", data=data, by=["site"], **{"formula": "y ~ a", **fields})["groups"]
     assert [group["status"] for group in groups] == ["ok"] * 3 + ["error"] + ["ok"] * 8
     assert "row 17" in groups[3]["error"]["detail"]
 
 
-def test_a_group_with_no_usable_row_is_still_listed(post):
+def test_a_group_with_no_usable_row_is_still_listed(analyse):
     data = table()
     data["a"][:5] = [None] * 5
-    first = post("fit-groups", data=data, formula="y ~ a", by=["site"])["groups"][0]
+    first = analyse("fit-groups", data=data, formula="y ~ a", by=["site"])["groups"][0]
     assert (first["error"]["code"], first["rows"]["missing_by_column"]) == ("too_few_rows", {"a": 5})
 
 
-def test_refusals(refusal, client_with):
+def test_refusals(error_of, client_with):
     fields = {"data": table(), "formula": "y ~ a"}
-    assert refusal("fit-groups", **fields, by=["sit"])["code"] == "unknown_column"
+    assert error_of("fit-groups", **fields, by=["sit"])["code"] == "unknown_column"
     for by in ([], ["g", "g"], ["y"]):
-        assert refusal("fit-groups", **fields, by=by)["code"] == "invalid_request"
-    assert refusal("fit-groups", **fields, by=["g"], where="a > 99")["code"] == "too_few_rows"
-    assert refusal("fit-groups", data=table(), formula="g ~ a", by=["site"])["code"] == "invalid_value"
-    assert refusal("fit-groups", summary=summary_of(table(), "yab"), response="y", by=["b"])["code"] == "needs_rows"
+        assert error_of("fit-groups", **fields, by=by)["code"] == "invalid_request"
+    assert error_of("fit-groups", **fields, by=["g"], where="a > 99")["code"] == "too_few_rows"
+    assert error_of("fit-groups", data=table(), formula="g ~ a", by=["site"])["code"] == "invalid_value"
+    assert error_of("fit-groups", summary=summary_of(table(), "yab"), response="y", by=["b"])["code"] == "needs_rows"
     problem = client_with(max_groups=5).post("/v1/fit-groups", json={**fields, "by": ["site"]}).json()
     assert "BETAHAT_MAX_GROUPS" in problem["detail"]
 

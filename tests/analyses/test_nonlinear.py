@@ -23,8 +23,8 @@ def gradient(x, a, b, c):
     return np.column_stack([np.exp(b * x), a * x * np.exp(b * x), np.ones(len(x))])
 
 
-def test_agrees_with_scipy_and_is_stationary(post):
-    ours, x = post("nonlinear", **CURVE, weights="w"), TABLE.x.to_numpy()
+def test_agrees_with_scipy_and_is_stationary(analyse):
+    ours, x = analyse("nonlinear", **CURVE, weights="w"), TABLE.x.to_numpy()
     theirs, covariance = curve_fit(
         decay, x, TABLE.y, [20, -0.1, 1], TABLE.w**-0.5, jac=gradient, ftol=1e-15, xtol=1e-15
     )
@@ -45,52 +45,54 @@ def test_agrees_with_scipy_and_is_stationary(post):
         {"where": "x > 8", "confidence_level": 0.8},
     ],
 )
-def test_a_linear_formula_gives_the_linear_fit_under_every_model_field(post, fields):
+def test_a_linear_formula_gives_the_linear_fit_under_every_model_field(analyse, fields):
     start = {"a": 0, "b": 0, "c": 0}
-    ours = post("nonlinear", data=DATA, formula='y ~ a + b * log(x) + c * (h == "q")', start=start, **fields)
-    linear = post("fit", data=DATA, formula="y ~ log(x) + h", **fields)
+    ours = analyse("nonlinear", data=DATA, formula='y ~ a + b * log(x) + c * (h == "q")', start=start, **fields)
+    linear = analyse("fit", data=DATA, formula="y ~ log(x) + h", **fields)
     for key in ("estimate", "std_error", "df", "p_value", "ci_low"):
         assert estimates(ours, key) == pytest.approx(estimates(linear, key), rel=1e-9)
     for key in ours["fit"].keys() - {"iterations", "relative_offset"}:
         assert ours["fit"][key] == pytest.approx(linear["fit"][key], rel=1e-11)
 
 
-def test_a_sandwich_is_that_of_the_linearized_model(post):
-    ours, x = post("nonlinear", **CURVE, covariance="HC1"), TABLE.x.to_numpy()
+def test_a_sandwich_is_that_of_the_linearized_model(analyse):
+    ours, x = analyse("nonlinear", **CURVE, covariance="HC1"), TABLE.x.to_numpy()
     theirs = sm.OLS(TABLE.y - decay(x, *estimates(ours)), gradient(x, *estimates(ours))).fit(cov_type="HC1")
     assert estimates(ours, "std_error") == pytest.approx(theirs.bse.to_numpy(), rel=1e-8)
 
 
-def test_frequency_weights_equal_repeated_rows(post):
-    counted = post("nonlinear", **CURVE, weights="count", weight_kind="frequency")
-    repeated = post("nonlinear", **CURVE | {"data": columns(TABLE.loc[TABLE.index.repeat(TABLE["count"])])})
+def test_frequency_weights_equal_repeated_rows(analyse):
+    counted = analyse("nonlinear", **CURVE, weights="count", weight_kind="frequency")
+    repeated = analyse("nonlinear", **CURVE | {"data": columns(TABLE.loc[TABLE.index.repeat(TABLE["count"])])})
     assert figures(counted["coefficients"]) == pytest.approx(figures(repeated["coefficients"]), rel=1e-8)
     assert counted["fit"]["bic"] == pytest.approx(repeated["fit"]["bic"], rel=1e-12)
 
 
-def test_many_rows_give_the_fit_of_their_counts(post):
-    many = post("nonlinear", **CURVE | {"data": {name: DATA[name] * 200 for name in "xy"}})
-    counted = post("nonlinear", **CURVE | {"data": DATA | {"k": [200] * 90}}, weights="k", weight_kind="frequency")
+def test_many_rows_give_the_fit_of_their_counts(analyse):
+    many = analyse("nonlinear", **CURVE | {"data": {name: DATA[name] * 200 for name in "xy"}})
+    counted = analyse("nonlinear", **CURVE | {"data": DATA | {"k": [200] * 90}}, weights="k", weight_kind="frequency")
     assert estimates(many, "t") == pytest.approx(estimates(counted, "t"), rel=1e-8)
 
 
 @pytest.mark.parametrize("unit", [1e-100, 1e150])
-def test_units_change_nothing(post, unit):
+def test_units_change_nothing(analyse, unit):
     data, start = columns(TABLE.assign(y=TABLE.y * unit, x=TABLE.x / unit)), CURVE["start"]
-    ours = post("nonlinear", **CURVE | {"data": data, "start": {name: start[name] * unit for name in start}})
-    assert estimates(ours, "t") == pytest.approx(estimates(post("nonlinear", **CURVE), "t"), rel=1e-8)
+    ours = analyse("nonlinear", **CURVE | {"data": data, "start": {name: start[name] * unit for name in start}})
+    assert estimates(ours, "t") == pytest.approx(estimates(analyse("nonlinear", **CURVE), "t"), rel=1e-8)
 
 
-def test_a_parameter_far_below_its_start_keeps_its_digits(post):
+def test_a_parameter_far_below_its_start_keeps_its_digits(analyse):
     fields = {"formula": "y ~ a * x^b", "start": {"a": 1, "b": -1}}
-    tiny = post("nonlinear", data=columns(TABLE.assign(y=TABLE.y * 1e-100)), **fields)
-    assert estimates(tiny) / [1e-100, 1] == pytest.approx(estimates(post("nonlinear", data=DATA, **fields)), rel=1e-8)
+    tiny = analyse("nonlinear", data=columns(TABLE.assign(y=TABLE.y * 1e-100)), **fields)
+    assert estimates(tiny) / [1e-100, 1] == pytest.approx(
+        estimates(analyse("nonlinear", data=DATA, **fields)), rel=1e-8
+    )
 
 
-def test_timestamps_cost_no_digits(post):
+def test_timestamps_cost_no_digits(analyse):
     data = columns(TABLE.assign(t=TABLE.t + 1.7e12, y=TABLE.y + TABLE.t))
-    ours = post("nonlinear", data=data, formula="y ~ a + b * t", start={"a": 0, "b": 0})
-    linear = post("fit", data=data, formula="y ~ t")
+    ours = analyse("nonlinear", data=data, formula="y ~ a + b * t", start={"a": 0, "b": 0})
+    linear = analyse("fit", data=data, formula="y ~ t")
     for key in ("estimate", "std_error"):
         assert estimates(ours, key) == pytest.approx(estimates(linear, key), rel=1e-11)
 
@@ -104,34 +106,34 @@ def test_timestamps_cost_no_digits(post):
         ("a * exp(-x/b) + sqrt(c * x)", lambda x, a, b, c: a * np.exp(-x / b) + np.sqrt(c * x), [1, 1, 40], [9, 7, 2]),
     ],
 )
-def test_curves_that_pass_through_zero_or_infinity_are_recovered(post, formula, curve, start, truth):
+def test_curves_that_pass_through_zero_or_infinity_are_recovered(analyse, formula, curve, start, truth):
     x = np.arange(90.0)
     with np.errstate(over="ignore"):
         y = curve(x, *truth)
     data = columns({"x": x, "y": y})
-    ours = post("nonlinear", data=data, formula=f"y ~ {formula}", start=dict(zip("abc", start, strict=True)))
+    ours = analyse("nonlinear", data=data, formula=f"y ~ {formula}", start=dict(zip("abc", start, strict=True)))
     assert estimates(ours) == pytest.approx(truth, rel=1e-10)
     assert np.isnan(estimates(ours, "t")).all()
     assert [*notices(ours)] == ["exact_fit"]
 
 
-def test_as_many_parameters_as_rows_leave_no_standard_errors(post):
-    ours = post("nonlinear", data={"x": [0, 1], "y": [2, 6]}, formula="y ~ a * b^x", start={"a": 1, "b": 1})
+def test_as_many_parameters_as_rows_leave_no_standard_errors(analyse):
+    ours = analyse("nonlinear", data={"x": [0, 1], "y": [2, 6]}, formula="y ~ a * b^x", start={"a": 1, "b": 1})
     assert estimates(ours) == pytest.approx([2, 3])
     assert np.isnan(estimates(ours, "std_error")).all()
     assert "no_residual_df" in notices(ours)
 
 
-def test_rows_with_missing_values_are_dropped(post):
-    ours = post("nonlinear", **CURVE | {"data": DATA | {"x": [None, *DATA["x"][1:]]}})
-    assert estimates(ours).tolist() == estimates(post("nonlinear", **CURVE | {"data": columns(TABLE[1:])})).tolist()
+def test_rows_with_missing_values_are_dropped(analyse):
+    ours = analyse("nonlinear", **CURVE | {"data": DATA | {"x": [None, *DATA["x"][1:]]}})
+    assert estimates(ours).tolist() == estimates(analyse("nonlinear", **CURVE | {"data": columns(TABLE[1:])})).tolist()
     assert ours["rows"]["missing_by_column"] == {"x": 1}
 
 
-def test_an_unfinished_search_is_refused(refusal, monkeypatch):
+def test_an_unfinished_search_is_refused(error_of, monkeypatch):
     monkeypatch.setattr(nonlinear, "MOST_EVALUATIONS", 2)
     monkeypatch.setattr(nonlinear, "_MOST_POLISHING_STEPS", 0)
-    assert "had not converged" in refusal("nonlinear", **CURVE)["detail"]
+    assert "had not converged" in error_of("nonlinear", **CURVE)["detail"]
 
 
 @pytest.mark.parametrize(
@@ -157,33 +159,33 @@ def test_an_unfinished_search_is_refused(refusal, monkeypatch):
         ({"data": None, "summary": {"n": 1, "columns": ["y"], "means": [1]}}, "needs_rows", "rows"),
     ],
 )
-def test_refusals(refusal, fields, code, mention):
-    problem = refusal("nonlinear", **{name: value for name, value in (CURVE | fields).items() if value is not None})
+def test_refusals(error_of, fields, code, mention):
+    problem = error_of("nonlinear", **{name: value for name, value in (CURVE | fields).items() if value is not None})
     assert problem["code"] == code
     assert mention in problem["detail"]
 
 
 @pytest.mark.parametrize("slope", [1.0, -1.0])
-def test_a_dose_of_0_under_log_takes_the_limit(post, refusal, slope):
+def test_a_dose_of_0_under_log_takes_the_limit(analyse, error_of, slope):
     dose = np.repeat([0, 0.1, 0.3, 1, 3, 10, 30], 3)
     data = {"x": dose.tolist(), "y": (5 + 90 / (1 + (dose / 2) ** 1.3) + np.cos(np.arange(21))).tolist()}
     start = {"lo": 50 - 45 * slope, "hi": 50 + 45 * slope, "b": slope, "e": 1}
-    by_log = post("nonlinear", data=data, formula="y ~ lo + (hi - lo)/(1 + exp(b*(log(x) - log(e))))", start=start)
-    by_power = post("nonlinear", data=data, formula="y ~ lo + (hi - lo)/(1 + (x/e)^b)", start=start)
+    by_log = analyse("nonlinear", data=data, formula="y ~ lo + (hi - lo)/(1 + exp(b*(log(x) - log(e))))", start=start)
+    by_power = analyse("nonlinear", data=data, formula="y ~ lo + (hi - lo)/(1 + (x/e)^b)", start=start)
     assert figures(by_log["coefficients"]) == pytest.approx(figures(by_power["coefficients"]), rel=1e-6)
-    assert "row 0" in refusal("nonlinear", data=data, formula="y ~ a + b*log(x)", start={"a": 1, "b": 1})["detail"]
+    assert "row 0" in error_of("nonlinear", data=data, formula="y ~ a + b*log(x)", start={"a": 1, "b": 1})["detail"]
 
 
 @pytest.mark.parametrize("start", [{"a": 1, "b": 3e5, "c": 2e4}, {"a": 5, "b": 5e5, "c": 3e4}])
-def test_a_multiplier_of_a_steep_exponential_is_found_from_afar(post, start):
+def test_a_multiplier_of_a_steep_exponential_is_found_from_afar(analyse, start):
     x = np.linspace(40, 130, 19)
     data = {"x": x.tolist(), "y": (0.004 * np.exp(6000 / (x + 330))).tolist()}
-    found = post("nonlinear", data=data, formula="y ~ a * exp(b/(x + c))", start=start)
+    found = analyse("nonlinear", data=data, formula="y ~ a * exp(b/(x + c))", start=start)
     assert estimates(found) == pytest.approx([0.004, 6000, 330], rel=1e-6)
 
 
-def test_the_corner_of_a_hinge_can_be_a_parameter(post):
+def test_the_corner_of_a_hinge_can_be_a_parameter(analyse):
     x = np.arange(20.0)
     data = {"x": x.tolist(), "y": (1 + 2 * np.maximum(x - 7.4, 0)).tolist()}
-    found = post("nonlinear", data=data, formula="y ~ a + b * pmax(x - k, 0)", start={"a": 0, "b": 1, "k": 10})
+    found = analyse("nonlinear", data=data, formula="y ~ a + b * pmax(x - k, 0)", start={"a": 0, "b": 1, "k": 10})
     assert estimates(found) == pytest.approx([1, 2, 7.4])

@@ -166,14 +166,14 @@ def test_the_manual_quotes_the_table_of_its_difference_in_differences():
     assert all(figure in table for figure in quoted)
 
 
-def test_a_factor_too_wide_for_the_design_is_pointed_to_the_bar(refusal, post):
+def test_a_factor_too_wide_for_the_design_is_pointed_to_the_bar(refusal, analyse):
     rows = np.arange(9000)
     data = {"y": np.sin(rows), "x": np.cos(rows**2), "unit": rows // 3, "year": rows % 3}
     data = {name: values.tolist() for name, values in data.items()}
     problem = refusal("fit", data=data, formula="y ~ x + C(unit) + C(year)")
     suggested = problem["detail"].rpartition(": ")[2]
     assert (problem["status"], suggested) == (413, "y ~ x + C(year) | unit")
-    assert post("fit", data=data, formula=suggested)["absorbed"] == [{"name": "unit", "levels": 3000}]
+    assert analyse("fit", data=data, formula=suggested)["absorbed"] == [{"name": "unit", "levels": 3000}]
     assert "|" not in refusal("fit", data=data, formula="y ~ x * C(unit)")["detail"]
 
 

@@ -14,9 +14,11 @@ TABLE = staff().assign(
 DATA, NEW = columns(TABLE), columns(TABLE[:4])
 
 
-def test_intervals_agree_with_statsmodels(post):
+def test_intervals_agree_with_statsmodels(analyse):
     theirs = smf.ols("y ~ x * g + np.log(w)", TABLE).fit().get_prediction(TABLE[:4]).summary_frame(alpha=0.1)
-    ours = post("predict", data=DATA, formula="y ~ x * g + log(w)", new_data=NEW, confidence_level=0.9)["predictions"]
+    ours = analyse("predict", data=DATA, formula="y ~ x * g + log(w)", new_data=NEW, confidence_level=0.9)[
+        "predictions"
+    ]
     assert ours.pop("status") == ["ok"] * 4
     assert np.transpose(list(ours.values())) == pytest.approx(theirs.to_numpy())
 
@@ -28,15 +30,15 @@ def test_intervals_agree_with_statsmodels(post):
         ("scheffe", np.sqrt(3 * stats.f.isf(0.05, 3, 87)), np.sqrt(4 * stats.f.isf(0.05, 4, 87))),
     ],
 )
-def test_simultaneous_intervals_count_only_the_rows_predicted(post, simultaneous, for_mean, for_case):
+def test_simultaneous_intervals_count_only_the_rows_predicted(analyse, simultaneous, for_mean, for_case):
     theirs = smf.ols("y ~ x + z", TABLE).fit().get_prediction(TABLE[:4])
     new = {"x": [*NEW["x"], None], "z": [*NEW["z"], 1]}
-    ours = post("predict", data=DATA, formula="y ~ x + z", new_data=new, simultaneous=simultaneous)["predictions"]
+    ours = analyse("predict", data=DATA, formula="y ~ x + z", new_data=new, simultaneous=simultaneous)["predictions"]
     assert ours["ci_high"][:4] == pytest.approx(theirs.predicted_mean + for_mean * theirs.se_mean)
     assert ours["pi_high"][:4] == pytest.approx(theirs.predicted_mean + for_case * theirs.se_obs)
 
 
-def test_each_row_has_its_own_status_and_shifts_no_other(post):
+def test_each_row_has_its_own_status_and_shifts_no_other(analyse):
     table = TABLE.assign(total=TABLE.x + TABLE.z)
     good = {"x": 10, "z": 5, "total": 15, "w": 2, "g": "b"}
     changes = {
@@ -49,12 +51,12 @@ def test_each_row_has_its_own_status_and_shifts_no_other(post):
     }
     request = {"data": columns(table), "formula": "y ~ x + z + total + log(w) + g"}
     rows = [good | change for group in changes.values() for change in group]
-    found = post("predict", **request, new_data=rows)["predictions"]
+    found = analyse("predict", **request, new_data=rows)["predictions"]
     assert found["status"] == [status for status, group in changes.items() for _ in group]
     assert [value is None for value in found["estimate"]] == [
         each not in ("ok", "extrapolation") for each in found["status"]
     ]
-    alone = post("predict", **request, new_data=[good])["predictions"]
+    alone = analyse("predict", **request, new_data=[good])["predictions"]
     assert {key: values[-1] for key, values in found.items()} == pytest.approx(
         {key: values[0] for key, values in alone.items()}
     )
@@ -68,32 +70,32 @@ def test_each_row_has_its_own_status_and_shifts_no_other(post):
         "y ~ day + month(day) + I(x > 10)",
     ],
 )
-def test_a_fitted_row_predicts_its_fitted_value_in_any_batch(post, formula):
-    whole = post("predict", data=DATA, formula=formula, new_data=DATA)["predictions"]
-    sse = post("fit", data=DATA, formula=formula)["fit"]["ss_error"]
+def test_a_fitted_row_predicts_its_fitted_value_in_any_batch(analyse, formula):
+    whole = analyse("predict", data=DATA, formula=formula, new_data=DATA)["predictions"]
+    sse = analyse("fit", data=DATA, formula=formula)["fit"]["ss_error"]
     assert ((TABLE.y - whole["estimate"]) ** 2).sum() == pytest.approx(sse)
     assert set(whole["status"]) == {"ok"}
-    one = post("predict", data=DATA, formula=formula, new_data=columns(TABLE[7:8]))["predictions"]
+    one = analyse("predict", data=DATA, formula=formula, new_data=columns(TABLE[7:8]))["predictions"]
     assert one["estimate"] == pytest.approx(whole["estimate"][7:8])
 
 
 @pytest.mark.parametrize(("function", "added"), [("log", 0), ("log10", 0), ("log1p", 1)])
-def test_a_log_response_comes_back_on_its_own_scale(post, function, added):
+def test_a_log_response_comes_back_on_its_own_scale(analyse, function, added):
     fit = smf.ols(f"np.log(y + {added}) ~ x", TABLE).fit()
     frame = np.exp(fit.get_prediction(TABLE[:4]).summary_frame())
-    found = post("predict", data=DATA, formula=f"{function}(y) ~ x", new_data=NEW)["original_scale"]
+    found = analyse("predict", data=DATA, formula=f"{function}(y) ~ x", new_data=NEW)["original_scale"]
     assert found["median"] == pytest.approx(frame["mean"].to_numpy() - added)
     assert found["mean"] == pytest.approx(frame["mean"].to_numpy() * np.exp(fit.resid).mean() - added)
     assert found["pi_high"] == pytest.approx(frame.obs_ci_upper.to_numpy() - added)
 
 
-def test_a_weighted_fit_needs_the_new_weights_for_prediction_intervals(post):
+def test_a_weighted_fit_needs_the_new_weights_for_prediction_intervals(analyse):
     theirs = smf.wls("y ~ x", TABLE, weights=TABLE.w).fit().get_prediction(TABLE[:4], weights=TABLE.w[:4].to_numpy())
     request = {"data": DATA, "formula": "y ~ x", "weights": "w"}
-    assert post("predict", **request, new_data=NEW)["predictions"]["pi_low"] == pytest.approx(
+    assert analyse("predict", **request, new_data=NEW)["predictions"]["pi_low"] == pytest.approx(
         theirs.conf_int(obs=True)[:, 0]
     )
-    without = post("predict", **request, new_data={"x": NEW["x"]})
+    without = analyse("predict", **request, new_data={"x": NEW["x"]})
     assert (without["predictions"]["pi_low"], "weights_missing" in notices(without)) == ([None] * 4, True)
 
 
@@ -120,19 +122,19 @@ def test_an_exported_model_predicts_the_same_on_a_fresh_instance(post, client_wi
     assert fitted["dataset_id"] not in json.dumps(fitted["model"])
 
 
-def test_an_exported_model_does_not_grow_with_the_rows(post):
+def test_an_exported_model_does_not_grow_with_the_rows(analyse):
     request = {"formula": "y ~ x + g", "covariance": "CR2", "cluster": "t", "export": True}
-    sizes = [len(figures(post("fit", data=columns(staff(n=n)), **request)["model"])) for n in (60, 600)]
+    sizes = [len(figures(analyse("fit", data=columns(staff(n=n)), **request)["model"])) for n in (60, 600)]
     assert sizes[0] == sizes[1]
 
 
 @pytest.mark.parametrize(
     "saved", sorted(Path(__file__).with_name("saved_models").glob("*.json")), ids=lambda path: path.stem
 )
-def test_models_saved_by_earlier_releases_still_predict(post, saved):
+def test_models_saved_by_earlier_releases_still_predict(analyse, saved):
     """The files are fits of made-up data. They are never regenerated."""
     case = json.loads(saved.read_text())
-    found = post("predict", model=case["model"], new_data=case["new_data"])
+    found = analyse("predict", model=case["model"], new_data=case["new_data"])
     assert found["predictions"]["status"] == case["expected"]["predictions"]["status"]
     assert figures({key: found[key] for key in case["expected"]}) == pytest.approx(figures(case["expected"]), rel=1e-12)
     is_old_series = case["model"]["format_version"] == 1 and case["model"]["series_end"] is not None
@@ -161,13 +163,13 @@ def test_models_saved_by_earlier_releases_still_predict(post, saved):
         {"surprise": 1},
     ],
 )
-def test_a_damaged_model_is_refused(post, refusal, damage):
-    model = post("fit", data=DATA, formula="y ~ poly(x, 2) + g", export=True)["model"]
+def test_a_damaged_model_is_refused(analyse, refusal, damage):
+    model = analyse("fit", data=DATA, formula="y ~ poly(x, 2) + g", export=True)["model"]
     assert refusal("predict", model=model | damage, new_data=NEW)["status"] == 422
 
 
-def test_a_model_takes_no_model_fields_and_needs_its_columns(post, refusal):
-    model = post("fit", data=DATA, formula="y ~ x", export=True)["model"]
-    assert "`covariance`" in refusal("predict", model=model, new_data=NEW, covariance="HC3")["detail"]
-    assert refusal("predict", model=model, new_data={"w": [1]})["code"] == "unknown_column"
-    assert "In `new_data`" in notices(post("predict", model=model, new_data={"X": [1]}))["column_matched"]
+def test_a_model_takes_no_model_fields_and_needs_its_columns(analyse, error_of):
+    model = analyse("fit", data=DATA, formula="y ~ x", export=True)["model"]
+    assert "`covariance`" in error_of("predict", model=model, new_data=NEW, covariance="HC3")["detail"]
+    assert error_of("predict", model=model, new_data={"w": [1]})["code"] == "unknown_column"
+    assert "In `new_data`" in notices(analyse("predict", model=model, new_data={"X": [1]}))["column_matched"]

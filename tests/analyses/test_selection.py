@@ -23,17 +23,17 @@ def scorer(refit, terms, n, criterion):
     return score
 
 
-def terms_of(post, data, formula):
-    return [term["term"] for term in post("fit", data=data, formula=formula)["terms"]]
+def terms_of(analyse, data, formula):
+    return [term["term"] for term in analyse("fit", data=data, formula=formula)["terms"]]
 
 
 @pytest.mark.parametrize("formula", FORMULAS)
-def test_exhaustive_search_equals_brute_force(post, formula):
+def test_exhaustive_search_equals_brute_force(analyse, formula):
     for seed, criterion in enumerate(CRITERIA):
         data, weights = table(seed), {"weights": "w"} if seed % 2 else {}
-        terms, refit = terms_of(post, data, formula), refitter(data, "0 +" not in formula, **weights)
+        terms, refit = terms_of(analyse, data, formula), refitter(data, "0 +" not in formula, **weights)
         score, subsets = scorer(refit, terms, 60, criterion), list(allowed_subsets(terms))
-        result = post("select", data=data, formula=formula, criterion=criterion, **weights)
+        result = analyse("select", data=data, formula=formula, criterion=criterion, **weights)
         assert [each["size"] for each in result["best_by_size"]] == list(range(len(terms) + 1))
         for best in result["best_by_size"]:
             assert tuple(best["terms"]) in subsets
@@ -46,11 +46,11 @@ def test_exhaustive_search_equals_brute_force(post, formula):
 
 @pytest.mark.parametrize("search", SEARCHES[1:])
 @pytest.mark.parametrize("formula", FORMULAS)
-def test_each_step_is_the_best_move_and_the_last_has_none(post, formula, search):
+def test_each_step_is_the_best_move_and_the_last_has_none(analyse, formula, search):
     data = table(len(formula))
-    terms, refit = terms_of(post, data, formula), refitter(data, "0 +" not in formula)
+    terms, refit = terms_of(analyse, data, formula), refitter(data, "0 +" not in formula)
     score, subsets = scorer(refit, terms, 60, "aic"), set(map(frozenset, allowed_subsets(terms)))
-    result = post("select", data=data, formula=formula, search=search, criterion="aic")
+    result = analyse("select", data=data, formula=formula, search=search, criterion="aic")
     current = frozenset(terms if search == "backward" else ())
 
     def best_move():
@@ -69,75 +69,77 @@ def test_each_step_is_the_best_move_and_the_last_has_none(post, formula, search)
     assert result["selected"]["terms"] == [term for term in terms if term in current]
 
 
-def test_stepwise_drops_a_term_that_later_ones_make_needless(post):
+def test_stepwise_drops_a_term_that_later_ones_make_needless(analyse):
     a, b, blur, error = np.random.default_rng(1).normal(size=(4, 200))
     data = {"y": (a + b + error / 10).tolist(), "a": a.tolist(), "b": b.tolist(), "proxy": (a + b + blur / 2).tolist()}
-    result = post("select", data=data, formula="y ~ .", search="stepwise")
+    result = analyse("select", data=data, formula="y ~ .", search="stepwise")
     moves = [(step["action"], step["term"]) for step in result["steps"]]
     assert (moves[:2], moves[-1]) == ([("start", None), ("add", "proxy")], ("drop", "proxy"))
     assert result["selected"]["formula"] == "y ~ a + b"
 
 
-def test_the_figures_are_those_of_refits(post):
+def test_the_figures_are_those_of_refits(analyse):
     fields = {"data": table(), "weights": "w"}
-    result = post("select", formula="y ~ a * g + b + offset(c)", **fields)
-    mse = post("fit", formula=result["formula"], **fields)["fit"]["mse"]
+    result = analyse("select", formula="y ~ a * g + b + offset(c)", **fields)
+    mse = analyse("fit", formula=result["formula"], **fields)["fit"]["mse"]
     assert "post_selection" in [notice["code"] for notice in result["notices"]]
     for best in result["best_by_size"]:
-        fit = post("fit", formula=best["formula"], **fields)["fit"]
+        fit = analyse("fit", formula=best["formula"], **fields)["fit"]
         for name in ("rank", "ss_error", "r_squared", "adj_r_squared", "aic", "bic"):
             assert best[name] == approx(fit[name], rel=1e-10)
         assert best["cp"] == approx(fit["ss_error"] / mse - 60 + 2 * fit["rank"])
 
 
 @pytest.mark.parametrize("search", SEARCHES)
-def test_keep_holds_an_interaction_with_its_margins(post, search):
-    result = post("select", data=table(), formula="y ~ a + b + d * e", keep=["e : d"], search=search)
+def test_keep_holds_an_interaction_with_its_margins(analyse, search):
+    result = analyse("select", data=table(), formula="y ~ a + b + d * e", keep=["e : d"], search=search)
     assert {"d", "e", "d:e"} <= set(result["selected"]["terms"])
     assert min(each["size"] for each in result["best_by_size"] or result["steps"]) >= 3
     assert "margins_kept" in [notice["code"] for notice in result["notices"]]
     for formula, keep in (("y ~ a", ["a"]), ("y ~ 1", [])):
-        assert post("select", data=table(), formula=formula, keep=keep, search=search)["selected"]["formula"] == formula
+        assert (
+            analyse("select", data=table(), formula=formula, keep=keep, search=search)["selected"]["formula"] == formula
+        )
 
 
 @pytest.mark.parametrize("search", SEARCHES)
-def test_summaries_repeated_rows_and_units_change_nothing(post, search):
+def test_summaries_repeated_rows_and_units_change_nothing(analyse, search):
     data, fields = table(3), {"formula": FORMULAS[0], "search": search}
-    expected = post("select", data=repeated(data), **fields)["selected"]
+    expected = analyse("select", data=repeated(data), **fields)["selected"]
     del expected["terms"]
     for source in (
         {"data": data, "weights": "k", "weight_kind": "frequency"},
         {"summary": summary_of(repeated(data), "yabcde")},
     ):
-        found = post("select", **source, **fields)["selected"]
+        found = analyse("select", **source, **fields)["selected"]
         assert {name: found[name] for name in expected} == approx(expected)
     for unit in (1e-100, 1e150):
         scaled = {name: (np.array(repeated(data)[name]) * unit ** (-1) ** (name == "a")).tolist() for name in "yabcde"}
-        found = post("select", data=scaled, **fields)["selected"]
+        found = analyse("select", data=scaled, **fields)["selected"]
         assert (found["formula"], found["cp"]) == (expected["formula"], approx(expected["cp"]))
 
 
-def test_powers_of_epoch_milliseconds_match_exact_arithmetic(post):
+def test_powers_of_epoch_milliseconds_match_exact_arithmetic(analyse):
     data, sse = clock_table()
-    result = post("select", data=data, formula="y ~ t + I(t^2) + I(t^3) + x")
+    result = analyse("select", data=data, formula="y ~ t + I(t^2) + I(t^3) + x")
     for best in result["best_by_size"]:
         rivals = [each for each in allowed_subsets(["t", "I(t^2)", "I(t^3)", "x"]) if len(each) == best["size"]]
         assert best["ss_error"] == approx(min(map(sse, rivals)), rel=1e-11)
 
 
 @pytest.mark.parametrize("search", SEARCHES)
-def test_an_exact_fit_takes_the_fewest_terms_that_make_it(post, search):
+def test_an_exact_fit_takes_the_fewest_terms_that_make_it(analyse, search):
     data = table()
     data["y"] = (np.array(data["b"]) * 0.3 - np.array(data["d"]) + 7).tolist()
-    selected = post("select", data=data, formula=FORMULAS[0], search=search)["selected"]
+    selected = analyse("select", data=data, formula=FORMULAS[0], search=search)["selected"]
     assert (selected["terms"], selected["r_squared"], selected["bic"], selected["cp"]) == (["b", "d"], 1, None, None)
-    selected = post("select", data=data, formula="one ~ a + b", search=search)["selected"]
+    selected = analyse("select", data=data, formula="one ~ a + b", search=search)["selected"]
     assert (selected["terms"], selected["r_squared"]) == ([], None)
 
 
 @pytest.mark.parametrize("search", SEARCHES)
-def test_a_model_with_no_residual_df_is_never_selected(post, search):
-    assert post("select", data=table(n=6), formula=FORMULAS[0], search=search)["selected"]["rank"] < 6
+def test_a_model_with_no_residual_df_is_never_selected(analyse, search):
+    assert analyse("select", data=table(n=6), formula=FORMULAS[0], search=search)["selected"]["rank"] < 6
 
 
 def test_a_hopeless_search_names_the_way_out(client_with):
@@ -152,9 +154,9 @@ def test_a_hopeless_search_names_the_way_out(client_with):
         assert client.post("/v1/select", json=body | {"search": "stepwise"}).status_code == 200
 
 
-def test_refusals(refusal):
+def test_refusals(error_of):
     fields = {"data": table(), "formula": "y ~ a + b"}
-    assert refusal("select", **fields, keep=["c"])["code"] == "unknown_term"
+    assert error_of("select", **fields, keep=["c"])["code"] == "unknown_term"
     for name, value in (("covariance", "HC3"), ("errors", "ar1"), ("time", "a"), ("confidence_level", 0.9)):
-        assert f"`{name}`" in refusal("select", **fields, **{name: value})["detail"]
-    assert refusal("select", data=table(), formula="total ~ a + b", criterion="cp")["code"] == "not_estimable"
+        assert f"`{name}`" in error_of("select", **fields, **{name: value})["detail"]
+    assert error_of("select", data=table(), formula="total ~ a + b", criterion="cp")["code"] == "not_estimable"

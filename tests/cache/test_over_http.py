@@ -31,10 +31,12 @@ def test_the_answer_is_the_same_off_cold_warm_and_by_id(client_with, post):
         assert answer | {"dataset_id": None} == uncached.post("/v1/fit", json=request).json()
 
 
-def test_a_model_is_fitted_once(post, monkeypatch):
+def test_a_model_is_fitted_once(client, post):
     post("fit", **HOUSES)
-    monkeypatch.setattr("betahat.model.source.fit_model", None)
     assert post("fit", **HOUSES, confidence_level=0.9)["fit"]["n"] == 24
+    metrics = client.get("/metrics").text
+    assert 'betahat_cache_misses_total{kind="model"} 1.0' in metrics
+    assert 'betahat_cache_hits_total{kind="model"} 1.0' in metrics
 
 
 def test_the_id_follows_the_content(post):

@@ -150,9 +150,9 @@ class TestEveryAnalysisOnABadPolynomial:
     exact = exact_fit(powers, exactly(y))
 
     @pytest.fixture
-    def ask(self, post):
+    def ask(self, analyse):
         formula = "y ~ " + " + ".join(self.terms)
-        return lambda path, **fields: post(
+        return lambda path, **fields: analyse(
             path, data=columns({"x": self.x, "y": self.y}), **{"formula": formula, **fields}
         )
 
@@ -188,8 +188,8 @@ class TestEveryAnalysisOnABadPolynomial:
         expected = (self.exact.inverse_gram.diagonal()[1:] * centred).astype(float)
         assert field(ask("collinearity")["terms"], "vif") == pytest.approx(expected, rel=1e-13)
 
-    def test_prediction_from_an_exported_model(self, ask, post):
-        answer = post("predict", model=ask("fit", export=True)["model"], new_data={"x": [5.25]})["predictions"]
+    def test_prediction_from_an_exported_model(self, ask, analyse):
+        answer = analyse("predict", model=ask("fit", export=True)["model"], new_data={"x": [5.25]})["predictions"]
         row = np.array([Fraction(5.25) ** k for k in range(11)])
         assert answer["estimate"][0] == pytest.approx(float(row @ self.exact.estimates), rel=1e-14, abs=0)
         assert answer["std_error"][0] == pytest.approx(self.exact.std_error(row), rel=1e-13, abs=0)
@@ -202,9 +202,9 @@ class TestEveryAnalysisOnABadPolynomial:
         assert found == pytest.approx(expected, rel=1e-13)
 
 
-def test_products_of_timestamps_arrive_unrounded(post):
+def test_products_of_timestamps_arrive_unrounded(analyse):
     rng = np.random.default_rng(11)
     t, z, y = 1.7e12 + rng.uniform(0, 1e6, 40), rng.normal(size=40), rng.normal(size=40)
     exact = exact_fit([exactly(t), exactly(z), exactly(t) * exactly(z)], exactly(y))
-    answer = post("fit", data=columns({"t": t, "z": z, "y": y}), formula="y ~ t * z")
+    answer = analyse("fit", data=columns({"t": t, "z": z, "y": y}), formula="y ~ t * z")
     assert field(answer["coefficients"], "estimate") == pytest.approx(exact.estimates.astype(float), rel=1e-13, abs=0)

@@ -60,8 +60,8 @@ def test_any_column_name_can_be_written_back(post, name):
         ),
     ],
 )
-def test_factors_are_coded_by_their_margins(post, formula, names):
-    found = [each["name"].replace(" ", "") for each in post("fit", data=DATA, formula=formula)["coefficients"]]
+def test_factors_are_coded_by_their_margins(analyse, formula, names):
+    found = [each["name"].replace(" ", "") for each in analyse("fit", data=DATA, formula=formula)["coefficients"]]
     assert found == names.split()
 
 
@@ -86,35 +86,35 @@ DAYS = TABLE.day.astype("datetime64[s]")
         ),
     ],
 )
-def test_expressions_equal_columns_computed_beforehand(post, expression, values):
+def test_expressions_equal_columns_computed_beforehand(analyse, expression, values):
     data = DATA | {"ready": values.tolist()}
-    written, ready = (post("fit", data=data, formula=f"y ~ {each}") for each in (expression, "ready"))
+    written, ready = (analyse("fit", data=data, formula=f"y ~ {each}") for each in (expression, "ready"))
     assert figures(written) == pytest.approx(figures(ready), rel=1e-9)
 
 
-def test_poly_is_orthonormal_with_positive_leading_terms(post):
+def test_poly_is_orthonormal_with_positive_leading_terms(analyse):
     q, r = np.linalg.qr(np.vander(TABLE.x - 10, 5, increasing=True))
-    found = field(post("fit", data=DATA, formula="y ~ poly(x, 4)")["coefficients"], "estimate")
+    found = field(analyse("fit", data=DATA, formula="y ~ poly(x, 4)")["coefficients"], "estimate")
     assert found[1:] == pytest.approx(((q * np.sign(r.diagonal())).T @ TABLE.y)[1:])
 
 
-def test_levels_order_a_column_and_unused_ones_are_dropped(post, refusal):
-    answer = post("fit", data=DATA, formula="y ~ count", levels={"count": [7, 3, "1", 2.0]})
+def test_levels_order_a_column_and_unused_ones_are_dropped(analyse, error_of):
+    answer = analyse("fit", data=DATA, formula="y ~ count", levels={"count": [7, 3, "1", 2.0]})
     assert [each["name"] for each in answer["coefficients"]] == ["(Intercept)", "count[1]", "count[2]"]
     assert answer["conventions"]["reference_levels"] == {"count": "3"}
-    assert "'c'" in refusal("fit", data=DATA, formula="y ~ g", levels={"g": ["b", "a"]})["detail"]
+    assert "'c'" in error_of("fit", data=DATA, formula="y ~ g", levels={"g": ["b", "a"]})["detail"]
 
 
-def test_an_identifier_is_refused_unless_it_is_asked_for(post, refusal):
+def test_an_identifier_is_refused_unless_it_is_asked_for(analyse, error_of):
     data = DATA | {"name": [f"n{min(row, 54)}" for row in range(60)]}
-    assert "identifier" in refusal("fit", data=data, formula="y ~ x + name")["detail"]
-    assert post("fit", data=data, formula="y ~ C(name)")["fit"]["rank"] == 55
+    assert "identifier" in error_of("fit", data=data, formula="y ~ x + name")["detail"]
+    assert analyse("fit", data=data, formula="y ~ C(name)")["fit"]["rank"] == 55
 
 
-def test_only_the_columns_in_use_drop_rows(post):
+def test_only_the_columns_in_use_drop_rows(analyse):
     data = {"y": DATA["y"], "x": [None, *DATA["x"][1:]], "z": [None, None, *DATA["z"][2:]]}
-    assert post("fit", data=data, formula="y ~ .")["rows"]["missing_by_column"] == {"x": 1, "z": 2}
-    assert post("fit", data=data, formula="y ~ . - z")["rows"]["used"] == 59
+    assert analyse("fit", data=data, formula="y ~ .")["rows"]["missing_by_column"] == {"x": 1, "z": 2}
+    assert analyse("fit", data=data, formula="y ~ . - z")["rows"]["used"] == 59
 
 
 @pytest.mark.parametrize(
@@ -129,10 +129,12 @@ def test_only_the_columns_in_use_drop_rows(post):
         ("is.na(gappy) | gappy > 10", (TABLE.x > 10) | (TABLE.index < 9)),
     ],
 )
-def test_where_equals_filtering_beforehand(post, where, kept):
+def test_where_equals_filtering_beforehand(analyse, where, kept):
     data = DATA | {"gappy": [None] * 9 + DATA["x"][9:]}
-    answer = post("fit", data=data, formula="y ~ scale(x) + g", where=where)
-    assert figures(answer) == pytest.approx(figures(post("fit", data=columns(TABLE[kept]), formula="y ~ scale(x) + g")))
+    answer = analyse("fit", data=data, formula="y ~ scale(x) + g", where=where)
+    assert figures(answer) == pytest.approx(
+        figures(analyse("fit", data=columns(TABLE[kept]), formula="y ~ scale(x) + g"))
+    )
     assert (answer["rows"]["filtered"], "rows_dropped" in notices(answer)) == ((~kept).sum(), False)
 
 
@@ -189,11 +191,11 @@ def test_mistakes_are_named(refusal, fields, code, mention):
         ("`x:g[b c]` = 0", {6: 1}),
     ],
 )
-def test_constraints_name_coefficients_in_any_spacing_and_order(post, constraint, weights):
+def test_constraints_name_coefficients_in_any_spacing_and_order(analyse, constraint, weights):
     data = DATA | {"g": TABLE.g.replace({"b": "b c", "c": "c-1"}).tolist()}
     request = {"data": data, "formula": "y ~ x * g + poly(z, 2)"}
-    estimates = field(post("fit", **request)["coefficients"], "estimate")
-    found = post("hypothesis", **request, constraints=[constraint])["constraints"][0]["estimate"]
+    estimates = field(analyse("fit", **request)["coefficients"], "estimate")
+    found = analyse("hypothesis", **request, constraints=[constraint])["constraints"][0]["estimate"]
     assert found == pytest.approx(sum(weight * estimates[index] for index, weight in weights.items()))
 
 
@@ -208,8 +210,8 @@ def test_constraints_name_coefficients_in_any_spacing_and_order(post, constraint
         ("x/0 = 1", "invalid_request"),
     ],
 )
-def test_bad_constraints_are_refused(refusal, constraint, code):
-    assert refusal("hypothesis", data=DATA, formula="y ~ x + z + g", constraints=[constraint])["code"] == code
+def test_bad_constraints_are_refused(error_of, constraint, code):
+    assert error_of("hypothesis", data=DATA, formula="y ~ x + z + g", constraints=[constraint])["code"] == code
 
 
 ATOMS = [

@@ -51,9 +51,9 @@ def test_row_counts_as_responses_do():
     assert figures(fit("y ~ x", where="!(row() %in% c(0, 40))")) == figures(fit("y ~ x", TABLE.drop([0, 40])))
 
 
-def test_empty_tables_are_no_fault(post, refusal):
+def test_empty_tables_are_no_fault(analyse, error_of):
     empty = {"x": [], "y": [], "g": []}
-    assert refusal("fit", data=empty, formula="y ~ x", where="scale(x) > 1 & C(g) == x")["code"] == "too_few_rows"
+    assert error_of("fit", data=empty, formula="y ~ x", where="scale(x) > 1 & C(g) == x")["code"] == "too_few_rows"
     data = {"x": [1, 2, 3, 4, 6], "y": [2, 1, 3, 2, 5]}
     for term in ("I(x^x)", "ns(x, 2)", "cut(x, c(0, 2, 9))", "ifelse(x > 2, x, 0)"):
-        assert post("predict", data=data, formula=f"y ~ {term}", new_data=empty)["predictions"]["estimate"] == []
+        assert analyse("predict", data=data, formula=f"y ~ {term}", new_data=empty)["predictions"]["estimate"] == []

@@ -52,16 +52,16 @@ def test_prediction_intervals_cover_95_percent_in_every_level():
     assert pd.concat(inside).groupby("rank").inside.mean().tolist() == pytest.approx([0.95] * 3, abs=0.012)
 
 
-def test_an_exported_model_gives_each_row_its_own_sigma(post):
+def test_an_exported_model_gives_each_row_its_own_sigma(analyse):
     data, fields = audit(np.random.default_rng(1), 200), {"formula": "log(y) ~ x", "variance": "C(rank) + scale(x)"}
     new = {"x": [2, 2, 2, 2], "rank": ["a", "c", "new", None]}
     direct = betahat.predict(data, **fields, new_data=new).to_dict()
     model = betahat.fit(data, **fields, export=True).to_dict()["model"]
-    assert figures(post("predict", model=model, new_data=new)) == pytest.approx(figures(direct))
+    assert figures(analyse("predict", model=model, new_data=new)) == pytest.approx(figures(direct))
     high, mean = direct["predictions"]["pi_high"], direct["original_scale"]["mean"]
     assert (high[0] < high[1], mean[0] < mean[1], high[2:]) == (True, True, [None, None])
     assert "variance_missing" in [notice["code"] for notice in direct["notices"]]
-    assert post("predict", model=model, new_data={"x": [2]})["predictions"]["pi_high"] == [None]
+    assert analyse("predict", model=model, new_data={"x": [2]})["predictions"]["pi_high"] == [None]
 
 
 @pytest.mark.parametrize(

@@ -5,16 +5,16 @@ import statsmodels.formula.api as smf
 from scipy import integrate, linalg, stats
 from statsmodels.stats import diagnostic, stattools
 
-from betahat.engine.checks.serial_tests import _chance_negative
+from betahat.engine.checks.serial_tests import chance_negative
 from tests.made_up import columns, figures, staff
 
 SERIAL = ("durbin_watson", "breusch_godfrey")
 
 
 @pytest.fixture
-def run(post):
+def run(analyse):
     def run(table, formula, **fields):
-        result = post("diagnostics", data=columns(table), formula=formula, observations="none", **fields)
+        result = analyse("diagnostics", data=columns(table), formula=formula, observations="none", **fields)
         return {test["name"]: test for test in result["tests"]}
 
     return run
@@ -94,7 +94,7 @@ def test_durbin_watson_keeps_its_digits_in_the_far_tail():
     # With two values among the weights, the chance is that of an F ratio.
     for few, many, ratio in ((1, 90, 500), (3, 40, 1e3), (1, 1, 1e9), (60, 30, 40)):
         weights = np.array([-1 / few] * few + [ratio / many] * many)
-        assert _chance_negative(weights) == pytest.approx(stats.f.sf(ratio, few, many), rel=1e-8, abs=0)
+        assert chance_negative(weights) == pytest.approx(stats.f.sf(ratio, few, many), rel=1e-8, abs=0)
 
 
 def test_durbin_watson_past_100_rows_uses_the_exact_moments_across_blocks(run, monkeypatch):

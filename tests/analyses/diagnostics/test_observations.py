@@ -45,10 +45,10 @@ def by_refitting(design, response):
     ids=str,
 )
 @pytest.mark.parametrize("intercept", [True, False])
-def test_influence_is_that_of_real_refits(post, fields, intercept):
+def test_influence_is_that_of_real_refits(analyse, fields, intercept):
     table = staff(n=40)
     body = {"data": columns(table), "formula": f"y ~ {int(intercept)} + x + z + offset(log(x))", **fields}
-    result, fit = post("diagnostics", observations="all", **body), post("fit", **body)
+    result, fit = analyse("diagnostics", observations="all", **body), analyse("fit", **body)
     order = np.argsort(table.t.to_numpy()) if "time" in fields else np.arange(40)
     raw = np.column_stack([np.ones(40), table.x, table.z, table.y - np.log(table.x)])[:, 1 - intercept :]
     both = (raw * np.sqrt(table.w.to_numpy()[:, None] if "weights" in fields else 1))[order]
@@ -66,12 +66,12 @@ def test_influence_is_that_of_real_refits(post, fields, intercept):
     assert_allclose(got["residual"], table.y - fitted, atol=1e-10)
 
 
-def test_a_row_with_a_frequency_weight_has_the_figures_of_one_of_its_copies(post):
+def test_a_row_with_a_frequency_weight_has_the_figures_of_one_of_its_copies(analyse):
     table = staff()
     repeated = table.loc[table.index.repeat(table["count"])]
     body = {"formula": FORMULA, "observations": "all"}
-    counted = post("diagnostics", data=columns(table), weights="count", weight_kind="frequency", **body)
-    plain = post("diagnostics", data=columns(repeated), **body)
+    counted = analyse("diagnostics", data=columns(table), weights="count", weight_kind="frequency", **body)
+    plain = analyse("diagnostics", data=columns(repeated), **body)
     for name in ("fitted", "residual", *MEASURES):
         assert_allclose(np.repeat(counted["observations"][name], table["count"]), plain["observations"][name], 1e-8)
     for name, changes in counted["observations"]["dfbetas"].items():
@@ -81,23 +81,23 @@ def test_a_row_with_a_frequency_weight_has_the_figures_of_one_of_its_copies(post
 
 
 @pytest.mark.parametrize("wild", [1e7, 1e12, 9.99e20])
-def test_a_wild_value_keeps_the_digits_of_its_studentized_residual(post, wild):
+def test_a_wild_value_keeps_the_digits_of_its_studentized_residual(analyse, wild):
     table = staff()
     table.loc[7, "y"] = wild
-    result = post("diagnostics", data=columns(table), formula=FORMULA)
+    result = analyse("diagnostics", data=columns(table), formula=FORMULA)
     others = smf.ols(FORMULA, table.drop(7)).fit().get_prediction(table.loc[[7]])
     assert result["observations"]["row"][0] == 7
     expected = (wild - others.predicted_mean[0]) / others.se_obs[0]
     assert result["observations"]["studentized_residual"][0] == pytest.approx(expected, rel=1e-9)
 
 
-def test_flagged_rows_are_those_past_a_threshold_worst_first(post):
+def test_flagged_rows_are_those_past_a_threshold_worst_first(analyse):
     table = staff(n=9000)
     table["y"] += np.random.default_rng(1).standard_t(5, 9000)
     table.loc[8000, ["x", "y"]] = 90, -50
     table.loc[3, "z"] = np.nan
     body = {"data": columns(table.astype(object).where(table.notna(), None)), "formula": "y ~ x + z + C(site)"}
-    whole, flagged = post("diagnostics", observations="all", **body), post("diagnostics", **body)
+    whole, flagged = analyse("diagnostics", observations="all", **body), analyse("diagnostics", **body)
     dfbetas = np.array(list(whole["observations"].pop("dfbetas").values()))
     rows = pd.DataFrame(whole["observations"]).set_index("row")
     assert 3 not in rows.index
@@ -111,14 +111,14 @@ def test_flagged_rows_are_those_past_a_threshold_worst_first(post):
     listed = rows.index.get_indexer(worst.index[:100])
     assert_allclose(list(flagged["observations"]["dfbetas"].values()), dfbetas[:, listed], atol=1e-12)
     assert "observations_cut" in notices(flagged)
-    assert post("diagnostics", observations="none", **body)["observations"] is None
+    assert analyse("diagnostics", observations="none", **body)["observations"] is None
 
 
-def test_a_row_of_leverage_one_has_nulls_and_harms_no_other(post):
+def test_a_row_of_leverage_one_has_nulls_and_harms_no_other(analyse):
     table = staff()
     table.loc[4, "g"] = "only"
-    result = post("diagnostics", data=columns(table), formula=FORMULA, observations="all")
-    without = post("diagnostics", data=columns(table.drop(4)), formula=FORMULA, observations="all")["observations"]
+    result = analyse("diagnostics", data=columns(table), formula=FORMULA, observations="all")
+    without = analyse("diagnostics", data=columns(table.drop(4)), formula=FORMULA, observations="all")["observations"]
     got = result["observations"]
     assert [got[name][4] for name in MEASURES] == [1, None, None, None, None, None]
     assert (got["flags"][4], got["dfbetas"]["x"][4], result["press"]) == (["leverage"], None, None)
@@ -126,18 +126,18 @@ def test_a_row_of_leverage_one_has_nulls_and_harms_no_other(post):
     assert np.delete(got["studentized_residual"], 4).tolist() == pytest.approx(without["studentized_residual"])
 
 
-def test_an_aliased_column_has_no_dfbetas_and_changes_nothing_else(post):
+def test_an_aliased_column_has_no_dfbetas_and_changes_nothing_else(analyse):
     body = {"data": columns(staff()), "observations": "all"}
-    aliased = post("diagnostics", formula="y ~ x + I(2*x + 1) + z", **body)["observations"]
-    plain = post("diagnostics", formula="y ~ x + z", **body)["observations"]
+    aliased = analyse("diagnostics", formula="y ~ x + I(2*x + 1) + z", **body)["observations"]
+    plain = analyse("diagnostics", formula="y ~ x + z", **body)["observations"]
     assert set(aliased["dfbetas"]["I(2 * x + 1)"]) == {None}
     assert aliased["dfbetas"]["z"] == pytest.approx(plain["dfbetas"]["z"])
     assert aliased["cooks_distance"] == pytest.approx(plain["cooks_distance"])
 
 
-def test_an_exact_fit_has_leverages_but_no_noise(post):
+def test_an_exact_fit_has_leverages_but_no_noise(analyse):
     x = np.linspace(0.1, 2.3, 12)
-    result = post("diagnostics", data=columns({"x": x, "y": 0.3 * x + 0.7}), formula="y ~ x", observations="all")
+    result = analyse("diagnostics", data=columns({"x": x, "y": 0.3 * x + 0.7}), formula="y ~ x", observations="all")
     got = result["observations"]
     assert sum(got["leverage"]) == pytest.approx(2)
     assert set(got["residual"]) == {0}
@@ -146,9 +146,9 @@ def test_an_exact_fit_has_leverages_but_no_noise(post):
     assert all(test["p_value"] is None and "exactly" in test["reason"] for test in result["tests"])
 
 
-def test_a_row_without_which_the_fit_is_exact_is_flagged_and_null(post):
+def test_a_row_without_which_the_fit_is_exact_is_flagged_and_null(analyse):
     x = np.linspace(0.1, 2.3, 12)
-    result = post("diagnostics", data=columns({"x": x, "y": 0.3 * x + (x == x[5])}), formula="y ~ x")
+    result = analyse("diagnostics", data=columns({"x": x, "y": 0.3 * x + (x == x[5])}), formula="y ~ x")
     got = result["observations"]
     assert (got["row"][0], got["studentized_residual"][0]) == (5, None)
     assert "studentized_residual" in got["flags"][0]
@@ -156,16 +156,16 @@ def test_a_row_without_which_the_fit_is_exact_is_flagged_and_null(post):
     assert result["findings"][0]["assumption"] == "outliers"
 
 
-def test_one_residual_df_leaves_nothing_to_studentize_by(post):
-    result = post("diagnostics", data={"x": [1, 2, 4], "y": [1, 3, 2]}, formula="y ~ x", observations="all")
+def test_one_residual_df_leaves_nothing_to_studentize_by(analyse):
+    result = analyse("diagnostics", data={"x": [1, 2, 4], "y": [1, 3, 2]}, formula="y ~ x", observations="all")
     assert np.abs(result["observations"]["standardized_residual"]) == pytest.approx(1)
     assert result["observations"]["studentized_residual"] == [None] * 3
     assert "one_residual_df" in notices(result)
 
 
-def test_observations_come_as_csv_and_arrow(client, post):
+def test_observations_come_as_csv_and_arrow(client, analyse):
     body = {"data": columns(staff()), "formula": FORMULA, "observations": "all"}
-    expected = post("diagnostics", **body)["observations"]
+    expected = analyse("diagnostics", **body)["observations"]
     text = client.post("/v1/diagnostics", json=body, headers={"accept": "text/csv"}).text
     stream = client.post("/v1/diagnostics", json=body, headers={"accept": "application/vnd.apache.arrow.stream"})
     for table in (
@@ -184,6 +184,6 @@ def test_too_many_observations_are_refused(client_with):
     assert client_with(max_result_cells=500).post("/v1/diagnostics", json=body).json()["code"] == "too_large"
 
 
-def test_a_summary_has_no_rows(refusal):
+def test_a_summary_has_no_rows(error_of):
     summary = {"n": 20, "columns": ["y", "x"], "means": [0, 0], "covariance": [[2, 1], [1, 2]]}
-    assert refusal("diagnostics", summary=summary, formula="y ~ x")["code"] == "needs_rows"
+    assert error_of("diagnostics", summary=summary, formula="y ~ x")["code"] == "needs_rows"

@@ -13,11 +13,11 @@ ROW_KINDS = ("residuals", "qq", "scale-location", "leverage", "cooks", "observed
 
 
 @pytest.fixture
-def draw(post):
+def draw(analyse):
     def draw(kind, table=None, formula=FORMULA, **fields):
         if kind == "added-variable":
             fields.setdefault("term", "x")
-        return post(f"plots/{kind}", data=columns(staff() if table is None else table), formula=formula, **fields)
+        return analyse(f"plots/{kind}", data=columns(staff() if table is None else table), formula=formula, **fields)
 
     return draw
 
@@ -31,8 +31,10 @@ def lines(spec):
 
 
 @pytest.mark.parametrize("fields", [{}, {"weights": "w"}, {"errors": "ar1", "time": "t"}], ids=str)
-def test_plots_show_the_figures_of_diagnostics(draw, post, fields):
-    expected = post("diagnostics", data=columns(staff()), formula=FORMULA, observations="all", **fields)["observations"]
+def test_plots_show_the_figures_of_diagnostics(draw, analyse, fields):
+    expected = analyse("diagnostics", data=columns(staff()), formula=FORMULA, observations="all", **fields)[
+        "observations"
+    ]
     for kind, names in {
         "qq": ["standardized_residual"],
         "scale-location": ["fitted", "standardized_residual"],
@@ -54,13 +56,13 @@ def test_residuals_are_weighted_and_their_trend_is_lowess(draw):
     assert_allclose(trend.residual, expected, atol=1e-7)
 
 
-def test_residuals_against_a_term(draw, refusal):
+def test_residuals_against_a_term(draw, error_of):
     table = staff()
     assert_allclose(points(draw("residuals", formula="y ~ poly(x, 2)", term="poly(x,2)")).value, table.x)
     by_level = points(draw("residuals", term="g", levels={"g": ["c", "a", "b"]}))
     assert by_level.value.unique().tolist() == ["c", "a", "b"]
     assert by_level.value.tolist() == table.g[by_level.row].tolist()
-    assert "interaction" in refusal("plots/residuals", data=columns(table), formula="y ~ x*g", term="x:g")["detail"]
+    assert "interaction" in error_of("plots/residuals", data=columns(table), formula="y ~ x*g", term="x:g")["detail"]
 
 
 def test_qq_has_normal_quantiles_and_counts_copies(draw):
@@ -106,23 +108,26 @@ def test_added_variable_plots_two_sets_of_residuals(draw):
         ({"formula": "y ~ x + I(2*x)", "term": "x"}, "not_estimable"),
     ],
 )
-def test_added_variable_needs_an_estimable_term(refusal, fields, code):
-    assert refusal("plots/added-variable", data=columns(staff()), **fields)["code"] == code
+def test_added_variable_needs_an_estimable_term(error_of, fields, code):
+    assert error_of("plots/added-variable", data=columns(staff()), **fields)["code"] == code
 
 
-def test_coefficients_have_the_intervals_of_the_fit(draw, post):
+def test_coefficients_have_the_intervals_of_the_fit(draw, analyse):
     fields = {"covariance": "CR2", "cluster": "site", "confidence_level": 0.8}
-    expected = pd.DataFrame(post("fit", data=columns(staff()), formula=FORMULA, **fields)["coefficients"][1:])
+    expected = pd.DataFrame(analyse("fit", data=columns(staff()), formula=FORMULA, **fields)["coefficients"][1:])
     drawn = points(draw("coefficients", **fields))
     pd.testing.assert_frame_equal(drawn, expected[drawn.columns])
     assert_allclose(points(draw("coefficients", standardized=True)).estimate, expected.standardized)
     assert points(draw("coefficients", term="g")).name.tolist() == ["g[b]", "g[c]"]
 
 
-def test_correlations_come_from_rows_or_a_summary(draw, post):
+def test_correlations_come_from_rows_or_a_summary(draw, analyse):
     table = staff()[["x", "z", "y"]]
     summary = {"n": 90, "columns": list(table), "means": table.mean().tolist(), "covariance": np.cov(table.T).tolist()}
-    for spec in (draw("correlation", formula="y ~ x + z"), post("plots/correlation", summary=summary, formula="y ~ .")):
+    for spec in (
+        draw("correlation", formula="y ~ x + z"),
+        analyse("plots/correlation", summary=summary, formula="y ~ ."),
+    ):
         assert_allclose(points(spec).r, table.corr().to_numpy().ravel())
 
 
@@ -133,13 +138,13 @@ def test_wide_models_are_cut_and_say_so(draw, kind, most):
     assert "thinned" in notices(spec["usermeta"])
 
 
-def test_large_data_is_thinned_keeping_the_extremes(post):
+def test_large_data_is_thinned_keeping_the_extremes(analyse):
     table = staff(n=20_000)[["x", "z", "y"]]
     table.loc[12_345, "y"] += 15
     table.loc[777, ["x", "y"]] = 40, 30
-    body = {"dataset_id": post("fit", data=columns(table), formula="y ~ x + z")["dataset_id"], "formula": "y ~ x + z"}
+    body = {"data": table, "formula": "y ~ x + z"}
     for kind in ROW_KINDS:
-        spec = post(f"plots/{kind}", **body, **({"term": "x"} if kind == "added-variable" else {}))
+        spec = analyse(f"plots/{kind}", **body, **({"term": "x"} if kind == "added-variable" else {}))
         rows = points(spec).row
         assert 1500 < len(rows) <= 3000
         assert rows.is_unique

@@ -15,8 +15,8 @@ def vertical_rules(spec):
 
 
 @pytest.mark.parametrize(("kind", "path"), [("ridge-trace", "ridge"), ("lasso-path", "lasso")])
-def test_the_lines_are_the_path_and_the_last_rule_its_penalty(post, kind, path):
-    spec, fit = post(f"plots/{kind}", **MODEL), post(path, **MODEL)
+def test_the_lines_are_the_path_and_the_last_rule_its_penalty(analyse, kind, path):
+    spec, fit = analyse(f"plots/{kind}", **MODEL), analyse(path, **MODEL)
     assert [(each["name"], each["penalty"], each["standardized"]) for each in spec["data"]["values"]] == [
         (name, penalty, slope)
         for name, slopes in fit["path"]["standardized"].items()
@@ -27,16 +27,16 @@ def test_the_lines_are_the_path_and_the_last_rule_its_penalty(post, kind, path):
     assert spec["usermeta"]["conventions"] == fit["conventions"]
 
 
-def test_many_coefficients_are_thinned_to_the_largest(post):
+def test_many_coefficients_are_thinned_to_the_largest(analyse):
     fields = {"data": MODEL["data"], "formula": "y ~ C(site) + x", "penalty": 0.1}
-    spec, slopes = post("plots/ridge-trace", **fields), post("ridge", **fields)["coefficients"][1:]
+    spec, slopes = analyse("plots/ridge-trace", **fields), analyse("ridge", **fields)["coefficients"][1:]
     largest = sorted(slopes, key=lambda each: -abs(each["standardized"]))[:10]
     assert {each["name"] for each in spec["data"]["values"]} == {each["name"] for each in largest}
     assert "thinned" in notices(spec["usermeta"])
 
 
-def test_the_profile_shows_its_peak_and_interval(post):
-    spec, result = post("plots/box-cox", **MODEL), post("box-cox", **MODEL)
+def test_the_profile_shows_its_peak_and_interval(analyse):
+    spec, result = analyse("plots/box-cox", **MODEL), analyse("box-cox", **MODEL)
     drawn = {each["power"]: each["log_likelihood"] for each in spec["data"]["values"]}
     assert [max(drawn, key=drawn.get)] == vertical_rules(spec) == [result["power"]]
     assert min(drawn) < result["ci_low"] < result["ci_high"] < max(drawn)
@@ -59,5 +59,5 @@ def test_each_kind_renders(client, kind, fields, text):
     assert text in "".join(ElementTree.fromstring(response.content).itertext())
 
 
-def test_a_constant_response_has_no_trace(refusal):
-    assert refusal("plots/ridge-trace", data=columns(TABLE.assign(y=1)), formula="y ~ x")["code"] == "not_estimable"
+def test_a_constant_response_has_no_trace(error_of):
+    assert error_of("plots/ridge-trace", data=columns(TABLE.assign(y=1)), formula="y ~ x")["code"] == "not_estimable"

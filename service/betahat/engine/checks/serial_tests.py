@@ -63,14 +63,14 @@ def _exact(basis: Array, statistic: float) -> Outcome:
     if np.ptp(eigenvalues) < 1e-9:
         return Outcome(reason="With this design the statistic has only one possible value.")
     weights = eigenvalues - statistic
-    tail = _chance_negative(weights if weights.sum() > 0 else -weights)
+    tail = chance_negative(weights if weights.sum() > 0 else -weights)
     return Outcome(statistic, 2 * min(tail, 1 - tail))
 
 
-def _chance_negative(weights: Array) -> float:
-    """That a weighted sum of squared standard normals is below 0.
+def chance_negative(weights: Array) -> float:
+    """Give the probability that a weighted sum of squared standard normals is below 0.
 
-    Inverts the moment generating function along a line near its saddle point. Unlike Imhof's integral this
+    It inverts the moment generating function along a line near its saddle point. Unlike Imhof's integral this
     subtracts nothing, so a far tail keeps its relative accuracy.
     """
     if weights.min() > -1e-14:
