@@ -95,3 +95,11 @@ def test_text_that_is_no_period_is_named():
     table = series(1, 60).assign(t=[*MONTHS.strftime("%Y-%m")[:59], "2024-13"])
     with pytest.raises(betahat.BetahatError, match="'2024-13' in row 59"):
         betahat.fit(table, "y ~ x", **AR1)
+
+
+@pytest.mark.parametrize("spelling", ["%Y-%m", "%Y%m", "%Y-%m-15"])
+def test_yearmon_is_an_even_trend_in_years_for_months_however_written(spelling):
+    table = series(1, 40).assign(month=pd.date_range("2020-03", periods=40, freq="MS").strftime(spelling))
+    fit, counted = betahat.fit(table, "y ~ yearmon(month)"), betahat.fit(table, "y ~ I(2020 + (t + 2) / 12)")
+    assert [each.estimate for each in fit.coefficients] == pytest.approx([c.estimate for c in counted.coefficients])
+    assert "ach year later in month" in betahat.report(table, "y ~ yearmon(month)").render("text")

@@ -8,6 +8,7 @@ import statsmodels.formula.api as smf
 from pytest import approx  # noqa: PT013
 from statsmodels.stats.multitest import multipletests
 
+import betahat
 from tests.analyses.subset_cases import repeated, summary_of, table
 
 
@@ -105,3 +106,14 @@ def test_refusals(refusal):
     assert refusal("means", summary=summary_of(table(), "ya"), response="y", variable="a")["code"] == "needs_rows"
     many = {"y": np.sin(np.arange(1200)).tolist(), "g": list(range(600)) * 2}
     assert refusal("means", data=many, formula="y ~ C(g)", variable="g")["code"] == "too_large"
+
+
+def test_a_log_response_has_a_table_of_percents_with_their_intervals():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"g": ["a", "b"] * 20, "x": rng.normal(size=40), "y": rng.lognormal(size=40)})
+    expected = 100 * np.expm1(smf.ols("np.log(y) ~ g + x", data).fit().conf_int())
+    means = betahat.means(data, "log(y) ~ g + x", variable="g")
+    slopes = betahat.slopes(data, "log(y) ~ g + x", variable="x")
+    for result, name in ((means, "g[T.b]"), (slopes, "x")):
+        assert result.to_frame("percent")[["ci_low", "ci_high"]].iloc[0].tolist() == approx(expected.loc[name].tolist())
+    assert "Adjusted p" not in str(means), "A lone contrast has nothing to be adjusted for."

@@ -31,7 +31,7 @@ from betahat.formula.slips import misplaced_text
 from betahat.formula.syntax import Call, Chain, Group, Name, Node, Number, Text, Unary, show
 from betahat.formula.terms import CONSTANTS, column_uses, require_columns
 from betahat.formula.transforms.protocol import CannotLearn, Learned, Operands, State, Transform
-from betahat.formula.transforms.seasons import SEASONS, calendar
+from betahat.formula.transforms.seasons import IN_YEARS, SEASONS, calendar
 from betahat.limits import checkpoint
 
 ARITHMETIC: dict[str, Callable[[DoubleDouble, DoubleDouble], DoubleDouble]] = {
@@ -265,7 +265,7 @@ class Evaluator:
                 f"{function}() needs dates, such as 2024-03-31{periods}, but {quote(show(argument))} holds others."
             )
         part = calendar(function, np.broadcast_to(days, self.frame.n))
-        return Quantity(DoubleDouble(part)) if function == "year" else Categories(codes_of(part), SEASONS[function])
+        return Quantity(DoubleDouble(part)) if function in IN_YEARS else Categories(codes_of(part), SEASONS[function])
 
     def _operand(self, node: Node) -> DoubleDouble:
         return as_numbers(node, self.value(node))

@@ -14,7 +14,7 @@ from betahat.formula.transforms.options import Options
 from betahat.formula.transforms.pieces import Choice, Cut, Extreme
 from betahat.formula.transforms.polynomials import Centring, polynomials
 from betahat.formula.transforms.protocol import Transform
-from betahat.formula.transforms.seasons import SEASONS
+from betahat.formula.transforms.seasons import IN_YEARS, SEASONS
 from betahat.formula.transforms.splines import Spline
 
 
@@ -53,7 +53,7 @@ _FUNCTIONS = {
     "lag": _Function(None, "lag(x, 2) or lag(x, 2, by = unit)", 1, ("k",), ("by",)),
     "diff": _Function(None, "diff(x), diff(x, 12) or diff(x, by = unit)", 1, ("k",), ("by",)),
     "row": _Function(None, "row()", 0),
-    **dict.fromkeys((*SEASONS, "year", "I", "offset", "is.na"), _Function()),
+    **dict.fromkeys((*SEASONS, *IN_YEARS, "I", "offset", "is.na"), _Function()),
 }
 _LONGEST_LAG = 1_000_000
 _MOST_NESTED_LAGS = 6

@@ -163,3 +163,16 @@ def test_odd_small_tables_get_an_answer_and_remedies_that_run(client):
             for remedy in (finding["remedy"] for finding in response.json()["findings"]):
                 assert client.post(remedy["path"], json={"data": data, **remedy["fields"]}).is_success, (data, remedy)
     assert answered > 100
+
+
+def test_the_wide_end_of_a_small_fan_is_put_down_to_the_fan_and_a_typo_is_not():
+    x = np.repeat([1.0, 2, 5, 10, 20, 50, 100], 3)
+    fans, typos = [], []
+    for seed in range(60):
+        errors = np.random.default_rng(seed).normal(size=len(x))
+        fans.append(list(findings({"x": x, "y": 50 * x + x * errors}, "y ~ x")))
+        typos.append(list(findings({"x": x, "y": 50 * x + errors + 30 * (np.arange(len(x)) == 19)}, "y ~ x")))
+    both = [found for found in fans if {"outliers", "constant_variance"} <= set(found)]
+    assert len(both) > 20
+    assert sum(found.index("outliers") < found.index("constant_variance") for found in both) <= len(both) / 10
+    assert sum(found[0] != "outliers" for found in typos) <= len(typos) / 10

@@ -10,7 +10,7 @@ from betahat.analyses.diagnostics.assumptions import STRICT_LEVEL, Assumptions
 from betahat.analyses.diagnostics.findings import Finding
 from betahat.analyses.diagnostics.independence import dependence_in
 from betahat.analyses.diagnostics.linearity import missing_patterns
-from betahat.analyses.diagnostics.variance import local_spread, unequal_spread, variance_finding
+from betahat.analyses.diagnostics.variance import local_spread, unequal_spread, variance_finding, widens_without
 from betahat.analyses.inference.collinearity import HIGH_VIF, variance_inflation
 from betahat.errors import listing
 from betahat.formula.terms import column_uses
@@ -53,13 +53,17 @@ def findings_of(checks: Assumptions) -> list[Finding]:
     # One wild row can pass for a pattern, and a pattern for anything else.
     is_wild = tails.share_of_sse(fit, outlying) > 0.5
     errors = [dependence.finding, None if is_wild else outliers, variance, normality]
+    if variance and outliers and widens_without(checks, outlying):
+        tail_findings = _after("Unequal variance", [outliers, normality])
+        is_wild, errors = False, [dependence.finding, variance, *tail_findings]
     if patterns:
-        errors = [
-            each and _with_sentence(each, "The missing pattern can cause this too, so address that first.")
-            for each in errors
-        ]
+        errors = _after("The missing pattern", errors)
     found = [outliers if is_wild else None, *patterns, *errors, _collinearity(model)]
     return [_with_sentence(each, remedies.what_is_dropped(each.remedy)) for each in found if each]
+
+
+def _after(cause: str, findings: list[Finding | None]) -> list[Finding | None]:
+    return [each and _with_sentence(each, f"{cause} can cause this too, so address that first.") for each in findings]
 
 
 def _with_sentence(finding: Finding, sentence: str) -> Finding:

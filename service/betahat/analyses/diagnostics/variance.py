@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import special
 
 from betahat.analyses.diagnostics import remedies
 from betahat.analyses.diagnostics.assumptions import LEVEL, Assumptions
 from betahat.analyses.diagnostics.findings import Finding
 from betahat.engine.checks.influence import Influence, mean, total
-from betahat.engine.linalg.dense import Array
+from betahat.engine.linalg.dense import Array, Indices
 from betahat.errors import quote
 from betahat.formula.design import Term
 from betahat.formula.syntax import show
@@ -20,6 +21,9 @@ _LEAST_SPREAD_RATIO = 1.3
 _FEWEST_BAND_ROWS = 12
 _MOST_VARIANCE_TERMS = 3
 _CLEAR_T = 2.5
+_MOST_RANKED = 2_000
+# Neighbouring differences share a row, so the true level is about twice this.
+_FAN_LEVEL = 0.025
 
 
 @dataclass(frozen=True)
@@ -91,6 +95,27 @@ def variance_finding(model: LeastSquares, unequal: UnequalSpread | None) -> Find
     return Finding(
         "constant_variance", message, remedies.refit(model, covariance="HC3"), [modelled] if modelled else []
     )
+
+
+def widens_without(checks: Assumptions, outliers: Indices) -> bool:
+    """Say whether outliers may be just the wide end of a fan: all are noisier rows, and the rest fan out too.
+
+    A few rows are too few for the bands of `local_spread`, so this goes by the ranks of the other residuals.
+    """
+    fit, regression = checks.fit, checks.breusch_pagan.regression
+    if regression is None:
+        return False
+    variances = regression.fitted()
+    if variances[outliers].min() <= np.median(variances):
+        return False
+    rest = np.delete(np.arange(fit.rows.n), outliers)[:: fit.rows.n // _MOST_RANKED + 1]
+    # Residuals at the narrow end of a fan are mostly the line's own error, so each is taken from its neighbour.
+    rest = rest[np.argsort(variances[rest], kind="stable")]
+    ranks = np.abs(np.diff(fit.scaled[rest])).argsort().argsort()
+    if len(ranks) < _FEWEST_BAND_ROWS:
+        return False
+    correlation = np.corrcoef(ranks, np.arange(len(ranks)))[0, 1]
+    return bool(special.ndtr(-correlation * np.sqrt(len(ranks) - 1)) < _FAN_LEVEL)
 
 
 def local_spread(fit: Influence, variances: Array) -> Array:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from betahat.limits import checkpoint, require, reserve
 from betahat.model.degeneracy import singular_covariance
 from betahat.model.estimate import Estimate
 from betahat.model.report import Figure, Notice
+from betahat.render.tables import ResultTable, Shown, table
 
 _BLOCK_CELLS = 1 << 18
 _FIGURES_PER_CONTRAST = 160
@@ -72,6 +74,16 @@ def in_percent(found: Inference, logarithm: Inverse | None) -> Sequence[Interval
         100 * np.expm1(each * logarithm.log_rate) for each in (found.estimate, found.ci_low, found.ci_high)
     )
     return list(map(Interval, estimate.tolist(), *np.sort(ends, axis=0).tolist()))
+
+
+def interval_table(name: str, title: str, entries: Sequence[Any], field: str, *named: str | Shown) -> list[ResultTable]:
+    """Give a table of the `Interval` that each entry has in `field`, beside what names the entry; or none."""
+    rows = [
+        {key: getattr(each, key) for key in ("name", "within", "at", "over") if hasattr(each, key)} | vars(interval)
+        for each in entries
+        if (interval := getattr(each, field))
+    ]
+    return [table(name, title, rows, *named, "estimate", "ci_low", "ci_high")] if rows else []
 
 
 def shift_notices(logarithm: Inverse | None) -> Iterator[Notice]:

@@ -16,6 +16,7 @@ from betahat.analyses.effects.linear import (
     differences,
     in_percent,
     infer,
+    interval_table,
     shift_notices,
     undefined_notices,
 )
@@ -106,29 +107,22 @@ class Means(Result):
     contrasts: list[Contrast]
 
     def tables(self) -> list[ResultTable]:
-        """Give the means, the same in the response's own units, and the contrasts."""
+        """Give the means and the contrasts, and for a transformed response the same in its own units and in percent."""
         first = self.means[0]
         place = [Shown(f"at.{name}", name, "value") for name in first.at or () if name != self.variable]
         place += [Shown("over", self.over), Shown("within", self.within)]
         named = [*place, Shown("name", self.variable)]
         tables = [table("means", "Means", self.means, *named, "n", "estimate", "std_error", "ci_low", "ci_high")]
         if original := first.original_scale:
-            undone = [
-                {
-                    "name": each.name,
-                    "within": each.within,
-                    "at": each.at,
-                    "over": each.over,
-                    **vars(each.original_scale),
-                }
-                for each in self.means
-            ]
             heading = f"Means in the units of {original.of}"
-            tables.append(table("original_scale", heading, undone, *named, "estimate", "ci_low", "ci_high"))
-        percent = Shown("percent_difference.estimate", "Percent")
-        is_adjusted = not str(self.conventions["adjustment"]).startswith("none")
-        figures: list[str | Shown] = [*INFERENCE, *["adjusted_p_value"] * is_adjusted, percent]
-        return [*tables, table("contrasts", "Contrasts", self.contrasts, *place, "name", *figures)]
+            tables += interval_table("original_scale", heading, self.means, "original_scale", *named)
+        is_adjusted = any(each.adjusted_p_value > each.p_value for each in self.contrasts)
+        figures = [*INFERENCE, *["adjusted_p_value"] * is_adjusted]
+        return [
+            *tables,
+            table("contrasts", "Contrasts", self.contrasts, *place, "name", *figures),
+            *interval_table("percent", "Contrasts in percent", self.contrasts, "percent_difference", *place, "name"),
+        ]
 
 
 def means(source: Source, request: MeansRequest) -> Means:

@@ -27,6 +27,7 @@ from betahat.analyses.effects.linear import (
     differences,
     in_percent,
     infer,
+    interval_table,
     shift_notices,
     undefined_notices,
 )
@@ -108,9 +109,10 @@ class Slopes(Result):
 
     def tables(self) -> list[ResultTable]:
         """Give the slopes, their differences and the Johnson–Neyman regions."""
-        figures = ("name", *INFERENCE, Shown("percent.estimate", "Percent"))
+        figures = ("name", *INFERENCE)
         tables = [
             table("slopes", f"Average slope by {self.variable}", self.slopes, *figures),
+            *interval_table("percent", "Slopes in percent", self.slopes, "percent", "name"),
             table("contrasts", "Contrasts", self.contrasts, *figures),
         ]
         if found := self.johnson_neyman:

@@ -22,7 +22,7 @@ from betahat.formula.functions import column_of, function_of, operands_of, unwra
 from betahat.formula.inverse import logarithm_of
 from betahat.formula.syntax import Call, Name, Node, children, plain
 from betahat.formula.terms import column_uses
-from betahat.formula.transforms.seasons import SEASONS
+from betahat.formula.transforms.seasons import IN_YEARS, SEASONS
 from betahat.limits import checkpoint
 from betahat.model.estimate import Estimate
 
@@ -30,7 +30,7 @@ Shape = Literal["levels", "straight", "logarithmic", "curved", "tangled"]
 """How the model's columns change along an input. A `tangled` one has several axes, as `a + b + I(a*b)` has."""
 
 # These can differ between rows that are alike in the column that they read: a year later is the same month.
-_APART_FROM_THEIR_COLUMN = {*SEASONS, "year", "lag", "diff"}
+_APART_FROM_THEIR_COLUMN = {*SEASONS, *IN_YEARS, "lag", "diff"}
 _MOST_PROBES = 2_000
 _STRAIGHT = 1e-9
 

@@ -71,7 +71,7 @@ def _as_read(reading: Reading) -> str:
         reading.decimal and f"a decimal {'comma' if reading.decimal == ',' else 'point'}",
         reading.encoding and f"the encoding {reading.encoding.upper()}",
         reading.header is False and "no header",
-        reading.skip and f"{reading.skip:,} line(s) skipped above the table",
+        reading.skip and f"nothing before line {reading.skip + 1:,}",
     ]
     told = in_words([each for each in details if isinstance(each, str) and each])
     return f"The file was read as {_FORMATS.get(reading.format, reading.format)}{told and f', with {told}'}."

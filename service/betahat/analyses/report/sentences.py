@@ -10,9 +10,10 @@ import numpy as np
 from betahat.analyses.report.inputs import Input, differences, moderators_of
 from betahat.engine.covariance.inference import Inference
 from betahat.engine.linalg.dense import Indices
-from betahat.formula.functions import unwrapped
+from betahat.formula.functions import function_of, unwrapped
 from betahat.formula.inverse import logarithm_of
 from betahat.formula.syntax import plain
+from betahat.formula.transforms.seasons import IN_YEARS
 from betahat.model.estimate import Estimate
 from betahat.render.digits import in_words, show_estimate, show_level, show_value
 
@@ -124,6 +125,8 @@ class Narrator:
         elif axis.is_date:
             days, unit = (365.25, "year") if high - low > 700 else (7, "week") if high - low > 70 else (1, "day")
             step, share = f"each {unit} later in {axis.title}", days / (high - low)
+        elif len(varied.sources) == 1 and function_of(varied.sources[0]) in IN_YEARS:
+            step, share = f"each year later in {varied.columns[0]}", 1 / (high - low)
         else:
             spread = float(np.nanstd(axis.values))
             size = 10.0 ** math.floor(math.log10(spread)) if not 0.5 <= spread < 200 else 1

@@ -1,4 +1,4 @@
-"""year(), quarter(), month() and weekday(): the parts of a date."""
+"""year(), yearmon(), quarter(), month() and weekday(): the parts of a date."""
 
 import numpy as np
 
@@ -9,10 +9,11 @@ SEASONS = {
     "month": ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"),
     "weekday": ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"),
 }
+IN_YEARS = ("year", "yearmon")
 
 
 def calendar(function: str, days: Array) -> Array:
-    """Gives the year of each date, or the position of its season among its levels."""
+    """Gives the year of each date, with a twelfth for each month under yearmon, or its season's place in the levels."""
     known = np.abs(days) < 1e9
     whole = np.floor(np.where(known, days, 0)).astype(np.int64)
     if function == "weekday":
@@ -20,5 +21,8 @@ def calendar(function: str, days: Array) -> Array:
         part = (whole + 3) % 7
     else:
         months = whole.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64)
-        part = months // 12 + 1970 if function == "year" else months % 12 // (3 if function == "quarter" else 1)
+        if function in IN_YEARS:
+            part = 1970 + (months // 12 if function == "year" else months / 12)
+        else:
+            part = months % 12 // (3 if function == "quarter" else 1)
     return np.where(known, part, np.nan)
