@@ -77,3 +77,38 @@ def assert_same_figures(records, others, *names, rel=1e-9):
     for record, other in zip(records, others[-len(records) :], strict=True):
         for name in names:
             assert getattr(record, name) == pytest.approx(getattr(other, name), rel=rel, nan_ok=True), name
+
+
+def sales(seed=0, n=300):
+    """Rows with gaps, timestamps, a boolean and a level that only the last few have."""
+    random, frame = np.random.default_rng(seed), staff(seed, n)
+    seconds = np.sort(random.integers(0, 10**7, n))
+    return frame.assign(
+        g=np.where(frame.index >= n - 6, "rare", frame.g),
+        z=frame.z.mask(random.random(n) < 0.05),
+        flag=frame.y + random.normal(0, 2, n) > 28,
+        stamp=1.7e9 + seconds / 100,
+        when=pd.Timestamp("2024-01-01") + pd.to_timedelta(seconds, "s"),
+    )
+
+
+def assert_same_answer(found, expected, *skip):
+    """Two results agree to 10 digits, and in all their words, but for the fields and notices named."""
+
+    def leaves(value, path=""):
+        if isinstance(value, dict | list):
+            kept = value.items() if isinstance(value, dict) else enumerate(each for each in value if not skipped(each))
+            return {
+                key: leaf for at, item in kept if at not in skip for key, leaf in leaves(item, f"{path}.{at}").items()
+            }
+        return {path: value}
+
+    def skipped(item):
+        return isinstance(item, dict) and item.get("code") in skip
+
+    found, expected = (leaves(each if isinstance(each, dict) else each.to_dict()) for each in (found, expected))
+    assert found.keys() == expected.keys()
+    for path, value in expected.items():
+        # A p-value magnifies the error of its statistic by t², and a difference of equal figures is only rounding.
+        digits = {"rel": 1e-7, "abs": 0} if path.endswith("p_value") else {"rel": 1e-10, "abs": 1e-12}
+        assert found[path] == (pytest.approx(value, **digits) if isinstance(value, float) else value), path

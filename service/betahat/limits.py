@@ -36,6 +36,10 @@ class Limits:
     max_compute_seconds: float = 60
 
 
+NO_LIMITS = Limits(**dict.fromkeys(vars(Limits()), 2**40))
+"""For a Python program and the command. They are finite, because some readers pass a limit on as a size."""
+
+
 @dataclass
 class Budget:
     """What the work under way may spend."""

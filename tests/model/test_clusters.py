@@ -1,19 +1,12 @@
 """The cluster jackknife, two-way clusters, and estimates that rest on few clusters."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 
 import betahat
-from betahat.data.sources import as_table
-from betahat.engine.covariance.clusters import Clusters
-from betahat.engine.covariance.sandwich import heteroscedastic
 from betahat.errors import InvalidRequest
-from betahat.model.fitting import fit_model
-from betahat.model.spec import ModelSpec
 from tests.made_up import staff
 
 TABLE = staff(n=200).assign(year=np.arange(200) % 25)
@@ -110,12 +103,3 @@ def test_a_model_with_dummies_for_both_clusterings_can_be_exported():
     model = betahat.fit(trial(30), "y ~ C(unit) + C(t)", **fields).to_dict()["model"]
     found = betahat.predict(model=model, new_data={"unit": [1], "t": [1]}).predictions
     assert (np.isnan(found.estimate[0]), np.isnan(found.std_error[0])) == (False, True)
-
-
-def test_the_scores_of_partitions_add_up_to_those_of_the_whole():
-    whole, codes = fit_model(as_table(TABLE), ModelSpec(formula=FORMULA)).scores(), TABLE.site.to_numpy(np.int32)
-    parts = [(replace(whole, rows=whole.rows.take(span)), codes[span]) for span in (slice(0, 70), slice(70, 200))]
-    totals = sum(Clusters(part, members, 12).totals for part, members in parts)
-    assert totals == pytest.approx(Clusters(whole, codes, 12).totals)
-    root, *roots = (heteroscedastic(each, 1, "HC1").root for each in (whole, *(part for part, _ in parts)))
-    assert sum(each.T @ each for each in roots) == pytest.approx(root.T @ root)

@@ -1,7 +1,6 @@
 """One analysis, as the service, the command and a Python program all reach it."""
 
 from collections.abc import Callable
-from dataclasses import asdict
 from functools import partial
 from inspect import Parameter, Signature, getdoc, signature
 from os import PathLike
@@ -17,11 +16,10 @@ from betahat.data.options import ReadOptions
 from betahat.data.sources import as_table
 from betahat.data.table import Table
 from betahat.errors import InvalidRequest
-from betahat.limits import Budget, Limits, within
+from betahat.limits import NO_LIMITS, Budget, within
+from betahat.model.partitions.fits import Partitioned
+from betahat.model.partitions.sources import partitions_in
 from betahat.model.source import Source
-
-# Finite, because some readers pass a limit on as a size.
-_NO_LIMITS = Limits(**dict.fromkeys(asdict(Limits()), 2**40))
 
 FieldsP = ParamSpec("FieldsP")
 ResultT_co = TypeVar("ResultT_co", covariant=True)
@@ -58,8 +56,11 @@ class Analysis(Generic[FieldsP, ResultT_co]):
         if formula is not None:
             sent[self.formula_field] = formula
         # NaN is how the analyses say "undefined", so making one is no cause for a warning.
-        with within(Budget(_NO_LIMITS)), np.errstate(all="ignore"):
-            data, summary = sent.pop("data", data), sent.pop("summary", None)
+        with within(Budget(NO_LIMITS)), np.errstate(all="ignore"):
+            # The result of `summarize` serves as it is.
+            data, summary = sent.pop("data", data), _unwrapped(sent.pop("summary", None))
+            if "summary" in self.request_type.model_fields:
+                sent["summary"], summary = summary, None
             request = parse_request(self.request_type, sent)
             return self.run(_source(data, summary), request)
 
@@ -93,12 +94,18 @@ def read(file: str | PathLike[str] | bytes, **options: object) -> Table:
         checked = ReadOptions.model_validate(options)
     except ValidationError as error:
         raise explain(error, ReadOptions) from None
-    with within(Budget(_NO_LIMITS)), np.errstate(all="ignore"):
+    with within(Budget(NO_LIMITS)), np.errstate(all="ignore"):
         return as_table(file, checked)
+
+
+def _unwrapped(summary: object) -> object:
+    return list(map(_unwrapped, summary)) if isinstance(summary, list) else getattr(summary, "summary", summary)
 
 
 def _source(data: object, summary: object) -> Source:
     if summary is None:
+        if (partitions := partitions_in(data)) is not None:
+            return Source(Partitioned(partitions))
         return Source(None if data is None else as_table(data))
     if data is not None:
         raise InvalidRequest("Give one of `data` and `summary`, not both.")

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from types import NoneType, UnionType
 from typing import Annotated, Any, ClassVar, Literal, TypeVar, Union, get_args, get_origin
 
-from pydantic import Field, PlainValidator, ValidationError
+from pydantic import Discriminator, Field, PlainValidator, Tag, ValidationError
 from pydantic.fields import FieldInfo
 from typing_extensions import TypeAliasType
 
@@ -16,6 +16,7 @@ from betahat.errors import InvalidRequest
 from betahat.formula.functions import lags_in
 from betahat.formula.grammar import parse
 from betahat.model.absorption import refuse_absorbed
+from betahat.model.partitions.stored import FormulaSummary
 from betahat.model.spec import ErrorFields, Fields, FormulaFields, ModelSpec, RowFields
 from betahat.model.summary import Summary
 
@@ -100,15 +101,27 @@ class Exporting(Fields):
     """Also return `model`, which `predict` takes on any instance."""
 
 
+def _form_of(sent: object) -> str:
+    is_versioned = isinstance(sent, FormulaSummary) or (isinstance(sent, dict) and "format_version" in sent)
+    return "FormulaSummary" if is_versioned else "Summary"
+
+
+# Told apart first, so that a fault in one form does not bring complaints about the other.
+_OneSummary = Annotated[
+    Annotated[Summary, Tag("Summary")] | Annotated[FormulaSummary, Tag("FormulaSummary")], Discriminator(_form_of)
+]
+SummaryField = _OneSummary | Annotated[list[_OneSummary], Field(min_length=1)]
+
+
 class SummaryFields(Fields):
     """The field that stands in for the table."""
 
-    summary: Summary | Annotated[list[Summary], Field(min_length=1)] | None = None
-    """In place of `data`: the table's moments, or a list of them, one per partition."""
+    summary: SummaryField | None = None
+    """In place of `data`: what `summarize` gave, or the table's moments; or a list of either, one per partition."""
 
-    def summaries(self) -> list[Summary] | None:
-        """One summary for each partition."""
-        return [self.summary] if isinstance(self.summary, Summary) else self.summary
+    def summaries(self) -> list[Summary | FormulaSummary] | None:
+        """Give one summary for each partition."""
+        return self.summary if self.summary is None or isinstance(self.summary, list) else [self.summary]
 
 
 RequestT = TypeVar("RequestT", bound=Fields)

@@ -51,7 +51,7 @@ def _path_of(fault: ErrorDetails) -> tuple[str | int, ...]:
 def _is_label(step: str | int) -> bool:
     if isinstance(step, int):
         return False
-    return step in _SCALAR_LABELS or step.endswith("]") or step.startswith("constrained-") or step == "Summary"
+    return step in _SCALAR_LABELS or step.endswith("]") or step.startswith("constrained-") or step.endswith("Summary")
 
 
 def _complaint(fault: ErrorDetails, schema: Mapping[str, Any]) -> str:

@@ -1,19 +1,16 @@
 """The data of a request, with the models that the cache has for it."""
 
-from collections.abc import Sequence
-
 from betahat.api.cache.memory import Dataset
 from betahat.api.context import Context
 from betahat.model.estimators.least_squares import LeastSquares
-from betahat.model.source import Source
+from betahat.model.source import Source, Summaries
 from betahat.model.spec import ModelSpec
-from betahat.model.summary import Summary
 
 
 class CachedSource(Source):
     """A source that fits no model twice."""
 
-    def __init__(self, context: Context, sent: Dataset | str | Sequence[Summary] | None) -> None:
+    def __init__(self, context: Context, sent: Dataset | str | Summaries | None) -> None:
         """`sent` is a table, a table's id, or summaries."""
         self._context, self._cache = context, context.service.cache
         self._cached: Dataset | None = None

@@ -2,9 +2,6 @@
 
 import shlex
 import sys
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,11 +14,11 @@ from betahat.analyses.request import SummaryFields, field_names, kinds_of
 from betahat.cli.options import FILE, as_words, option_for
 from betahat.data.options import ReadOptions
 from betahat.data.table import Table
+from betahat.model.partitions.progress import progress
 from betahat.render.escaping import plain
 
 _PLOTS = "plots"
 _FORMAT_OF_SUFFIX = {"txt": "text", "md": "markdown", "htm": "html", "tex": "latex"}
-_PATIENCE_SECONDS = 1
 
 
 def command_names() -> list[str]:
@@ -53,7 +50,7 @@ def _command(analysis: Analysis[..., Any]) -> click.Command:
         click.Option(["--output", "-o"], type=click.Path(dir_okay=False), help="The file to write the result to."),
         *(option_for(name, field) for name, field in ReadOptions.model_fields.items()),
     ]
-    about = f"{analysis.__doc__}\n\nFILE is a table in any format, or - for standard input."
+    about = f"{analysis.__doc__}\n\nFILE is a table in any format, a folder of Parquet files, or - for standard input."
     return click.Command(
         analysis.name.rpartition("/")[2],
         callback=partial(_run, analysis),
@@ -87,7 +84,7 @@ def _run(
 ) -> None:
     fields = {name: value for name, value in options.items() if value is not None}
     reading = {name: fields.pop(name) for name in ReadOptions.model_fields if name in fields}
-    if words and "summary" not in fields:
+    if words and ("summary" not in fields or "summary" in analysis.request_type.model_fields):
         fields["data"], words = FILE.convert(words[0], None, None), words[1:]
     elif not fields.keys() & {"summary", "model"}:
         raise click.UsageError("Name the file of data, or - for standard input.")
@@ -100,10 +97,14 @@ def _run(
         raise click.UsageError("The output would overwrite the data. Name another file.")
     format = format or _format_for(output, analysis.result_type.formats)
 
+    if Path(files.get("data", "-")).is_dir():
+        if reading and len(files) == 1:
+            raise click.UsageError(f"--{next(iter(reading)).replace('_', '-')} has no meaning for a folder of Parquet.")
+        del files["data"]
     for name, file in files.items():
-        with _progress(f"Reading {click.format_filename(file)}"):
+        with progress(f"Reading {click.format_filename(file)}"):
             fields[name] = read(sys.stdin.buffer.read() if file == "-" else file, **reading)
-    with _progress(f"Running {analysis.name}"):
+    with progress(f"Running {analysis.name}"):
         result = analysis(**fields)
         written = result.render(format, table)
     _write(written.encode() if isinstance(written, str) else written, output)
@@ -129,26 +130,3 @@ def _write(content: bytes, output: str | None) -> None:
         raise
     except OSError as error:
         raise click.FileError(output or "-", error.strerror) from None
-
-
-@contextmanager
-def _progress(step: str) -> Iterator[None]:
-    """Show on a terminal what is being done and for how long, once it has taken more than a moment."""
-    done = threading.Event()
-
-    def show() -> None:
-        if done.wait(_PATIENCE_SECONDS):
-            return
-        from tqdm import tqdm
-
-        with tqdm(desc=step, bar_format="{desc}… {elapsed}", leave=False, disable=None) as line:
-            while not done.wait(0.5):
-                line.refresh()
-
-    clock = threading.Thread(target=show)
-    clock.start()
-    try:
-        yield
-    finally:
-        done.set()
-        clock.join()

@@ -187,15 +187,10 @@ def build(
     """Builds a formula's design and rows on a frame of complete rows. `counts` are as for Evaluator."""
     require_room(formula, frame.n)
     evaluator = Evaluator(frame, counts=counts)
-    response = evaluator.numbers(formula.response)
-    for offset in formula.offsets:
-        response -= evaluator.numbers(offset)
-    values = [evaluator.variable(node) for node in formula.variables]
-    values = [
-        _levels_in_use(node, value) if isinstance(value, Categories) else value
-        for node, value in zip(formula.variables, values, strict=True)
-    ]
+    values, response = evaluate(formula, evaluator)
     levels = [value.levels if isinstance(value, Categories) else None for value in values]
+    for node, found in zip(formula.variables, levels, strict=True):
+        require_reference(node, found or ())
     try:
         design = lay_out(formula, levels, evaluator.learned)
         require("max_design_cells", frame.n * len(design.columns), "Rows × design columns")
@@ -220,6 +215,15 @@ def build(
     return design, design.rows(values, response, weights)
 
 
+def evaluate(formula: Formula, evaluator: Evaluator) -> tuple[list[DoubleDouble | Categories], DoubleDouble]:
+    """Computes each variable, a factor with only the levels that occur, and the response less any offsets."""
+    response = evaluator.numbers(formula.response)
+    for offset in formula.offsets:
+        response -= evaluator.numbers(offset)
+    values = ((node, evaluator.variable(node)) for node in formula.variables)
+    return [_levels_in_use(node, each) if isinstance(each, Categories) else each for node, each in values], response
+
+
 def _with_wide_factors_absorbed(formula: Formula, levels: Sequence[tuple[str, ...] | None]) -> str | None:
     """The formula with its widest terms of factors alone after a |, if it has any."""
     cells = [prod(len(levels[index] or ()) for index in term) for term in formula.terms]
@@ -239,13 +243,16 @@ def _with_wide_factors_absorbed(formula: Formula, levels: Sequence[tuple[str, ..
 def _levels_in_use(node: Node, found: Categories) -> Categories:
     if not isinstance(node, Name) and missing_in(found) is not None:
         raise InvalidValue(f"{quote(show(node))} has no value in some rows. Leave them out with `where`.")
-    found = without_unused_levels(found)
-    if (reference := reference_of(node)) is not None and reference not in found.levels:
+    return without_unused_levels(found)
+
+
+def require_reference(node: Node, levels: Sequence[str]) -> None:
+    """Refuses a call of C() whose reference is not among the levels in use."""
+    if (reference := reference_of(node)) is not None and reference not in levels:
         raise InvalidValue(
             f"No row in use has the reference level {quote(reference)} of {quote(show(node))}. "
-            f"{suggest(reference, found.levels)}"
+            f"{suggest(reference, levels)}"
         )
-    return found
 
 
 def require_room(formula: Formula, n: int) -> None:

@@ -50,7 +50,7 @@ def span(design: Design, groups: Sequence[Sequence[Term]]) -> Span:
 
 def recode(design: Design, groups: Sequence[Sequence[Term]], intercept: bool, sum_to_zero: bool = False) -> Span:
     """Builds a span one effect at a time, so that no term repeats what an earlier one spans."""
-    owners = {effect: term for term in reversed(design.terms) for effect in term.effects(term.full)}
+    owners = owners_of(design)
     seen = {_CONSTANT} if intercept else set()
     blocks = [np.eye(len(design.names) + 1, int(intercept))]
     ends = [int(intercept)]
@@ -60,10 +60,15 @@ def recode(design: Design, groups: Sequence[Sequence[Term]], intercept: bool, su
             for effect in term.effects():
                 if effect not in seen:
                     seen.add(effect)
-                    coding = _sum_coded if sum_to_zero else _treatment_coded
+                    coding = _sum_coded if sum_to_zero else treatment_coded
                     blocks.append(coding(design, owners, effect))
         ends.append(sum(block.shape[1] for block in blocks))
     return Span(np.hstack(blocks), ends)
+
+
+def owners_of(design: Design) -> dict[Effect, Term]:
+    """Gives the first term whose own columns span each effect."""
+    return {effect: term for term in reversed(design.terms) for effect in term.effects(term.full)}
 
 
 def missing_margin(design: Design, terms: Sequence[Term]) -> tuple[Term, Term] | None:
@@ -92,12 +97,13 @@ def _width(design: Design, variable: int) -> int:
     return len(design.variables[variable].suffixes(all_levels=False))
 
 
-def _across(factors: Sequence[Array]) -> Array:
-    """The Kronecker product in which the first variable varies fastest."""
+def across(factors: Sequence[Array]) -> Array:
+    """Gives the Kronecker product in which the first variable varies fastest."""
     return reduce(lambda faster, slower: np.asarray(np.kron(slower, faster)), factors, np.ones((1, 1)))
 
 
-def _treatment_coded(design: Design, owners: dict[Effect, Term], effect: Effect) -> Array:
+def treatment_coded(design: Design, owners: dict[Effect, Term], effect: Effect) -> Array:
+    """Gives an effect's columns, with every factor coded by contrasts, as combinations of the design's."""
     if effect == _CONSTANT:
         return np.eye(len(design.names) + 1, 1)
     term = owners[effect]
@@ -108,7 +114,7 @@ def _treatment_coded(design: Design, owners: dict[Effect, Term], effect: Effect)
             return np.eye(width)
         return np.eye(width + 1, width, -1) if variable in effect else np.ones((width + 1, 1))
 
-    weights = _across([pick(variable) for variable in term.variables])
+    weights = across([pick(variable) for variable in term.variables])
     block = np.zeros((len(design.names) + 1, weights.shape[1]))
     block[term.columns] = weights
     return block
@@ -129,7 +135,7 @@ def _sum_coded(design: Design, owners: dict[Effect, Term], effect: Effect) -> Ar
     return reduce(
         np.add,
         (
-            _treatment_coded(design, owners, piece) @ _across([expand(variable, piece) for variable in variables])
+            treatment_coded(design, owners, piece) @ across([expand(variable, piece) for variable in variables])
             for piece in pieces
         ),
     )

@@ -100,19 +100,12 @@ def estimate_covariance(
         return Estimated(plain, conventions)
     scores = Scores(rows, solution.estimator.basis, sample.n, sample.counted, absorbed)
     if fields.cluster is not None:
-        return _clustered(kind, [_clusters(sample, name, scores) for name in fields.clusters], plain.sigma)
+        return clustered(kind, [_clusters(sample, name, scores) for name in fields.clusters], plain.sigma)
 
-    conventions |= {"df": "n - k", "small_sample_factor": "n / (n - k)" if kind == "HC1" else "none"}
     if kind != "HAC":
-        covariance = sandwich.heteroscedastic(scores, plain.sigma, kind)
-        if covariance.unsupported is None:
-            return Estimated(covariance, conventions)
-        message = (
-            f"{len(covariance.unsupported):,} row(s) have leverage 1, so their residuals say nothing of their "
-            "variance. Estimates that rest on them have no standard error."
-        )
-        return Estimated(covariance, conventions, (Notice("leverage_one", message),))
+        return heteroscedastic(kind, sandwich.heteroscedastic(scores, plain.sigma, kind))
 
+    conventions |= {"df": "n - k", "small_sample_factor": "none"}
     conventions |= {"kernel": "bartlett", "prewhitening": "none" if fields.lags is not None else "VAR(1)"}
     if fields.lags is None:
         covariance, lags = sandwich.prewhitened_newey_west(scores, plain.sigma, _summed_slopes(factor, solution))
@@ -121,6 +114,19 @@ def estimate_covariance(
         raise InvalidRequest(f"`lags` must be below the number of rows, {rows.n:,}.")
     conventions |= {"lags": fields.lags, "lag_selection": "given", "small_sample_factor": "n / (n - k)"}
     return Estimated(sandwich.newey_west(scores, plain.sigma, fields.lags), conventions)
+
+
+def heteroscedastic(kind: str, covariance: Covariance) -> Estimated:
+    """Add to an HC covariance what a result says about it."""
+    factor = "n / (n - k)" if kind == "HC1" else "none"
+    conventions: dict[str, Convention] = {"covariance": kind, "df": "n - k", "small_sample_factor": factor}
+    if covariance.unsupported is None:
+        return Estimated(covariance, conventions)
+    message = (
+        f"{len(covariance.unsupported):,} row(s) have leverage 1, so their residuals say nothing of their "
+        "variance. Estimates that rest on them have no standard error."
+    )
+    return Estimated(covariance, conventions, (Notice("leverage_one", message),))
 
 
 def few_clusters_notices(kind: str, count: int) -> list[Notice]:
@@ -158,14 +164,20 @@ def _summed_slopes(factor: Factor, solution: Solution) -> Array:
     return np.asarray(solution.q.T @ (factor.unshifted @ (in_use * factor.scale)))
 
 
+def require_two_clusters(column: str, count: int) -> None:
+    """Refuse a `cluster` column that has one value."""
+    if count < 2:
+        raise InvalidValue(f"Column {quote(column)} puts every row in one cluster. `cluster` needs at least two.")
+
+
 def _clusters(sample: Sample, column: str, scores: Scores) -> Clusters:
     found = sample.numbering.of(Name(column))
-    if found.count < 2:
-        raise InvalidValue(f"Column {quote(column)} puts every row in one cluster. `cluster` needs at least two.")
+    require_two_clusters(column, found.count)
     return Clusters(scores, found.codes, found.count)
 
 
-def _clustered(kind: str, ways: Sequence[Clusters], sigma: float) -> Estimated:
+def clustered(kind: str, ways: Sequence[Clusters], sigma: float) -> Estimated:
+    """Estimate CR1, CR2 or CR3 over one or two ways of clustering."""
     count, rules = min(way.count for way in ways), _CLUSTER_KINDS[kind]
     notices = few_clusters_notices(kind, count)
     if kind == "CR1":

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 from propcache.api import cached_property
 
 from betahat.engine.covariance.inference import Covariance
-from betahat.engine.covariance.scores import Scores
 from betahat.engine.linalg.dense import Array, Indices
 from betahat.engine.linalg.factor import Factor
 from betahat.engine.linalg.rows import Rows
-from betahat.engine.linalg.solution import Estimates, Estimator
+from betahat.engine.linalg.solution import Estimates, Estimator, Solution
 from betahat.errors import NeedsRows
 from betahat.formula.design import Design
 from betahat.formula.evaluation import Evaluator
+from betahat.formula.syntax import Name
 from betahat.limits import require
 from betahat.model.absorption import Absorption
 from betahat.model.predictor import Method, Predictor, predictor_of
@@ -27,6 +28,11 @@ from betahat.model.variance import VarianceModel
 # Residuals, leverages and the like, which an analysis of the rows holds however narrow the table is.
 _WORKING_BYTES_PER_ROW = 100
 
+NO_ROWS = (
+    "needs the rows in memory, and neither a `summary` nor partitioned data puts them there. "
+    "Send a table, or a sample of it, as `data` or `dataset_id`."
+)
+
 
 @dataclass(frozen=True)
 class Data:
@@ -34,6 +40,24 @@ class Data:
 
     sample: Sample
     rows: Rows
+
+
+class AbsentRows(Protocol):
+    """What a fit by passes, or from their summary, knows of the rows that it does not hold."""
+
+    @property
+    def stand_ins(self) -> Rows:
+        """A few rows with the same Gram matrix. Models that were fitted together share them row for row."""
+
+    @property
+    def log_precision(self) -> float:
+        """The sum of the logarithms of the precision weights."""
+
+    def covariance_of(self, solution: Solution) -> Covariance:
+        """Give the request's kind of covariance for a sub-model."""
+
+    def completed(self, predictor: Predictor) -> Predictor:
+        """Add to a predictor what is known of the columns and the rows."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +77,7 @@ class Estimate:
     """The factor of the weighted columns, for their means and standard deviations."""
     report: Report
     data: Data | None
+    absent: AbsentRows | None = None
     absorbed: Absorption | None = None
     """The effects after `|`. They are taken out of the rows, and the design's intercept is then their average."""
     variance: VarianceModel | None = None
@@ -71,9 +96,16 @@ class Estimate:
     def rows_for(self, purpose: str) -> Data:
         """The rows behind the estimate. `purpose` names what needs them, should there be none."""
         if self.data is None:
-            raise NeedsRows(f"{purpose} needs the rows, which a `summary` lacks. Send `data` or `dataset_id`.")
+            raise NeedsRows(f"{purpose} {NO_ROWS}")
         require("max_unpacked_mb", self.data.rows.n * _WORKING_BYTES_PER_ROW / 2**20, "Working memory in MB")
         return self.data
+
+    def require_plain_without_rows(self, purpose: str) -> None:
+        """Refuse a model that lacks its rows, unless each of its terms is a column of numbers as it stands."""
+        design = self.design
+        is_plain = all(isinstance(each.node, Name) and each.levels is None for each in design.variables)
+        if self.data is None and not (is_plain and all(len(term.variables) == 1 for term in design.terms)):
+            raise NeedsRows(f"With factors, transforms or interactions, {purpose} {NO_ROWS}")
 
     @property
     def rho(self) -> float:
@@ -96,11 +128,6 @@ class Estimate:
         if not len(self.aliased):
             return [True] * len(self.design.columns)
         return list(map(bool, self.estimator.are_estimable(self.design.columns, self.aliased)))
-
-    def scores(self) -> Scores:
-        """Give the rows in the estimate's orthonormal basis with their residuals, from which sandwiches are made."""
-        data, effects = self.rows_for("A sandwich"), self.absorbed.effects if self.absorbed else None
-        return Scores(data.rows, self.estimator.basis, self.n, data.sample.counted, effects)
 
     @property
     def has_constant_response(self) -> bool:

@@ -39,7 +39,7 @@ def fit_model(source: Table | Sequence[Summary], fields: ModelSpec, *, allow_wid
 def fit_sample(sample: Sample, formula: Formula, fields: ModelSpec, *, allow_wide: bool = False) -> LeastSquares:
     design, rows = build(formula, sample.frame, sample.weights, sample.multiplicities)
     if not allow_wide:
-        _require_rows(design, sample.n, sample.counts)
+        require_rows(design, sample.n, sample.counts)
     absorbed = None
     try:
         if formula.absorbed:
@@ -70,7 +70,7 @@ def fit_sample(sample: Sample, formula: Formula, fields: ModelSpec, *, allow_wid
     report = Report(
         formula.text, sample.counts, conventions, (*sample.notices, *(variance.notices if variance else ()))
     )
-    return _assemble(fields, design, fit, moments, estimated, sample.n, report, Data(sample, rows), absorbed, variance)
+    return assemble(fields, design, fit, moments, estimated, sample.n, report, Data(sample, rows), absorbed, variance)
 
 
 def _fit_summary(partitions: Sequence[Summary], fields: ModelSpec, allow_wide: bool) -> LeastSquares:
@@ -96,17 +96,18 @@ def _fit_summary(partitions: Sequence[Summary], fields: ModelSpec, allow_wide: b
     missing = sum(part.missing for part in partitions)
     counts = RowCounts(pooled.n + missing, pooled.n, missing, 0, 0, {})
     if not allow_wide:
-        _require_rows(design, pooled.n, counts)
+        require_rows(design, pooled.n, counts)
     names = [node.value for node in (*formula.variables, formula.response) if isinstance(node, Name)]
     factor, notices = pooled.factor([*(names[term[0]] for term in formula.terms), names[-1]])
     if missing:
         notices.append(Notice("rows_dropped", f"{missing:,} rows were left out of the summary for missing values."))
     fit = FactorAndSolution(factor, solve(factor, design.columns))
     estimated = Estimated(classical(fit.solution, pooled.n), {"covariance": "classical"})
-    return _assemble(fields, design, fit, factor, estimated, pooled.n, Report(formula.text, counts, {}, notices), None)
+    return assemble(fields, design, fit, factor, estimated, pooled.n, Report(formula.text, counts, {}, notices), None)
 
 
-def _require_rows(design: Design, n: int, counts: RowCounts) -> None:
+def require_rows(design: Design, n: int, counts: RowCounts) -> None:
+    """Refuse a design with more columns than observations."""
     if n < len(design.columns):
         raise TooFewRows(
             f"The model has {len(design.columns):,} columns but only {n:,} row(s){account_for(counts)}. "
@@ -114,7 +115,7 @@ def _require_rows(design: Design, n: int, counts: RowCounts) -> None:
         )
 
 
-def _assemble(
+def assemble(
     fields: ModelSpec,
     design: Design,
     fit: FactorAndSolution,
@@ -126,6 +127,7 @@ def _assemble(
     absorbed: Absorption | None = None,
     variance: VarianceModel | None = None,
 ) -> LeastSquares:
+    """Put a fit together with its conventions and notices. `data` is None where the rows are not in memory."""
     # Counted pairwise, the absorbed parameters can seem to outnumber the rows.
     df_residual = max(n - fit.solution.rank - (absorbed.effects.parameters if absorbed else 0), 0)
     about_mean = with_intercept(design, fit.factor, fit.solution)

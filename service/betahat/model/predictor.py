@@ -9,8 +9,11 @@ import numpy as np
 
 from betahat.data.values import Numbers
 from betahat.engine.covariance.inference import Covariance
+from betahat.engine.linalg.dense import Array
+from betahat.engine.linalg.rows import Rows
 from betahat.engine.linalg.solution import Estimator
 from betahat.formula.design import Design
+from betahat.formula.frame import Frame
 from betahat.formula.inverse import logarithm_of
 from betahat.formula.syntax import plain
 from betahat.formula.terms import column_uses
@@ -113,7 +116,8 @@ def predictor_of(model: Estimate) -> Predictor:
     expressions = design.formula.expressions[1:]
     if model.data is None:
         columns = tuple(InputColumn(name, "number") for name in map(plain, expressions))
-        return Predictor(method, design, estimator, covariance, report, columns)
+        bare = Predictor(method, design, estimator, covariance, report, columns)
+        return model.absent.completed(bare) if model.absent else bare
 
     sample, rows = model.data.sample, model.data.rows
     weights = model.spec.weights if method.has_prediction_intervals and sample.averaging_weights is None else None
@@ -124,25 +128,18 @@ def predictor_of(model: Estimate) -> Predictor:
     history = History.of(sample.frame, model.spec.time, expressions)
     uses = (use for node in (*expressions, *computed) for use in column_uses(node, sample.frame.names))
     names = dict.fromkeys(name for name, as_categories in uses if not as_categories)
-    logarithm, leverage, smeared = logarithm_of(design.formula.response, design.learned), 0.0, 0.0
-    for span in rows.spans():
-        mapped = estimator.basis.of_rows(rows, span)
-        leverage = max(leverage, np.einsum("ij,ij->j", mapped[:-1], mapped[:-1]).max())
-        if logarithm and logarithm.log_rate:
-            copies = 1 if sample.averaging_weights is None else sample.averaging_weights[span]
-            # Under `variance` the factor is that of a row whose σ is sigma, and each new row rescales it.
-            residuals = rows.whiten(mapped[-1:], span) if function else mapped[-1]
-            smeared += (np.exp(residuals * estimator.unit * logarithm.log_rate) * copies).sum()
+    # Under `variance` the factor is that of a row whose σ is sigma, and each new row rescales it.
+    leverage, smeared = leverage_and_smearing(design, estimator, rows, sample.averaging_weights, function is not None)
     return Predictor(
         method,
         design,
         estimator,
         covariance,
         report,
-        tuple(_input_column(model.data, name) for name in names),
+        tuple(input_column(sample.frame, name) for name in names),
         weights=weights,
-        max_leverage=float(leverage),
-        smearing=float(smeared / model.n) if logarithm and np.isfinite(smeared) else None,
+        max_leverage=leverage,
+        smearing=smeared / model.n if np.isfinite(smeared) else None,
         parts=Parts(
             series_end=_series_end(model, model.data),
             absorbed=level_effects(model),
@@ -154,8 +151,25 @@ def predictor_of(model: Estimate) -> Predictor:
     )
 
 
-def _input_column(data: Data, name: str) -> InputColumn:
-    read = data.sample.frame.read(name)
+def leverage_and_smearing(
+    design: Design, estimator: Estimator, rows: Rows, copies: Array | None, whitened: bool = False
+) -> tuple[float, float]:
+    """Give the largest leverage before weighting, and for a log response the sum of the residuals unlogged, or NaN."""
+    logarithm = logarithm_of(design.formula.response, design.learned)
+    leverage, smeared = 0.0, 0.0 if logarithm else np.nan
+    for span in rows.spans():
+        mapped = estimator.basis.of_rows(rows, span)
+        leverage = max(leverage, np.einsum("ij,ij->j", mapped[:-1], mapped[:-1]).max())
+        if logarithm and logarithm.log_rate:
+            residuals = rows.whiten(mapped[-1:], span) if whitened else mapped[-1]
+            unlogged = np.exp(residuals * estimator.unit * logarithm.log_rate)
+            smeared += (unlogged if copies is None else unlogged * copies[span]).sum()
+    return float(leverage), float(smeared)
+
+
+def input_column(frame: Frame, name: str) -> InputColumn:
+    """Describe a column as it is in the rows in use."""
+    read = frame.read(name)
     if isinstance(read, Numbers):
         low, high = float(np.fmin.reduce(read.values)), float(np.fmax.reduce(read.values))
         if np.isnan(low):

@@ -98,6 +98,12 @@ def formula_of(fields: ModelSpec, columns: Collection[str], reserved: Iterable[s
 
 def sample_of(table: Table, fields: ModelSpec, expressions: Sequence[Node]) -> Sample:
     """The rows that pass `where`, have every value that the expressions and fields use, and weigh something."""
+    complete, counts = chosen_rows(table, fields, expressions)
+    return ordered_sample(complete, fields, expressions, counts, code_notices(complete, expressions))
+
+
+def chosen_rows(table: Table, fields: ModelSpec, expressions: Sequence[Node]) -> tuple[Frame, RowCounts]:
+    """Choose the rows of a sample, which may be none, and count those that are left out."""
     frame = Frame(table, level_orders(table, fields))
     if fields.where is not None:
         passed = passing(frame, fields.where)
@@ -111,8 +117,7 @@ def sample_of(table: Table, fields: ModelSpec, expressions: Sequence[Node]) -> S
 
     frame = with_timeline(frame, fields.time, expressions)
     complete, by_column = complete_rows(frame, needed(table, fields, expressions), fields.missing == "error")
-    counts = RowCounts(table.n_rows, complete.n, frame.n - complete.n, filtered, zero_weight, by_column)
-    return ordered_sample(complete, fields, expressions, counts, code_notices(complete, expressions))
+    return complete, RowCounts(table.n_rows, complete.n, frame.n - complete.n, filtered, zero_weight, by_column)
 
 
 def ordered_sample(
@@ -267,9 +272,13 @@ def _refuse_identifiers(frame: Frame, expressions: Sequence[Node]) -> None:
             continue
         read = frame.table.column(node.value).read()
         if isinstance(read, Categories) and len(read.levels) >= _FEWEST_IDENTIFIERS:
-            distinct = np.count_nonzero(np.bincount(read.codes[frame.row_numbers]))
-            if distinct >= max(_FEWEST_IDENTIFIERS, _DISTINCT_SHARE * frame.n):
-                raise InvalidValue(
-                    f"Column {quote(node.value)} has {distinct:,} different values in {frame.n:,} rows, like an "
-                    "identifier. Leave it out of the model, or if it is meant as a factor, use C() or `levels`."
-                )
+            refuse_identifier(node.value, int(np.count_nonzero(np.bincount(read.codes[frame.row_numbers]))), frame.n)
+
+
+def refuse_identifier(column: str, distinct: int, n: int) -> None:
+    """Refuse as a factor a column of text in which nearly every row has its own value."""
+    if distinct >= max(_FEWEST_IDENTIFIERS, _DISTINCT_SHARE * n):
+        raise InvalidValue(
+            f"Column {quote(column)} has {distinct:,} different values in {n:,} rows, like an "
+            "identifier. Leave it out of the model, or if it is meant as a factor, use C() or `levels`."
+        )

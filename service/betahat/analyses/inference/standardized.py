@@ -86,6 +86,7 @@ def by_refit(model: LeastSquares, confidence_level: float) -> Standardized:
     """Standardizes the numeric variables and then forms their products and powers. Dummies stay 0 and 1."""
     if not model.spans_constant:
         raise InvalidRequest("`method` refit centres the variables, so it needs a model with an intercept.")
+    model.require_plain_without_rows("`method` refit")
     if model.data is None:
         return _result(model, model, model.std_devs / model.std_devs[-1], confidence_level, "refit", [])
     design = model.design

@@ -28,6 +28,7 @@ from betahat.errors import InvalidFormula, InvalidRequest, InvalidValue, NeedsRo
 from betahat.formula.inverse import own_units
 from betahat.formula.syntax import plain
 from betahat.model.estimators.least_squares import LeastSquares
+from betahat.model.partitions.fits import Partitioned
 from betahat.model.report import Notice
 from betahat.model.source import Source
 from betahat.model.spec import ModelSpec
@@ -84,7 +85,10 @@ class ReportPage(Result):
 
 def report(source: Source, request: ReportRequest) -> ReportPage:
     """Write one page on a model that can be read, printed and handed on."""
+    if isinstance(source.content, Partitioned):
+        source.table()
     model = source.model(request.spec())
+    model.require_plain_without_rows("the report")
     writer = _Writer(model, _Fitted(source, model), request)
     result = fit(writer.source, request.as_a(FitRequest))
     inputs = inputs_of(model)

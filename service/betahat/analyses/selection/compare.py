@@ -27,6 +27,7 @@ from betahat.model.absorption import AbsorbedSet, without_singletons
 from betahat.model.degeneracy import undefined_test_notices
 from betahat.model.estimators.least_squares import LeastSquares
 from betahat.model.fitting import fit_model, fit_sample
+from betahat.model.partitions.fits import Unloaded
 from betahat.model.report import Convention, Figure, Notice
 from betahat.model.sample import formula_of, sample_of
 from betahat.model.source import Source
@@ -111,9 +112,8 @@ def compare(source: Source, request: CompareRequest) -> Comparison:
     """Compare several formulas."""
     fields, data, texts = request.spec(), source.data(), request.formulas
     require("max_formula_length", sum(map(len, texts)), "The length of all `formulas` together")
-    summary = None if isinstance(data, Table) else data
-    columns = data.columns if isinstance(data, Table) else pool(data).columns
-    index_names = data.index_names if isinstance(data, Table) else ()
+    summary = data if isinstance(data, Sequence) else None
+    columns, index_names = (pool(data).columns, ()) if isinstance(data, Sequence) else (data.columns, data.index_names)
     each_fields = [fields.model_copy(update={"formula": text}) for text in texts]
     formulas = [_formula(index, own, list(columns), index_names) for index, own in enumerate(each_fields)]
     responses = [unwrapped(formula.response) for formula in formulas]
@@ -174,9 +174,11 @@ def _formula(index: int, fields: ModelSpec, columns: Sequence[str], index_names:
 
 
 def _fits(
-    source: Table | Sequence[Summary], each_fields: Sequence[ModelSpec], formulas: Sequence[Formula]
+    source: Table | Unloaded | Sequence[Summary], each_fields: Sequence[ModelSpec], formulas: Sequence[Formula]
 ) -> Iterator[LeastSquares]:
     """One at a time, since each holds its transformed columns."""
+    if isinstance(source, Unloaded):
+        return source.fits(each_fields)
     if not isinstance(source, Table):
         return (fit_model(source, fields) for fields in each_fields)
     expressions = list(dict.fromkeys(node for formula in formulas for node in formula.expressions))
@@ -208,7 +210,7 @@ def _lacks_leverages(model: LeastSquares) -> bool:
 
 def _press_notices(model: LeastSquares, press: float) -> list[Notice]:
     if model.data is None:
-        return [Notice("no_press", "PRESS needs the rows, which a `summary` lacks.")]
+        return [Notice("no_press", "PRESS needs the rows in memory, so it is null.")]
     if model.spec.errors == "ar1":
         return [Notice("no_press", "PRESS leaves out independent rows, so it is null under `errors` ar1.")]
     if _lacks_leverages(model):

@@ -31,7 +31,9 @@ def restriction(smaller: LeastSquares, larger: LeastSquares, summary: Sequence[S
     factor, solution = smaller.factor, smaller.solution
     if summary is not None:
         return _by_spans(factor, solution, larger, _summary_blocks(smaller, larger, summary), _SUMMARY_SLACK)
-    inner, outer = (model.rows_for("Comparing").rows for model in (smaller, larger))
+    inner, outer = (
+        model.absent.stand_ins if model.absent else model.rows_for("Comparing").rows for model in (smaller, larger)
+    )
     if inner.rho != outer.rho or larger.variance:
         inner = replace(inner, rho=outer.rho, weights=outer.weights)
         refit = least_squares(inner, smaller.design.intercept)

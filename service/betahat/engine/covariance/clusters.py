@@ -65,12 +65,13 @@ class Clusters:
         # No share exceeds its cluster's leverage, which mostly spares this pass.
         if self.leverage.max() * enough <= 1 or not coordinates.size:
             return np.full(coordinates.shape[1], float(enough))
-        rows, basis = (
-            self.scores.rows,
-            self.scores.basis.outputs(slice(-1)).along((coordinates / lengths(coordinates)).T),
-        )
-        shares = self._summed(coordinates.shape[1], lambda span: basis.of_whitened(rows, span) ** 2)
+        shares = self.shares(coordinates / lengths(coordinates))
         return np.asarray(np.minimum(1 / np.einsum("ij,ij->i", shares, shares), enough))
+
+    def shares(self, directions: Array) -> Array:
+        """Give each cluster's share (a column) of the variance along each direction of unit length."""
+        rows, basis = self.scores.rows, self.scores.basis.outputs(slice(-1)).along(directions.T)
+        return self._summed(directions.shape[1], lambda span: basis.of_whitened(rows, span) ** 2)
 
     def lone_directions(self) -> Array:
         """Find the directions, one a row, on which a single cluster holds all the information."""

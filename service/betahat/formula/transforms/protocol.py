@@ -39,6 +39,8 @@ class Transform(ABC):
     state_size: int = 0
     span_depends_on_rows: bool = False
     """Whether learning from other rows changes what the columns span, given the constant and a term's margins."""
+    uses_quantiles: bool = False
+    """Whether the state holds quantiles of the fitted rows."""
     is_centred: bool = False
     """Whether each column has mean 0 in the fitted rows."""
     has_unit_length: bool = False

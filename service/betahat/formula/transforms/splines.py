@@ -18,8 +18,6 @@ class Spline(Transform):
     Beyond the boundary a natural spline goes on as a straight line, and another as its last piece does.
     """
 
-    span_depends_on_rows = True
-
     def __init__(self, options: Options, natural: bool) -> None:
         self.natural, self.degree = natural, options.whole("degree", 3, 1, _HIGHEST_DEGREE)
         self.knots, self.boundary = options.numbers("knots"), options.numbers("Boundary.knots")
@@ -30,6 +28,8 @@ class Spline(Transform):
         if self.knots and df != without_knots + len(self.knots):
             raise options.misuse("`df` does not match the knots. ")
         self.names, self.state_size = [f"[{index + 1}]" for index in range(df)], df - without_knots + 2
+        self.uses_quantiles = not self.knots and df > without_knots
+        self.span_depends_on_rows = self.uses_quantiles or not self.boundary
 
     def learn(self, values: Array, counts: Array | None) -> State:
         order = None if counts is None else np.argsort(values)

@@ -78,12 +78,14 @@ class LeastSquares(Estimate):
 
     @cached_property
     def _log_precision(self) -> float:
-        return self.data.sample.log_precision + math.log1p(-(self.rho**2)) if self.data else 0.0
+        if self.data is None:
+            return self.absent.log_precision if self.absent else 0.0
+        return self.data.sample.log_precision + math.log1p(-(self.rho**2))
 
     def covariance_of(self, solution: Solution) -> Covariance:
         """The request's kind of covariance for a sub-model, from that model's own residuals."""
         if self.data is None:
-            return classical(solution, self.n)
+            return self.absent.covariance_of(solution) if self.absent else classical(solution, self.n)
         sample, effects = self.data.sample, self.absorbed.effects if self.absorbed else None
         return estimate_covariance(self.spec, sample, self.data.rows, self.factor, solution, effects).covariance
 

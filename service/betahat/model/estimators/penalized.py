@@ -11,7 +11,6 @@ from betahat.engine.solvers.shrinkage import ScaledRegression, standardize
 from betahat.errors import InvalidRequest, NotEstimable, TooFewRows, listing
 from betahat.model.estimate import Estimate
 from betahat.model.estimators.least_squares import LeastSquares
-from betahat.model.fitting import fit_model
 from betahat.model.predictor import METHODS, MethodName
 from betahat.model.report import Convention, Notice, Report
 from betahat.model.source import Source
@@ -25,7 +24,7 @@ def least_squares_start(source: Source, spec: ModelSpec) -> LeastSquares:
     try:
         return source.model(spec)
     except TooFewRows:
-        return fit_model(source.data(), spec, allow_wide=True)
+        return source.wide_model(spec)
 
 
 def scaled_regression(model: LeastSquares, method: str, penalty: float | None) -> ScaledRegression:
@@ -82,6 +81,7 @@ def penalized_estimate(
         moments=model.moments,
         report=_report(model, regression, notices, **conventions),
         data=model.data,
+        absent=model.absent,
     )
 
 
