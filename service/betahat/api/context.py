@@ -85,10 +85,10 @@ class Context:
     async def run(self, place: Place, work: Callable[[], T]) -> T:
         """Do the work within the request's time and memory."""
         service, ticket = self.service, self.ticket
-        if place is Place.EVENT_LOOP:
+        if place is Place.EVENT_LOOP and service.is_idle:
             deadline = monotonic() + service.settings.max_compute_seconds
             return run_within(Budget(service.settings, deadline, partial(ticket.reserve, seconds=0)), work)
-        workers = service.small_workers if place is Place.SMALL_THREADS else service.large_workers
+        workers = service.large_workers if place is Place.LARGE_THREADS else service.small_workers
         budget = Budget(service.settings, reserve=ticket.reserve, watch=ticket.watch)
         return await workers.on_thread(work, self.receive, budget)
 

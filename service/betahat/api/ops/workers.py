@@ -25,17 +25,17 @@ class Workers:
         self._settings, self._threads = settings, threads
         self._pool = ThreadPoolExecutor(threads, thread_name_prefix="betahat")
         self._free = asyncio.Semaphore(threads)
-        self._unfinished = 0
+        self.unfinished = 0
 
     async def on_thread(self, work: Callable[[], T], receive: Receive, budget: Budget) -> T:
         """Run the work, which stops at its next checkpoint once its time is up or its client has gone."""
-        if self._unfinished >= self._threads + self._settings.max_waiting:
+        if self.unfinished >= self._threads + self._settings.max_waiting:
             raise Busy("Too many requests are waiting. Try again shortly, or raise BETAHAT_MAX_WAITING.")
-        self._unfinished += 1
+        self.unfinished += 1
         try:
             return await self._watched(work, receive, budget)
         finally:
-            self._unfinished -= 1
+            self.unfinished -= 1
 
     def close(self) -> None:
         """Drop the work that waits, and let the rest end."""
