@@ -260,6 +260,7 @@ def test_a_long_file_reads_the_same_however_it_is_cut_into_runs(line_end, monkey
         "id": list(range(9000)),
         "answer": [rng.choice([1, 2, 3, None]) for _ in range(9000)],
         "region": [rng.choice(["North", "South, far"]) for _ in range(9000)],
+        "email": [f"user{rng.randrange(10**6)}@example.com" if n % 50 else None for n in range(9000)],
         "x": [round(rng.random(), 5) for _ in range(9000)],
         "y": [round(100 * rng.random(), 2) for _ in range(9000)],
     }
@@ -268,8 +269,8 @@ def test_a_long_file_reads_the_same_however_it_is_cut_into_runs(line_end, monkey
     rows[7000][-1], columns["y"][6999] = "NA", None
     rows[2000:2000] = [[], ["# checked"], ["   "]]
     text = as_csv(rows).decode().replace("\n", line_end).replace(f"two{line_end}", "two\n")
-    for name, size in (("_LONG_RUN", 1 << 16), ("_SHORT_RUN", 1 << 10), ("_BYTES_WORTH_THREADS", 1 << 12)):
+    for name, size in (("_LONG_RUN", 1 << 16), ("_SHORT_RUN", 1 << 10), ("BYTES_WORTH_THREADS", 1 << 12)):
         monkeypatch.setattr(splitting, name, size)
     assert contents(read(text)) == columns
     with pytest.raises(UnreadableFile, match="Line 9006 has 2 cells"):
-        read(f"{text}1,2{line_end}1,2,North,0.5,0.5")
+        read(f"{text}1,2{line_end}1,2,North,a,0.5,0.5")

@@ -54,6 +54,15 @@ class Texts:
         return texts
 
     @classmethod
+    def joined(cls, parts: Collection[Texts]) -> Texts:
+        """Put runs of texts end to end."""
+        starts = np.cumsum([0, *(len(part.data) for part in parts)])
+        bounds = np.concatenate(
+            [*(part.bounds[:-1] + start for part, start in zip(parts, starts, strict=False)), starts[-1:]]
+        )
+        return cls(b"".join(part.data for part in parts), len(bounds) - 1, bounds)
+
+    @classmethod
     def _from_terminated(cls, chunks: list[Any]) -> Texts:
         parts, bounds, size = [], [np.zeros(1, np.int64)], 0
         for chunk in filter(len, chunks):

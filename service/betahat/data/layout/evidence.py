@@ -210,7 +210,7 @@ class Scales:
         slack = 2 * self.rounding * np.sqrt(counts)
         is_sum = np.abs(values - sums) <= shown + slack
         is_mean = np.abs(values * counts - sums) <= shown * counts + slack
-        is_telling = is_sum | (is_mean & ~(is_whole & self.has_few_levels))
+        is_telling = (is_sum & (values != 0)) | (is_mean & ~(is_whole & self.has_few_levels))
         is_mostly = 2 * (is_sum | is_mean).sum(axis=1) >= np.isfinite(values).sum(axis=1)
         return bool((is_mostly & is_telling.any(axis=1)).any())
 

@@ -85,21 +85,22 @@ def scope_of_search(sample: Scales, signs: Floats, labelled: Collection[int], n_
     depths, has_odd_end = [], False
     has_subtotals = any(MOST_ROWS <= place < n_rows - MOST_ROWS for place in labelled)
     for step, most in ((1, EVERYWHERE.at_bottom), (-1, EVERYWHERE.at_top)):
-        is_huge, is_like_one = _last_rows(sample.ordered(step), most)
+        share_huge, is_like_one = _last_rows(sample.ordered(step), most)
+        is_huge = share_huge > 0
         is_odd = is_huge | (signs[::-step][:most] >= SET_APART)
         is_labelled = np.array([(n_rows - 1 - back if step > 0 else back) in labelled for back in range(most)])
         is_suspect = is_huge | is_labelled | np.logical_and.accumulate(is_odd | is_like_one)
         # Among summary rows, some are of statistics that the sample cannot tell.
         is_suspect |= is_suspect.any() & (is_odd | is_like_one)
         depths.append(int(np.flatnonzero(is_suspect).max(initial=-1)) + 1)
-        has_odd_end |= bool(is_odd[0] if n_rows <= _ROWS_CHEAP_TO_FOLLOW else is_huge[0])
+        has_odd_end |= bool(is_odd[0] if n_rows <= _ROWS_CHEAP_TO_FOLLOW else share_huge[0] > 0.5)
         first_rows = sample.ordered(step, _EDGE_ROWS)
         has_subtotals = has_subtotals or find_subtotals(first_rows, signs[::step]).evidence > 0
     return Scope(depths[0], depths[1], has_subtotals, has_odd_end)
 
 
-def _last_rows(sample: Scales, count: int) -> tuple[Mask, Mask]:
-    """From the last row back: whether a number is as large as a sum, and whether all are near one other statistic."""
+def _last_rows(sample: Scales, count: int) -> tuple[Floats, Mask]:
+    """From the last row back: the share of its numbers as large as sums, and whether all are near one statistic."""
     between = sample.values[_EDGE_ROWS:-_EDGE_ROWS]
     low, _, median, _, high = quantiles(np.sort(between, axis=0))
     mean = np.nansum(between, axis=0) / np.isfinite(between).sum(axis=0)
@@ -115,4 +116,4 @@ def _last_rows(sample: Scales, count: int) -> tuple[Mask, Mask]:
     ])  # fmt: skip
     is_telling = ~numbers.is_repeat & (numbers.surprise > 0)
     agrees = (is_near | (numbers.surprise == 0)).all(axis=-1) & ((is_near & is_telling).sum(axis=-1) > 1)
-    return (is_huge.sum(axis=1) > 0)[::-1], (agrees.sum(axis=0) > 0)[::-1]
+    return (is_huge.sum(axis=1) / (numbers.surprise > 0).sum(axis=1).clip(1))[::-1], (agrees.sum(axis=0) > 0)[::-1]

@@ -36,8 +36,17 @@ def fraction_columns(rows: Sequence[Row], decimal: Mark | None) -> set[int]:
     }
 
 
+def is_written_text(cells: Sequence[str]) -> bool:
+    """Tell whether most of a column's first cells are something other than plain numbers and missing marks."""
+    return 2 * sum(not _PLAIN.fullmatch(cell) for cell in _without_markers(cells)) > len(cells)
+
+
+def _without_markers(cells: Sequence[str]) -> list[str]:
+    return [cell.strip() for cell in cells if cell.strip().lower() not in MISSING_MARKERS]
+
+
 def cells_from_text(texts: Sequence[Chunks | Cells], delimiter: str, options: ReadOptions) -> tuple[list[Cells], Style]:
-    """Convert columns of text under one style for the file. Those given as Cells are fraction columns."""
+    """Convert columns of text under one style for the file. Those given as Cells are fractions or written text."""
     is_large = any(not isinstance(column, Cells) and len(column) >= ROWS_WORTH_THREADS for column in texts)
     converted = in_parallel(lambda column: _convert(column, options.decimal), texts, is_large)
     columns = [cells for cells, _ in converted]
@@ -69,9 +78,9 @@ def cells_from_text(texts: Sequence[Chunks | Cells], delimiter: str, options: Re
 def _convert(column: Chunks | Cells, decimal: Mark | None) -> tuple[Cells, Mark | None]:
     """The cells, and the mark under which they were converted to numbers, if they were."""
     if isinstance(column, Cells):
-        return column, "."
+        return column, None if column.texts else "."
     head = [cell for cell in column.slice(0, _HEAD_CELLS).to_pylist() if cell]
-    numbers = [cell.strip() for cell in head if cell.strip().lower() not in MISSING_MARKERS]
+    numbers = _without_markers(head)
     if all(map(_PLAIN.fullmatch, numbers)):
         mark = decimal or "."
         if not decimal and any("," in cell for cell in numbers) and decimal_evidence(numbers)[0] == {","}:

@@ -12,7 +12,8 @@ from betahat.data.layout.header import HEAD_ROWS, Header, find_header
 from betahat.data.layout.kinds import VALUE, Row, kinds_of_texts
 from betahat.data.options import WHITESPACE, Reading, ReadOptions
 from betahat.data.readers.records import NO_DELIMITER, Records, find_delimiter, last_lines, skip_lines
-from betahat.data.readers.splitting import Span, split_columns
+from betahat.data.readers.runs import Span
+from betahat.data.readers.splitting import split_columns
 from betahat.data.table import Table
 from betahat.errors import UnreadableFile
 

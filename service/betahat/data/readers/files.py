@@ -1,6 +1,8 @@
 """Reads a file of any supported format, known by its content. Each format's library loads on first use."""
 
+import codecs
 import re
+from collections import deque
 from dataclasses import replace
 from typing import Literal
 
@@ -125,9 +127,14 @@ def _to_utf8(data: memoryview, encoding: str | None) -> tuple[memoryview, str]:
         encoding = chardet.detect(sample, include_encodings=_ENCODINGS, max_bytes=_BYTES_TO_DETECT)["encoding"]
         if encoding is None:
             raise _unsupported("not text in UTF-8, UTF-16 or Windows-1252 (`encoding` names another)")
-    limits.reserve(_BYTES_TO_DECODE * len(data), "The decoded file")
     try:
-        return memoryview(str(data, encoding).removeprefix("\ufeff").encode()), encoding.lower()
+        if codecs.lookup(encoding).name.startswith("utf-8"):
+            # It needs only checking, which block by block takes no memory.
+            deque(codecs.iterdecode((bytes(data[at : at + 2**16]) for at in range(0, len(data), 2**16)), "utf-8"), 0)
+        else:
+            limits.reserve(_BYTES_TO_DECODE * len(data), "The decoded file")
+            data = memoryview(str(data, encoding).encode())
+        return data[3:] if bytes(data[:3]) == codecs.BOM_UTF8 else data, encoding.lower()
     except UnicodeError:
         raise UnreadableFile(f"The file is not valid {encoding}. Set `encoding` to the one it is in.") from None
 

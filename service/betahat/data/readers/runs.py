@@ -1,0 +1,122 @@
+"""Splits one run of lines into columns: by Arrow, which is fast, or line by line, which is exact about faults."""
+
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from betahat.data.cells import require_shape
+from betahat.data.layout.kinds import Row
+from betahat.data.options import WHITESPACE
+from betahat.data.readers.arrow_cells import Chunks
+from betahat.data.readers.csv_cells import may_be_rounded
+from betahat.data.readers.records import Records, single_spaced
+
+BYTES_WORTH_THREADS = 1 << 20
+_WIDEST_PADDING = 32
+
+
+class Span(NamedTuple):
+    """A run of whole lines in a file."""
+
+    data: memoryview
+    start: int
+    end: int
+    first_line: int
+    delimiter: str
+    width: int
+
+
+def by_arrow(run: Span, types: Sequence[Any], only: Collection[int] = ()) -> list[Chunks] | None:
+    """Split a run, or return None if it is uneven, has a cell of the wrong type, or has quotes that need care."""
+    delimiter = run.delimiter
+    text = bytes(run.data[run.start : run.end])
+    has_quotes = b'"' in text
+    if has_quotes and (delimiter == WHITESPACE or _has_padded_quotes(text, delimiter)):
+        return None
+    if delimiter == WHITESPACE:
+        text, delimiter = single_spaced(run.data, run.start, run.end), " "
+    if has_quotes and not text.endswith((b"\n", b"\r")):
+        text += b"\n"  # So that a quote left open shows.
+    names = list(map(str, range(run.width)))
+    source: Any = pa.BufferReader(text)
+    try:
+        columns: list[Chunks] = pyarrow.csv.read_csv(
+            source,
+            pyarrow.csv.ReadOptions(
+                column_names=names,
+                use_threads=len(text) > BYTES_WORTH_THREADS,
+                block_size=max(1 << 20, min(run.width << 12, 1 << 26)),
+            ),
+            pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=has_quotes, ignore_empty_lines=False),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict(zip(names, types, strict=True)),
+                include_columns=list(map(str, only)),
+                check_utf8=False,
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
+        ).columns
+    except pa.ArrowInvalid:
+        return None
+    for column in columns:
+        if column.type == pa.float64() and may_be_rounded(
+            np.array([pc.min(column).as_py(), pc.max(column).as_py()], np.float64)
+        ):
+            return None
+        # Arrow lets a stray quote swallow the lines after it.
+        if has_quotes and column.type != pa.float64() and any(map(_spans_lines, column.chunks)):
+            return None
+    return columns
+
+
+def _spans_lines(chunk: Any) -> bool:
+    text = bytes(getattr(chunk, "dictionary", chunk).buffers()[2] or b"")
+    return b"\n" in text or b"\r" in text
+
+
+def _has_padded_quotes(text: bytes, delimiter: str) -> bool:
+    characters = np.frombuffer(text, np.uint8)
+    spaces = np.flatnonzero((characters[1:] == ord('"')) & (characters[:-1] == ord(" ")))
+    for _ in range(_WIDEST_PADDING):
+        before = characters[spaces - 1]
+        if (spaces == 0).any() or np.isin(before, list(b"\n\r" + delimiter.encode())).any():
+            return True
+        if not len(spaces := spaces[before == ord(" ")] - 1):
+            return False
+    return True
+
+
+def by_line(span: Span, until: int, most_rows: float = np.inf) -> tuple[list[Row], Records]:
+    """Split the records that begin before a position, with a row of no cells for each run of empty lines."""
+    records = Records(span.data, span.start, span.end, span.first_line, span.delimiter)
+    rows, expected = [], span.first_line
+    for row in records:
+        if row.line > expected:
+            rows.append(Row(expected, []))
+        rows.append(row)
+        expected = records.next_line
+        if records.position >= until or len(rows) >= most_rows:
+            break
+    return rows, records
+
+
+def as_columns(rows: Sequence[Row], width: int) -> list[Chunks]:
+    """Turn rows into columns of text, cut or padded to the width."""
+    require_shape(len(rows), width)
+    padding = [""] * width
+    cells: Any = pa.array([cell for row in rows for cell in (row.cells + padding)[:width]], pa.string())
+    cells = pc.if_else(pc.equal(cells, pa.scalar("")), pa.scalar(None, pa.string()), cells)
+    return [pa.chunked_array([cells.take(np.arange(index, len(cells), width))]) for index in range(width)]
+
+
+def swallows_rows(row: Row, span: Span) -> bool:
+    """Tell whether two stray quotes may have made one valid cell of the rows between them."""
+    return (
+        span.width > 1
+        and "\n" in "".join(row.cells)
+        and any(0 < cell.count("\n") * (span.width - 1) == cell.count(span.delimiter) for cell in row.cells)
+    )
