@@ -88,7 +88,7 @@ class Analysis(Generic[FieldsP, ResultT_co]):
 
 
 def read(file: str | PathLike[str] | bytes, **options: object) -> Table:
-    """The table in a file, read with options such as `sheet="2024"` or `decimal=","`. Any analysis takes it."""
+    """Read the table in a file, with options such as `sheet="2024"` or `decimal=","`. Any analysis takes it."""
     refuse_unknown(options, ReadOptions.model_fields, "option")
     try:
         checked = ReadOptions.model_validate(options)

@@ -44,7 +44,7 @@ class Request(RowFields):
     """False for an analysis that rests on the likelihood or on the scale of each residual."""
 
     def spec(self) -> ModelSpec:
-        """The model that the request describes."""
+        """Give the model that the request describes, or refuse one that the analysis cannot honour."""
         spec = ModelSpec(**{name: getattr(self, name) for name in self.model_fields_set & _SPEC_FIELDS})
         if spec.weight_kind == "sampling" and not self.takes_sampling_weights:
             raise InvalidRequest(
@@ -57,7 +57,7 @@ class Request(RowFields):
         return spec
 
     def as_a(self, other: "type[RequestT]", **more: object) -> "RequestT":
-        """The request of another analysis, with the fields that it shares with this one and `more`."""
+        """Make the request of another analysis, from the fields that it shares with this one and `more`."""
         shared = {name: getattr(self, name) for name in self.model_fields_set & other.model_fields.keys()}
         return parse_request(other, shared | more)
 
@@ -77,7 +77,7 @@ class IndependentErrorsRequest(Request, FormulaFields):
     """For a formula with lag() or diff(): the column that orders the rows."""
 
     def spec(self) -> ModelSpec:
-        """The model that the request describes."""
+        """Give the model that the request describes, refusing a `time` that no lag uses."""
         if self.time is not None and not (self.formula and lags_in([parse(self.formula)])):
             raise _meaningless("time", "this analysis")
         return super().spec()
@@ -148,18 +148,18 @@ def parse_request(request_type: type[RequestT], sent: Mapping[str, object]) -> R
 
 
 def field_names(request_type: type[Fields]) -> list[str]:
-    """The names of a request's fields, with those of its own analysis first."""
+    """List the names of a request's fields, with those of its own analysis first."""
     return sorted(request_type.model_fields, key=lambda name: name in COMMON_FIELDS)
 
 
 def kinds_of(field: FieldInfo) -> set[Any]:
-    """The types that a field takes besides null, with a choice of words as `str` and any form of table as `Table`."""
+    """Give the types that a field takes besides null: `str` for a choice of words, `Table` for any table."""
     members = [Table] if READ_AS_TABLE in field.metadata else _members(field.annotation)
     return {type(get_args(each)[0]) if get_origin(each) is Literal else each for each in members}
 
 
 def choices_of(field: FieldInfo) -> list[Any]:
-    """The values that a field takes, if it is a choice among a few."""
+    """List the values that a field takes, if it is a choice among a few."""
     members = _members(field.annotation)
     return [choice for each in members for choice in get_args(each)] if {*map(get_origin, members)} == {Literal} else []
 

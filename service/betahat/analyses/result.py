@@ -29,7 +29,7 @@ class BaseResult:
     notices: list[Notice]
 
     def to_dict(self) -> dict[str, Any]:
-        """The result as the service's JSON has it, with None for a figure that is undefined."""
+        """Give the result as the service's JSON has it, with None for a figure that is undefined."""
         return as_plain(self)
 
     def tables(self) -> list[ResultTable]:

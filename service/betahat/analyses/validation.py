@@ -16,12 +16,14 @@ _SCALAR_LABELS = ("str", "int", "float", "bool", "none")
 
 
 def refuse_unknown(names: Iterable[str], known: Collection[str], noun: str = "field") -> None:
+    """Refuse the first name that is not known, and suggest the one that was meant."""
     for name in names:
         if name not in known:
             raise InvalidRequest(f"This request has no {noun} {quote(name)}. {suggest(name, known)}")
 
 
 def explain(error: ValidationError, request_type: type[BaseModel]) -> BetahatError:
+    """Turn pydantic's complaints about a request into one error of a few sentences."""
     if error.error_count() > _MOST_READ:
         return InvalidRequest(f"Over {_MOST_READ:,} fields are unknown or wrong. /docs describes the request.")
     faults = error.errors(include_url=False, include_context=False, include_input=False)

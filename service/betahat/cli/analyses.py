@@ -22,12 +22,12 @@ _FORMAT_OF_SUFFIX = {"txt": "text", "md": "markdown", "htm": "html", "tex": "lat
 
 
 def command_names() -> list[str]:
-    """The analyses in the registry's order, with all plots under one name."""
+    """List the analyses in the registry's order, with all plots under one name."""
     return list(dict.fromkeys(name.partition("/")[0] for name in ANALYSES))
 
 
 def command_named(name: str) -> click.Command | None:
-    """The subcommand of that name, if there is one."""
+    """Make the subcommand of that name, if there is one."""
     if name == _PLOTS:
         plots = [_command(each) for each in ANALYSES.values() if each.name.startswith(f"{_PLOTS}/")]
         return click.Group(name, plots, help="Draw a plot.")

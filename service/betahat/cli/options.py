@@ -18,7 +18,7 @@ _SCALARS = (str, int, float)
 
 
 def option_for(name: str, field: FieldInfo) -> click.Option:
-    """The option `--name`. Its value is None, or empty, unless it is given."""
+    """Make the option `--name`, whose value is None or empty unless it is given."""
     flag, kinds = "--" + name.replace("_", "-"), kinds_of(field)
     about = field.description or ""
     if isinstance(field.default, _SCALARS) and not isinstance(field.default, bool):
@@ -42,7 +42,7 @@ def option_for(name: str, field: FieldInfo) -> click.Option:
 
 
 def as_words(name: str, value: object) -> Iterator[str]:
-    """The option that gives a field this value, for an example."""
+    """Write the option that gives a field this value, for an example."""
     flag = "--" + name.replace("_", "-")
     if isinstance(value, dict):
         for key, each in value.items():

@@ -187,7 +187,7 @@ def require_unpacked(n_bytes: float, what: str = "The unpacked file", n_cells: i
 
 
 def require_few_absent(n_cells: int) -> None:
-    """A cell that is left out costs its sender nothing, so it is counted as if it had been sent."""
+    """Count the cells left out of sparse rows against the limits, since they cost their sender nothing."""
     limits.require("max_body_mb", 8 * n_cells / 2**20, "The cells that the rows leave out, in MB")
 
 

@@ -54,7 +54,7 @@ class Categories:
 
 
 def label_of(value: str | bool | float) -> str:
-    """The name of a value as a level, so that 2, 2.0 and "2" are one."""
+    """Name a value as a level, so that 2, 2.0 and "2" are one."""
     if isinstance(value, bool):
         return "true" if value else "false"
     return repr(float(value) + 0.0).removesuffix(".0") if isinstance(value, float) else str(value)

@@ -94,7 +94,7 @@ class Estimate:
         return slice(1 if self.absorbed else 0, None)
 
     def rows_for(self, purpose: str) -> Data:
-        """The rows behind the estimate. `purpose` names what needs them, should there be none."""
+        """Give the rows behind the estimate. `purpose` names what needs them, should there be none."""
         if self.data is None:
             raise NeedsRows(f"{purpose} {NO_ROWS}")
         require("max_unpacked_mb", self.data.rows.n * _WORKING_BYTES_PER_ROW / 2**20, "Working memory in MB")
@@ -152,7 +152,7 @@ class Estimate:
         return predictor_of(self)
 
     def observed(self) -> Array:
-        """The response of each row in use, before any offset is taken from it."""
+        """Compute the response of each row in use, before any offset is taken from it."""
         frame = self.rows_for("The response").sample.frame
         return Evaluator(frame, learned=self.design.learned).numbers(self.design.formula.response).hi
 

@@ -28,7 +28,7 @@ _FIELDS_THAT_NEED_ROWS = ("levels", "where", "weights", "covariance", "cluster",
 
 
 def fit_model(source: Table | Sequence[Summary], fields: ModelSpec, *, allow_wide: bool = False) -> LeastSquares:
-    """With `allow_wide`, more columns than rows is no error: the surplus ones are aliased."""
+    """Fit the model by least squares. With `allow_wide`, columns beyond the number of rows are aliased."""
     if not isinstance(source, Table):
         return _fit_summary(source, fields, allow_wide)
     formula = formula_of(fields, source.columns, source.index_names)
@@ -37,6 +37,7 @@ def fit_model(source: Table | Sequence[Summary], fields: ModelSpec, *, allow_wid
 
 
 def fit_sample(sample: Sample, formula: Formula, fields: ModelSpec, *, allow_wide: bool = False) -> LeastSquares:
+    """Fit a formula to rows that are already chosen, under the spec's assumptions about the errors."""
     design, rows = build(formula, sample.frame, sample.weights, sample.multiplicities)
     if not allow_wide:
         require_rows(design, sample.n, sample.counts)

@@ -12,6 +12,7 @@ from betahat.data.table import Notice as Notice
 
 
 def described_as(wire_type: object) -> GetPydanticSchema:
+    """Make an annotation that gives a field this type in the OpenAPI document."""
     return GetPydanticSchema(lambda _, handler: handler(wire_type))
 
 
@@ -26,6 +27,8 @@ Convention = str | bool | int | float | dict[str, str] | None
 
 @dataclass(frozen=True)
 class RowCounts:
+    """How many rows were sent, how many were used, and why the others were not."""
+
     total: int
     used: int
     missing: int
@@ -37,6 +40,8 @@ class RowCounts:
 
 
 class ResultFields(TypedDict):
+    """The fields that every result about one formula has."""
+
     formula: str
     rows: RowCounts
     conventions: dict[str, Convention]
@@ -45,13 +50,15 @@ class ResultFields(TypedDict):
 
 @dataclass(frozen=True)
 class Report:
+    """The formula, rows, conventions and notices that every result of a model repeats."""
+
     formula: str
     rows: RowCounts
     conventions: Mapping[str, Convention]
     notices: Sequence[Notice]
 
     def adding(self, *notices: Notice, **conventions: Convention) -> ResultFields:
-        """The common fields of a result, with what one analysis has to add."""
+        """Give the common fields of a result, with the notices and conventions that one analysis adds."""
         return {
             "formula": self.formula,
             "rows": self.rows,

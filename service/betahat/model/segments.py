@@ -120,11 +120,11 @@ class Segments:
         return name, dict(zip(self.by, levels, strict=True))
 
     def sample(self, group: int) -> Sample:
-        """Raises whatever a fit of that group alone would, naming rows as they are in the whole table."""
+        """Give one group's sample, raising what a fit of it alone would, with rows named as in the whole table."""
         return ordered_sample(self.frame_of([group]), self.fields, self.formula.expressions, self.counts[group])
 
     def frame_of(self, groups: Sequence[int] | Indices) -> Frame:
-        """The rows in use of these ascending groups. Refuses a bad weight, or a gap under `missing` error."""
+        """Give the rows in use of these ascending groups, or refuse a bad weight or a forbidden gap."""
         frame = self.frame.take(self.used.of(groups))
         if any(self.counts[group].missing for group in groups):
             with_gaps = self.frame.take(self._weighed.of(groups))

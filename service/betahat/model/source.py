@@ -25,7 +25,7 @@ class Source:
         """How the file was read, if the table came in one."""
 
     def data(self) -> Table | Unloaded | Sequence[Summary]:
-        """Give the table, or what stands in for it."""
+        """Give the table or its summaries, or refuse a request that has neither."""
         if self.content is None:
             raise InvalidRequest("The request has no table. Send `data`, or `dataset_id` or `summary` in its place.")
         if isinstance(self.content, Table | Unloaded):
@@ -42,7 +42,7 @@ class Source:
         return data
 
     def model(self, spec: ModelSpec) -> LeastSquares:
-        """Give the least-squares fit of `spec` to the data."""
+        """Fit `spec` to the data by least squares."""
         return self._fit(spec, allow_wide=False)
 
     def wide_model(self, spec: ModelSpec) -> LeastSquares:

@@ -176,5 +176,5 @@ class ModelSpec(ErrorFields, RowFields, FormulaFields):
         return {name: value for name, value in named.items() if value is not None}
 
     def cache_key(self) -> str:
-        """Text that is equal only for equal specs."""
+        """Give a text that is equal only for equal specs."""
         return repr(list(vars(self).values()))

@@ -42,6 +42,8 @@ class Summary(Fields):
 
 @dataclass(frozen=True)
 class Pooled:
+    """The moments of all partitions together."""
+
     n: int
     columns: dict[str, int]
     shift: Array
@@ -55,7 +57,7 @@ class Pooled:
     """How far a correlation may be off, judging by the digits that were sent."""
 
     def factor(self, names: Sequence[str]) -> tuple[Factor, list[Notice]]:
-        """Of the constant and the named columns."""
+        """Factor the constant and the named columns, with a notice if the digits sent are too few."""
         for name in names:
             if name not in self.columns:
                 raise UnknownColumn(name, self.columns, "The summary")
@@ -94,6 +96,8 @@ class Pooled:
 
 @dataclass(frozen=True)
 class Partition:
+    """The checked moments of one partition."""
+
     n: int
     means: Array
     std_devs: Array
@@ -102,6 +106,7 @@ class Partition:
 
 
 def pool(partitions: Sequence[Summary]) -> Pooled:
+    """Check the summaries of the partitions, and merge them."""
     if not (filled := [(index, part) for index, part in enumerate(partitions) if part.n]):
         raise TooFewRows("The summary has no rows.")
     if not (columns := {name: index for index, name in enumerate(filled[0][1].columns)}):
@@ -114,7 +119,7 @@ def pool(partitions: Sequence[Summary]) -> Pooled:
 
 
 def merge(columns: dict[str, int], parts: Sequence[Partition]) -> Pooled:
-    """By sums of products about each partition's own means, which cancel nothing."""
+    """Merge partitions by their sums of products about their own means, which cancels no digits."""
     sizes, shift = np.array([part.n for part in parts], dtype=float), parts[0].means
     shifted = np.array([part.means - shift for part in parts])
     offsets = sizes @ shifted / sizes.sum()

@@ -9,12 +9,12 @@ from pydantic import BaseModel
 
 
 def as_json(content: object) -> bytes:
-    """The JSON of dataclasses, pydantic models and arrays, with every digit."""
+    """Write dataclasses, pydantic models and arrays as JSON, with every digit."""
     return orjson.dumps(content, _plainer, orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS)
 
 
 def as_plain(content: object) -> dict[str, Any]:
-    """The same as dicts and lists."""
+    """Give the dicts and lists that the JSON would be read as."""
     plain: dict[str, Any] = orjson.loads(as_json(content))
     return plain
 

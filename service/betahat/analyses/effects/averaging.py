@@ -60,7 +60,7 @@ class Averaging:
 
     @classmethod
     def over(cls, model: Estimate, column: str | None) -> Self:
-        """One group for each level of a column, without the rows that lack it; or else one group of all rows."""
+        """Group the rows by a column, leaving out those that lack it. Without a column they are one group."""
         sample = model.rows_for("Averaging predictions").sample
         frame, weights = sample.frame, sample.averaging_weights
         if column is None:
@@ -78,11 +78,11 @@ class Averaging:
         return cls(model, frame.take(order), np.bincount(found.codes), weights, found.levels)
 
     def of_single_rows(self, rows: Indices) -> "Averaging":
-        """These of the rows, each a group by itself."""
+        """Make each of these rows a group by itself."""
         return Averaging(self.model, self.frame.take(rows), np.ones(len(rows), np.intp), None, [None] * len(rows))
 
     def counts(self, axes: Sequence[Axis]) -> Indices:
-        """How many observations each group has at each combination of levels, in the order of `mean_rows`."""
+        """Count each group's observations at each combination of levels, in the order of `mean_rows`."""
         cells, evaluator = np.zeros(self.frame.n, dtype=np.intp), self._evaluator(self.frame, {})
         for axis in axes:
             assert axis.variable is not None
@@ -94,7 +94,7 @@ class Averaging:
         return np.bincount(cells, copies, prod(map(len, axes)) * len(self.sizes)).astype(np.intp)
 
     def mean_rows(self, axes: Sequence[Axis], by: str | None = None) -> DoubleDouble:
-        """One column for each combination of settings and each group, with the group varying fastest.
+        """Give the mean design row, as a column, for each setting and group. The group varies fastest.
 
         With `by`, it is the mean derivative by that column. Its last entry, the response, is minus the offset.
         """

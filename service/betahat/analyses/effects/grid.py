@@ -63,7 +63,7 @@ class Axis:
         return [self.categories.levels[code] for code in self.categories.codes]
 
     def take(self, which: Indices) -> "Axis":
-        """The settings in these positions, which may repeat."""
+        """Keep the settings at these positions, which may repeat."""
         numbers = None if self.numbers is None else self.numbers.take(which)
         return replace(self, categories=self.categories.take(which), numbers=numbers)
 
@@ -74,7 +74,7 @@ def columns_read(node: Node, names: Collection[str]) -> set[str]:
 
 
 def users_of(model: Estimate, column: str) -> list[Node]:
-    """The variables and offsets of a model that depend on a column."""
+    """List the variables and offsets of a model that depend on a column."""
     formula, names = model.design.formula, model.rows_for("Averaging predictions").sample.frame.names
     return [node for node in (*formula.variables, *formula.offsets) if column in columns_read(node, names)]
 
@@ -87,7 +87,7 @@ def require_predictor(model: Estimate, column: str, field: str) -> None:
 
 
 def column_axis(model: Estimate, column: str, settings: Sequence[Setting]) -> Axis:
-    """A column of `at`, with its values read as the fitted rows' were."""
+    """Make the axis for a column of `at`, reading its values as the fitted rows' were read."""
     require_predictor(model, column, "at")
     if not settings:
         raise InvalidRequest(f"`at` gives no value for {quote(column)}.")
@@ -108,7 +108,7 @@ def column_axis(model: Estimate, column: str, settings: Sequence[Setting]) -> Ax
 
 
 def numeric_axis(column: str, values: Array, is_date: bool) -> Axis:
-    """A column of numbers, or of dates in days, at these values."""
+    """Make the axis that sets a column to these numbers, or to these dates in days."""
     settings: list[Setting] = values.tolist()
     return Axis(column, settings, _labelled(settings), Numbers(values, False, is_date))
 
@@ -133,7 +133,7 @@ def _level_axis(model: Estimate, column: str, settings: Sequence[Setting]) -> Ax
 
 
 def factor_axis(model: Estimate, name: str, field: str) -> Axis:
-    """A factor of the model, such as `district` or `quarter(sold)`, at each of its levels."""
+    """Make the axis that sets a factor, such as `district` or `quarter(sold)`, to each of its levels."""
     design, columns = model.design, model.rows_for("Averaging predictions").sample.frame.names
     try:
         written = Name(name) if name in columns else parse(name, field)
@@ -163,11 +163,11 @@ def factor_axis(model: Estimate, name: str, field: str) -> Axis:
 
 
 def axes_at(model: Estimate, at: Mapping[str, Sequence[Setting]]) -> list[Axis]:
-    """One axis for each column of `at`."""
+    """Make one axis for each column of `at`."""
     return [column_axis(model, column, settings) for column, settings in at.items()]
 
 
 def combinations(axes: Sequence[Axis]) -> Iterator[dict[str, Setting] | None]:
-    """Each combination of settings as an entry's `at`, with the first axis varying slowest."""
+    """Yield each combination of settings as an entry's `at`, with the first axis varying slowest."""
     for settings in product(*(axis.settings for axis in axes)):
         yield dict(zip((axis.name for axis in axes), settings, strict=True)) or None

@@ -31,6 +31,8 @@ _MOST_NOTES = 10
 
 
 class FitGroupsRequest(Confidence, ModelRequest):
+    """A model, and the columns whose groups each get a fit of it."""
+
     example = {"data": SAMPLE, "formula": "price ~ area + age", "by": ["district"]}
     needs_rows = True
 
@@ -42,6 +44,8 @@ class FitGroupsRequest(Confidence, ModelRequest):
 
 @dataclass
 class FittedGroup:
+    """The fit of one group, as `fit` would give it for those rows."""
+
     name: str
     key: Key
     status: Status
@@ -59,12 +63,16 @@ class FittedGroup:
 
 @dataclass
 class GroupError:
+    """Why a group could not be fitted."""
+
     code: str
     detail: str
 
 
 @dataclass
 class FailedGroup:
+    """A group that could not be fitted."""
+
     name: str
     key: Key
     status: Literal["error"]
@@ -74,6 +82,8 @@ class FailedGroup:
 
 @dataclass(frozen=True, kw_only=True)
 class GroupFits(Result):
+    """One fit for each group, and tests of whether the groups differ."""
+
     title = "Regression by group"
 
     groups: list[FittedGroup | FailedGroup]

@@ -46,6 +46,8 @@ class MeansFields(GridFields, Confidence, ModelRequest):
 
 
 class MeansRequest(MeansFields):
+    """A model, and the variable at whose values to average its predictions."""
+
     absorbs = True
 
     variable: str
@@ -56,12 +58,16 @@ class MeansRequest(MeansFields):
 
 @dataclass
 class OriginalMean(Interval):
+    """A mean of a transformed response, brought back to the units of its column."""
+
     of: str
     """What the figures measure."""
 
 
 @dataclass
 class Mean:
+    """The average prediction with the variable set to one value."""
+
     name: str
     within: str | None
     at: dict[str, Setting] | None
@@ -79,6 +85,8 @@ class Mean:
 
 @dataclass
 class Contrast:
+    """The difference between two adjusted means."""
+
     name: str
     within: str | None
     at: dict[str, Setting] | None
@@ -98,6 +106,8 @@ class Contrast:
 
 @dataclass(frozen=True, kw_only=True)
 class Means(Result):
+    """The adjusted means of a variable, and the difference between each pair."""
+
     title = "Adjusted means"
 
     variable: str

@@ -27,7 +27,7 @@ class Coefficient:
 
 
 def coefficient_table(model: Estimate, confidence_level: float) -> list[Coefficient]:
-    """Each coefficient with its t test and interval."""
+    """List each coefficient with its t test and interval."""
     design, aliased = model.design, set(model.aliased.tolist())
     figures = model.covariance.infer(model.coefficients, confidence_level).rows()
     return [

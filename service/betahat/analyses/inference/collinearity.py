@@ -24,6 +24,8 @@ _MILD_CONDITION = 100
 
 
 class CollinearityRequest(ModelRequest):
+    """A model whose columns are to be checked for collinearity."""
+
     example = {"data": SAMPLE, "formula": "price ~ area + rooms + age"}
     absorbs = True
     ignored = ("confidence_level",)
@@ -31,6 +33,8 @@ class CollinearityRequest(ModelRequest):
 
 @dataclass
 class TermInflation:
+    """One term's variance inflation factor, and its reciprocal."""
+
     term: str
     df: int
     vif: Figure
@@ -40,6 +44,8 @@ class TermInflation:
 
 @dataclass(frozen=True, kw_only=True)
 class Collinearity(Result):
+    """How far the model's columns repeat each other."""
+
     title = "Collinearity"
 
     terms: list[TermInflation]
@@ -94,7 +100,7 @@ def collinearity(source: Source, request: CollinearityRequest) -> Collinearity:
 
 
 def correlations(standardized: Array) -> Array:
-    """From a root of the matrix; NaN for a column that does not vary."""
+    """Give the correlation matrix from a root of it, with NaN for a column that does not vary."""
     checkpoint()
     varies = np.where(standardized.any(axis=0), 1, np.nan)
     matrix: Array = np.clip(standardized.T @ standardized, -1, 1) * np.outer(varies, varies)
@@ -103,7 +109,7 @@ def correlations(standardized: Array) -> Array:
 
 
 def variance_inflation(model: LeastSquares) -> list[float]:
-    """Fox and Monette's, for each term: det(its columns' centred Gram) · det(its block of the inverse Gram)."""
+    """Give each term's generalized VIF (Fox and Monette): det(its Gram block) · det(that of the inverse)."""
     solution, coded = model.about_mean.solution, model.about_mean.span
     columns, inverse = solution.columns[1:, :-1], solution.column_basis[:-1, :-1]
     by_column = (lengths(columns.hi) * lengths(inverse.hi)) ** 2
@@ -122,6 +128,7 @@ def variance_inflation(model: LeastSquares) -> list[float]:
 
 
 def inflation_notices(model: LeastSquares, inflation: list[float]) -> list[Notice]:
+    """Warn of the terms whose variance inflation is high for their degrees of freedom."""
     ends = model.about_mean.span.ends
     high = [
         term.name

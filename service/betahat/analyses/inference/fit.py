@@ -27,6 +27,8 @@ from betahat.render.tables import INFERENCE, ResultTable, Shown, matrix_table, t
 
 
 class FitRequest(Exporting, Confidence, ModelRequest):
+    """A model to fit by least squares."""
+
     absorbs = True
 
     vcov: bool = False
@@ -49,6 +51,8 @@ class TermTest:
 
 @dataclass
 class FitFigures:
+    """The figures of the whole fit."""
+
     n: int
     rank: int
     df_model: int
@@ -74,7 +78,7 @@ class FitFigures:
     def of(
         cls, n: Any, rank: int, df_model: int, explained: Any, residual: Any, test: FTest, criteria: Likelihood
     ) -> Self:
-        """From the roots of the two sums of squares. Given arrays for many fits, it holds arrays."""
+        """Work out the figures from the roots of the two sums of squares. Arrays for many fits give arrays."""
         df_residual, total = n - rank, np.hypot(explained, residual)
         sigma, r_squared = residual / np.sqrt(df_residual), (explained / total) ** 2
         return cls(
@@ -109,6 +113,8 @@ class CovarianceMatrix:
 
 @dataclass(frozen=True, kw_only=True)
 class Fit(Result):
+    """A least-squares fit: its coefficients, a test of each term, and the figures of the whole."""
+
     title = "Linear regression"
 
     coefficients: list[Coefficient]
@@ -153,7 +159,7 @@ def fit(source: Source, request: FitRequest) -> Fit:
 
 
 def describe_fit(model: LeastSquares, confidence_level: float, export: bool = False, vcov: bool = False) -> Fit:
-    """The coefficients of a fit, a test of each term, and the figures of the whole model."""
+    """Report the coefficients of a fit, a test of each term, and the figures of the whole model."""
     coefficients, figures = coefficient_table(model, confidence_level), fit_figures(model)
     inflation = variance_inflation(model)
     terms, tests = _term_tests(model, coefficients, inflation)
@@ -193,7 +199,7 @@ def _covariance_matrix(model: LeastSquares) -> CovarianceMatrix:
 
 
 def fit_figures(model: LeastSquares) -> FitFigures:
-    """The sums of squares, R², overall F test and information criteria of a fit."""
+    """Work out the sums of squares, R², overall F test and information criteria of a fit."""
     regression, residual, rank = model.regression, model.solution.residual_norm, model.solution.rank
     test, criteria = model.covariance.f_test(regression), model.likelihood(residual, rank)
     # R² counts the absorbed effects, but F and its df do not.

@@ -30,6 +30,8 @@ _SAME = 1e-12
 
 
 class HypothesisRequest(Confidence, ModelRequest):
+    """A model, and the constraints on its coefficients to test."""
+
     example = {**ModelRequest.example, "constraints": ["district[Harbour] = district[Hills]"]}
     absorbs = True
 
@@ -49,7 +51,7 @@ class HypothesisRequest(Confidence, ModelRequest):
 
 @dataclass
 class ConstraintTest:
-    """Of the left side minus the right."""
+    """The t test of one constraint's left side minus its right."""
 
     constraint: str
     estimate: Figure
@@ -63,12 +65,16 @@ class ConstraintTest:
 
 @dataclass
 class RestrictedEstimate:
+    """One coefficient's estimate under the hypothesis."""
+
     name: str
     estimate: Figure
 
 
 @dataclass(frozen=True, kw_only=True)
 class Hypothesis(Result):
+    """The joint F test of the constraints, and the t test of each."""
+
     title = "Hypothesis test"
 
     f: Figure

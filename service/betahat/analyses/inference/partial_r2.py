@@ -27,6 +27,8 @@ from betahat.render.tables import ResultTable, Shown, table
 
 
 class PartialR2Request(ModelRequest):
+    """A model, and the terms to hold while each other one is added."""
+
     example = {**ModelRequest.example, "given": ["area"]}
     absorbs = True
     ignored = ("confidence_level",)
@@ -37,6 +39,8 @@ class PartialR2Request(ModelRequest):
 
 @dataclass
 class PartialTerm:
+    """What one term explains, given some others."""
+
     term: str
     given: list[str]
     partial_r_squared: Figure
@@ -47,6 +51,8 @@ class PartialTerm:
 
 @dataclass(frozen=True, kw_only=True)
 class PartialR2(Result):
+    """Each term's partial R² and partial correlation."""
+
     title = "Partial R²"
 
     terms: list[PartialTerm]

@@ -20,6 +20,8 @@ from betahat.render.tables import ResultTable, Shown, matrix_table, table
 
 
 class StandardizedRequest(Confidence, ModelRequest):
+    """A model, and the way to standardize it."""
+
     absorbs = True
 
     method: Literal["correlation", "refit"] = "correlation"
@@ -28,6 +30,8 @@ class StandardizedRequest(Confidence, ModelRequest):
 
 @dataclass
 class StandardizedCoefficient:
+    """One coefficient in standard deviations, beside its original figures."""
+
     name: str
     standardized: Figure
     std_error: Figure
@@ -42,12 +46,16 @@ class StandardizedCoefficient:
 
 @dataclass
 class Moments:
+    """The mean and standard deviation of a column."""
+
     mean: Figure
     std_dev: Figure
 
 
 @dataclass(frozen=True, kw_only=True)
 class Standardized(Result):
+    """The regression in standard deviations, with the correlations behind it."""
+
     title = "Standardized regression"
 
     coefficients: list[StandardizedCoefficient]
@@ -77,13 +85,13 @@ def standardized(source: Source, request: StandardizedRequest) -> Standardized:
 
 
 def by_correlation(model: LeastSquares, confidence_level: float) -> Standardized:
-    """Scales each design column and the response to unit variance."""
+    """Scale each design column and the response to unit variance."""
     notices = origin_notices(model.design, model.design.terms, "the standardized coefficients describe effects")
     return _result(model, model, model.moments.spread_ratios, confidence_level, "correlation", notices)
 
 
 def by_refit(model: LeastSquares, confidence_level: float) -> Standardized:
-    """Standardizes the numeric variables and then forms their products and powers. Dummies stay 0 and 1."""
+    """Standardize the numeric variables, and then form their products and powers. Dummies stay 0 and 1."""
     if not model.spans_constant:
         raise InvalidRequest("`method` refit centres the variables, so it needs a model with an intercept.")
     model.require_plain_without_rows("`method` refit")

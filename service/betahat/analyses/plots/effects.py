@@ -47,6 +47,8 @@ _MOST_COLOURS = 10
 
 
 class MeansPlotRequest(MeansFields):
+    """A model, and the variable whose adjusted means to plot."""
+
     absorbs = True
 
     variable: str | None = None

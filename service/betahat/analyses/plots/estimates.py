@@ -37,6 +37,8 @@ _MOST_LABELLED = 14
 
 
 class CoefficientsPlotRequest(Confidence, ModelRequest):
+    """A model, and which of its coefficients to plot."""
+
     absorbs = True
 
     term: str | None = None
@@ -46,6 +48,8 @@ class CoefficientsPlotRequest(Confidence, ModelRequest):
 
 
 class CorrelationPlotRequest(ModelRequest):
+    """A model whose columns' correlations are to be plotted."""
+
     absorbs = True
 
 

@@ -20,6 +20,8 @@ _CONTOUR_POINTS = 60
 
 
 class AddedVariablePlotRequest(Confidence, PlotRequest):
+    """A model, and the term to plot given the others."""
+
     example = {**PlotRequest.example, "term": "age"}
     absorbs = True
 

@@ -32,12 +32,16 @@ _LADDER = {
 
 
 class BoxCoxRequest(Confidence, IndependentErrorsRequest):
+    """A model for whose response a power is sought."""
+
     example = {"data": SAMPLE, "formula": "price ~ area + rooms + age"}
     needs_rows = True
 
 
 @dataclass
 class Suggestion:
+    """A round power, and the formula that uses it."""
+
     power: float
     formula: str
     in_interval: bool
@@ -55,6 +59,8 @@ class PowerTest:
 
 @dataclass
 class Profile:
+    """The log-likelihood at each power tried."""
+
     power: Figures
     log_likelihood: Figures
     """Of the untransformed response, so that at power 1 it is the fit's own."""
@@ -62,6 +68,8 @@ class Profile:
 
 @dataclass(frozen=True, kw_only=True)
 class BoxCox(Result):
+    """The best power of the response, with its interval and tests."""
+
     title = "Box–Cox transformation"
 
     power: Figure

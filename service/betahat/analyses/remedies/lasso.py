@@ -33,6 +33,8 @@ DEFAULT_FOLDS = 10
 
 
 class LassoPathRequest(IndependentErrorsRequest):
+    """A model, and the lasso's penalty or the way to choose it."""
+
     takes_sampling_weights = True
     example = {"data": SAMPLE, "formula": "price ~ area + rooms + age"}
 
@@ -47,7 +49,7 @@ class LassoPathRequest(IndependentErrorsRequest):
 
 
 class LassoRequest(Exporting, LassoPathRequest):
-    pass
+    """A model to fit by the lasso or the elastic net."""
 
 
 @dataclass
@@ -62,6 +64,8 @@ class LassoPath:
 
 @dataclass
 class CrossValidation:
+    """The error on held-out rows along the path, and the penalties that it favours."""
+
     penalty_min: Figure
     """The penalty of least error."""
     penalty_1se: Figure
@@ -73,6 +77,8 @@ class CrossValidation:
 
 @dataclass(frozen=True, kw_only=True)
 class LassoFit(PenalizedFit):
+    """A lasso or elastic net fit, with its path."""
+
     title = "Lasso"
 
     l1_ratio: float

@@ -16,6 +16,8 @@ from betahat.model.report import Figure, Notice
 
 @dataclass
 class PenalizedCoefficient:
+    """One coefficient of a penalized fit, which has no standard error."""
+
     name: str
     term: str
     estimate: Figure
@@ -27,6 +29,8 @@ class PenalizedCoefficient:
 
 @dataclass(frozen=True, kw_only=True)
 class PenalizedFit(Result):
+    """What the results of ridge regression and the lasso both have."""
+
     penalty: Figure
     coefficients: list[PenalizedCoefficient]
     effective_df: Figure
@@ -47,12 +51,12 @@ def edge_notice(criterion: str, is_largest: bool) -> Notice:
 
 
 def shown_penalty(regression: ScaledRegression, given: float | None, chosen: float) -> float:
-    """With nothing to explain every penalty gives the same fit, so none was chosen."""
+    """Give the penalty to report, which is NaN if there was nothing to explain and so none was chosen."""
     return np.nan if given is None and not regression.target.any() and not regression.leftover else chosen
 
 
 def penalized_coefficients(fitted: Estimate, regression: ScaledRegression) -> list[PenalizedCoefficient]:
-    """Each coefficient, in its own units and standardized."""
+    """List each coefficient, in its own units and standardized."""
     design, constants = fitted.design, set(constant_columns(regression))
     return [
         PenalizedCoefficient(design.names[column], design.term_names[column], estimate, scaled, column in constants)
@@ -68,17 +72,17 @@ def _response_spread(model: LeastSquares, regression: ScaledRegression) -> float
 
 
 def r_squared_along(model: LeastSquares, regression: ScaledRegression, slopes: Array) -> Array:
-    """R² for each row of slopes."""
+    """Give R² for each row of slopes."""
     total = _response_spread(model, regression) ** 2 if model.spans_constant else 1.0 if model.total_norm else np.nan
     return 1 - regression.unexplained(slopes) / total
 
 
 def standardized_along(model: LeastSquares, regression: ScaledRegression, slopes: Array) -> dict[str, Array]:
-    """Each column's standardized coefficient, for each row of slopes."""
+    """Give each column's standardized coefficient, for each row of slopes."""
     return by_column(model, regression, slopes / _response_spread(model, regression))
 
 
 def by_column(model: LeastSquares, regression: ScaledRegression, figures: Array) -> dict[str, Array]:
-    """The columns of `figures` under the names of the design columns."""
+    """Name each column of `figures` after its design column."""
     names = (model.design.names[column] for column in regression.columns.tolist())
     return dict(zip(names, np.ascontiguousarray(figures.T), strict=True))

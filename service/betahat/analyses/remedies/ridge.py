@@ -25,6 +25,8 @@ from betahat.render.tables import ResultTable, table
 
 
 class RidgeTraceRequest(IndependentErrorsRequest):
+    """A model, and the ridge penalty if it is not to be chosen."""
+
     takes_sampling_weights = True
     example = {"data": SAMPLE, "formula": "price ~ area + rooms + age"}
 
@@ -33,7 +35,7 @@ class RidgeTraceRequest(IndependentErrorsRequest):
 
 
 class RidgeRequest(Exporting, RidgeTraceRequest):
-    pass
+    """A model to fit by ridge regression."""
 
 
 @dataclass
@@ -50,6 +52,8 @@ class RidgePath:
 
 @dataclass(frozen=True, kw_only=True)
 class RidgeFit(PenalizedFit):
+    """A ridge fit, with its path."""
+
     title = "Ridge regression"
 
     gcv: Figure

@@ -21,6 +21,8 @@ _LISTED_BEYOND = LOSSES["huber"].tuning
 
 
 class RobustFitRequest(Exporting, Confidence, IndependentErrorsRequest):
+    """A model to fit by M-estimation, and the loss."""
+
     example = {"data": SAMPLE, "formula": "price ~ area + rooms + age"}
     needs_rows = True
 
@@ -30,6 +32,8 @@ class RobustFitRequest(Exporting, Confidence, IndependentErrorsRequest):
 
 @dataclass
 class DownweightedRow:
+    """A row that lies far from the robust fit."""
+
     row: int
     weight: float
     """The share of its weight that the row keeps."""
@@ -38,6 +42,8 @@ class DownweightedRow:
 
 @dataclass(frozen=True, kw_only=True)
 class RobustFit(Result):
+    """A robust fit, with the rows that lost weight in it."""
+
     title = "Robust regression"
 
     coefficients: list[Coefficient]

@@ -13,7 +13,7 @@ from betahat.model.estimators.least_squares import LeastSquares
 
 
 def margins_of(design: Design) -> list[list[int]]:
-    """For each term, the positions of the terms that it contains."""
+    """List, for each term, the positions of the terms that it contains."""
     margins: dict[str, list[int]] = {term.name: [] for term in design.terms}
     for position, term in enumerate(design.terms):
         for container in design.containers[term.name]:
@@ -22,7 +22,7 @@ def margins_of(design: Design) -> list[list[int]]:
 
 
 def candidates_of(model: LeastSquares, centred: bool) -> Candidates:
-    """With `centred`, every subset holds the constant."""
+    """Make a block of columns for each of the model's terms. With `centred`, every subset holds the constant."""
     design, factor, margins = model.design, model.factor, margins_of(model.design)
     root = factor.root.hi[1:] if centred else factor.unshifted
     blocks, noise, width = [], [], 0

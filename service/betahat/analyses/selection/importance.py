@@ -23,6 +23,8 @@ from betahat.render.tables import ResultTable, Shown, table
 
 
 class ImportanceRequest(Confidence, ClusterFields, IndependentErrorsRequest):
+    """A model whose R² is to be shared among its terms."""
+
     takes_sampling_weights = True
     example = {"data": SAMPLE, "formula": "price ~ area + age + rooms + district", "resamples": 200}
 
@@ -59,6 +61,8 @@ class GroupImportance:
 
 @dataclass(frozen=True, kw_only=True)
 class Importance(Result):
+    """Each term's share of R², in all rows and in any groups."""
+
     title = "Relative importance"
 
     terms: list[TermImportance]

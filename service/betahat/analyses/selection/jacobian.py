@@ -10,7 +10,7 @@ from betahat.model.estimators.least_squares import LeastSquares
 
 
 def log_jacobian(model: LeastSquares, column: str) -> float:
-    """The sum over the rows of log |d response / d column|, or NaN unless that slope keeps one sign."""
+    """Sum log |d response / d column| over the rows, or give NaN unless that slope keeps one sign."""
     response = model.design.formula.response
     if response == Name(column):
         return 0.0

@@ -25,7 +25,7 @@ Blocks = Callable[[], Iterator[tuple[Array, Array]]]
 
 
 def restriction(smaller: LeastSquares, larger: LeastSquares, summary: Sequence[Summary] | None) -> Extra | None:
-    """What the larger adds, in its own basis, or None unless it can give every fit that the smaller can."""
+    """Find what the larger model adds, in its own basis, or None unless it spans the smaller."""
     if (extra := _by_terms(smaller.design, larger)) is not None:
         return extra
     factor, solution = smaller.factor, smaller.solution

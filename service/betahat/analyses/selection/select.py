@@ -35,6 +35,8 @@ _SATURATED = 1e100
 
 
 class SelectRequest(IndependentErrorsRequest):
+    """The largest model to consider, and how to search among its terms."""
+
     example = {"data": SAMPLE, "formula": "price ~ area + age + rooms + district"}
 
     search: Search = "exhaustive"
@@ -46,6 +48,8 @@ class SelectRequest(IndependentErrorsRequest):
 
 @dataclass
 class Criteria:
+    """The figures by which one sub-model is judged."""
+
     size: int
     """The number of terms."""
     rank: int
@@ -60,6 +64,8 @@ class Criteria:
 
 @dataclass
 class Subset(Criteria):
+    """One sub-model, with its terms and formula."""
+
     terms: list[str]
     formula: str
 
@@ -74,6 +80,8 @@ class Step(Criteria):
 
 @dataclass(frozen=True, kw_only=True)
 class Selection(Result):
+    """The selected model, and the search that led to it."""
+
     title = "Model selection"
 
     selected: Subset

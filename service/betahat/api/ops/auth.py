@@ -18,6 +18,7 @@ class Keys:
         self._scopes = [_scope_of(key.get_secret_value().encode()) for key in keys]
 
     async def __call__(self, request: Request) -> None:
+        """Refuse a request without a known key, and give any other its key's part of the cache."""
         context: Context = request.scope["context"]
         scheme, _, key = context.headers.get(b"authorization", b"").partition(b" ")
         if scheme.lower() != b"bearer":

@@ -32,6 +32,7 @@ class Supervision:
         self._service = service
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Give a request its context, run it, and record how it ended."""
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return

@@ -17,6 +17,7 @@ _DAMAGE = (OSError, EOFError, ValueError, RuntimeError, OverflowError, zlib.erro
 
 
 def gunzip(content: bytes) -> bytes:
+    """Unpack gzip, within the limits on size."""
     with _refusing_damage("gzip"), gzip.GzipFile(fileobj=io.BytesIO(content)) as file:
         blocks: list[bytes] = []
         size = 0
@@ -32,7 +33,7 @@ def gunzip(content: bytes) -> bytes:
 
 
 def unzip(content: bytes) -> Iterator[tuple[str, bytes]]:
-    """Each member's name and content. A member longer than it declares fails its checksum."""
+    """Give each member's name and content. A member longer than it declares fails its checksum."""
     with _refusing_damage("zip"), zipfile.ZipFile(io.BytesIO(content)) as archive:
         members = archive.infolist()
         require_unpacked(sum(member.file_size for member in members))
@@ -45,6 +46,7 @@ def unzip(content: bytes) -> Iterator[tuple[str, bytes]]:
 
 
 def zip_names(content: bytes) -> list[str]:
+    """List the names of an archive's members."""
     with _refusing_damage("zip"), zipfile.ZipFile(io.BytesIO(content)) as archive:
         return archive.namelist()
 

@@ -23,6 +23,8 @@ _Fields = dict[tuple[int, int], Any]
 
 
 class ColumnSize(NamedTuple):
+    """How large one column of a Parquet file is once it is unpacked."""
+
     n_values: int
     unpacked_bytes: int
     largest_page: int
@@ -31,7 +33,7 @@ class ColumnSize(NamedTuple):
 
 
 def measure_columns(file: memoryview, leaves: list[int]) -> Iterator[ColumnSize]:
-    """A damaged file raises ValueError, LookupError or TypeError."""
+    """Measure each column from its pages' headers. Damage raises ValueError, LookupError or TypeError."""
     footer_start = len(file) - 8 - int.from_bytes(file[-8:-4], "little")
     groups = _Thrift(file, footer_start).struct()[_ROW_GROUPS]
     n_rows = sum(max(group[_NUM_ROWS], 0) for group in groups)

@@ -13,7 +13,7 @@ _AT_ONCE = 1024
 
 
 def holm(p_values: Array) -> Array:
-    """Holm's step-down adjustment. Undefined p-values stay so, and do not count in the family."""
+    """Adjust p-values by Holm's step-down method. Undefined ones stay so, and do not count in the family."""
     order = np.argsort(p_values)[: np.count_nonzero(~np.isnan(p_values))]
     adjusted = np.full(len(p_values), np.nan)
     adjusted[order] = np.minimum(np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1)), 1)
@@ -21,7 +21,7 @@ def holm(p_values: Array) -> Array:
 
 
 def tukey(t: Array, df: Array, means: int) -> Array:
-    """The Tukey–Kramer p-value of each t for a difference between two of so many means, to about five digits.
+    """Give the Tukey–Kramer p-value of each t for a difference between two of so many means, to about five digits.
 
     It is the tail of the studentized range, which scipy integrates one value at a time, at several milliseconds each.
     """

@@ -11,7 +11,7 @@ from betahat.engine.linalg.rows import Indicators, Rows
 
 
 def part_means(rows: Rows, sizes: Indices, weights: Array | None, exact: bool) -> list[DoubleDouble]:
-    """For each part of the rows, a matrix with the means of its columns in consecutive groups of these sizes.
+    """Give, for each part of the rows, the means of its columns in consecutive groups of these sizes.
 
     With `exact` nothing is rounded to doubles, since an ill-conditioned fit would magnify that.
     """

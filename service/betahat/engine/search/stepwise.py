@@ -23,6 +23,7 @@ class Score:
     """Below this a fit is exact, and only its rank counts."""
 
     def __call__(self, sse: Array | float, rank: Indices | int) -> Array:
+        """Score models of these error sums of squares and ranks. Lower is better."""
         return np.asarray(np.maximum(sse, self.least_sse) * self.multipliers[rank] + self.addends[rank])
 
 

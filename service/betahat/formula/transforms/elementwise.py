@@ -21,12 +21,15 @@ class Elementwise(Transform):
     undoing: Undoing | None = None
 
     def apply(self, operands: Operands, state: State) -> DoubleDouble:
+        """Compute the function of each value."""
         return DoubleDouble(self.function(operands[0].hi))
 
     def derivative(self, operands: Operands, value: DoubleDouble, state: State) -> Operands:
+        """Compute the function's slope at each value."""
         return (DoubleDouble(self.slope(operands[0].hi, value.hi)),)
 
     def inverse(self, state: State) -> Undoing | None:
+        """Give the inverse, if the function is monotone."""
         return self.undoing
 
 

@@ -30,6 +30,7 @@ class Cut(Transform):
             raise options.misuse(f"`labels` needs {len(names)} different names. ")
 
     def apply(self, operands: Operands, state: State) -> DoubleDouble:
+        """Give the position of each value's interval, or NaN outside them all."""
         values, last = operands[0].hi, len(self.breaks) - 2
         position = np.searchsorted(self.breaks, values, "left" if self.right else "right") - 1
         if self.closed:
@@ -37,6 +38,7 @@ class Cut(Transform):
         return DoubleDouble(np.where((position < 0) | (position > last), np.nan, position))
 
     def derivative(self, operands: Operands, value: DoubleDouble, state: State) -> Operands:
+        """Give 0, since the interval stays the same between breaks."""
         return (DoubleDouble.of(0),)
 
 
@@ -47,9 +49,11 @@ class Extreme(Transform):
         self.beats = np.greater if largest else np.less
 
     def apply(self, operands: Operands, state: State) -> DoubleDouble:
+        """Pick the largest or smallest operand in each row."""
         return reduce(lambda best, new: _either(self.beats(new.hi, best.hi) | np.isnan(new.hi), new, best), operands)
 
     def derivative(self, operands: Operands, value: DoubleDouble, state: State) -> Operands:
+        """Give 1 for the operand that was picked, and 0 for the others."""
         # At a corner the tied operands share equally, which gives the mean of the slopes on its two sides.
         chosen = [each.hi == value.hi for each in operands]
         ties = np.sum(chosen, axis=0)
@@ -60,10 +64,12 @@ class Choice(Transform):
     """The second operand where the first is true or not 0, and the third elsewhere."""
 
     def apply(self, operands: Operands, state: State) -> DoubleDouble:
+        """Pick one of the two branches in each row."""
         test, yes, no = operands
         return _either(np.isnan(test.hi), test, _either(test.hi != 0, yes, no))
 
     def derivative(self, operands: Operands, value: DoubleDouble, state: State) -> Operands:
+        """Give 1 for the branch that was picked, and 0 for the other and for the condition."""
         holds = (operands[0].hi != 0).astype(float)
         return DoubleDouble.of(0), DoubleDouble(holds), DoubleDouble(1 - holds)
 

@@ -18,6 +18,7 @@ class Centring(Transform):
         self.scales = scales
 
     def learn(self, values: Array, counts: Array | None) -> State:
+        """Find the mean and the standard deviation."""
         mean = _mean(values, counts)
         centred, n = values - mean, len(values) if counts is None else counts.sum()
         largest = np.abs(centred).max() or 1
@@ -25,16 +26,20 @@ class Centring(Transform):
         return mean, float(spread) or 1.0
 
     def accepts(self, state: State) -> bool:
+        """Say whether the state is a mean and a positive standard deviation."""
         return super().accepts(state) and state[1] > 0
 
     def apply(self, operands: Operands, state: State) -> DoubleDouble:
+        """Centre the values, and scale them if that was asked."""
         centred = operands[0] - DoubleDouble.of(state[0])
         return centred / DoubleDouble.of(state[1]) if self.scales else centred
 
     def derivative(self, operands: Operands, value: DoubleDouble, state: State) -> Operands:
+        """Give the slope, which is the same in every row."""
         return (DoubleDouble.of(1) / DoubleDouble.of(self._unit(state)),)
 
     def inverse(self, state: State) -> Undoing | None:
+        """Give the linear map back to the original units."""
         if not self.accepts(state):
             return None
         return Undoing(lambda z: state[0] + z * self._unit(state), slope=self._unit(state))
@@ -52,12 +57,14 @@ class RawPowers(Transform):
         self.names = [f"[{power + 1}]" for power in range(degree)]
 
     def apply(self, operands: Operands, state: State) -> DoubleDouble:
+        """Compute each power."""
         columns = [operands[0]]
         while len(columns) < len(self.names):
             columns.append(columns[-1] * operands[0])
         return _stacked(columns)
 
     def derivative(self, operands: Operands, value: DoubleDouble, state: State) -> Operands:
+        """Compute the derivative of each power."""
         higher = (value[power - 2] * DoubleDouble.of(power) for power in range(2, len(self.names) + 1))
         return (_stacked([DoubleDouble(np.ones_like(operands[0].hi)), *higher]),)
 
@@ -74,6 +81,7 @@ class OrthogonalPolynomials(Transform):
         self.names, self.state_size = RawPowers(degree).names, 2 + 2 * degree
 
     def learn(self, values: Array, counts: Array | None) -> State:
+        """Find the recurrence that makes the polynomials orthonormal on these values."""
         if (distinct := len(np.unique(values))) <= len(self.names):
             raise CannotLearn(
                 f"needs more distinct values than its degree, and the rows hold {distinct}. Lower the degree."
@@ -92,9 +100,11 @@ class OrthogonalPolynomials(Transform):
         return tuple(state)
 
     def apply(self, operands: Operands, state: State) -> DoubleDouble:
+        """Compute each polynomial."""
         return _recurrence(operands[0], state, DoubleDouble.of(state[1]), ())
 
     def derivative(self, operands: Operands, value: DoubleDouble, state: State) -> Operands:
+        """Compute the derivative of each polynomial."""
         # By the product rule the derivatives obey the same recurrence, plus the polynomial of one degree less.
         lower = [DoubleDouble.of(state[1]), *(value[index] for index in range(len(self.names) - 1))]
         return (_recurrence(operands[0], state, DoubleDouble.of(0), lower),)

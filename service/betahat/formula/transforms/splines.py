@@ -32,6 +32,7 @@ class Spline(Transform):
         self.span_depends_on_rows = self.uses_quantiles or not self.boundary
 
     def learn(self, values: Array, counts: Array | None) -> State:
+        """Place the knots, at quantiles of the values unless they were given."""
         order = None if counts is None else np.argsort(values)
         values = np.sort(values) if order is None else values[order]
         if (distinct := np.count_nonzero(np.diff(values)) + 1) <= len(self.names):
@@ -55,6 +56,7 @@ class Spline(Transform):
         )
 
     def accepts(self, state: State) -> bool:
+        """Say whether the knots are in order and leave the curve continuous."""
         if not super().accepts(state) or not np.isfinite(state[-1] - state[0]) or not state[0] < state[-1]:
             return False
         knots = _on_unit_interval(np.array(state), state)
@@ -63,6 +65,7 @@ class Spline(Transform):
         return bool(is_continuous and (np.diff(knots) >= 0).all() and knots[1] > 0 and knots[-2] < 1)
 
     def apply(self, operands: Operands, state: State) -> DoubleDouble:
+        """Compute each basis function."""
         basis, position = self._basis(state), _on_unit_interval(operands[0].hi, state)
         if not self.natural:
             return DoubleDouble(np.ascontiguousarray(basis(position).T))
@@ -72,6 +75,7 @@ class Spline(Transform):
         return DoubleDouble(np.ascontiguousarray(columns.T))
 
     def derivative(self, operands: Operands, value: DoubleDouble, state: State) -> Operands:
+        """Compute the derivative of each basis function."""
         position = _on_unit_interval(operands[0].hi, state)
         slopes = self._basis(state)(position.clip(0, 1) if self.natural else position, 1)
         return (DoubleDouble(np.ascontiguousarray(slopes.T) / (state[-1] - state[0])),)

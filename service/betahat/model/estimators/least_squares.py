@@ -67,7 +67,7 @@ class LeastSquares(Estimate):
         return self.absorbed.explained_norm if self.absorbed else 0.0
 
     def likelihood(self, residual_norm: float, rank: int) -> Likelihood:
-        """The likelihood of a model on these rows with that root of SSE; NaN for an exact fit."""
+        """Give the likelihood of a model on these rows with that root of SSE, or NaN for an exact fit."""
         coefficients = (
             rank
             + self.absorbed_parameters
@@ -83,7 +83,7 @@ class LeastSquares(Estimate):
         return self.data.sample.log_precision + math.log1p(-(self.rho**2))
 
     def covariance_of(self, solution: Solution) -> Covariance:
-        """The request's kind of covariance for a sub-model, from that model's own residuals."""
+        """Estimate the request's kind of covariance for a sub-model, from its own residuals."""
         if self.data is None:
             return self.absent.covariance_of(solution) if self.absent else classical(solution, self.n)
         sample, effects = self.data.sample, self.absorbed.effects if self.absorbed else None
@@ -110,7 +110,7 @@ class LeastSquares(Estimate):
 
 
 def with_intercept(design: Design, factor: Factor, solution: Solution) -> Recoded:
-    """The fit of the same terms with an intercept."""
+    """Solve the same terms with an intercept."""
     if design.intercept:
         return Recoded(Span(design.columns, [1, *(term.columns.stop for term in design.terms)]), solution)
     columns = recode(design, [[term] for term in design.terms], intercept=True)

@@ -20,7 +20,7 @@ _LEAST_SQUARES_NOTICES = ("aliased", "no_residual_df", "exact_fit")
 
 
 def least_squares_start(source: Source, spec: ModelSpec) -> LeastSquares:
-    """The fit whose factor a penalty works on. Unlike any other, it may have more columns than rows."""
+    """Fit the model whose factor a penalty works on. It alone may have more columns than rows."""
     try:
         return source.model(spec)
     except TooFewRows:
@@ -28,7 +28,7 @@ def least_squares_start(source: Source, spec: ModelSpec) -> LeastSquares:
 
 
 def scaled_regression(model: LeastSquares, method: str, penalty: float | None) -> ScaledRegression:
-    """The regression on columns of unit variance, unless `method` has nothing to shrink in it."""
+    """Scale the regression's columns to unit variance, or refuse if `method` has nothing to shrink."""
     design = model.design
     if not design.terms:
         raise InvalidRequest(f"The model has no predictors, so {method} has nothing to shrink. Add one, or use `fit`.")
@@ -51,7 +51,7 @@ def scaled_regression(model: LeastSquares, method: str, penalty: float | None) -
 
 
 def constant_columns(regression: ScaledRegression) -> list[int]:
-    """The design columns that do not vary."""
+    """List the design columns that do not vary."""
     return sorted(set(range(1, regression.factor.width - 1)).difference(regression.columns.tolist()))
 
 
@@ -64,7 +64,7 @@ def penalized_estimate(
     notices: Sequence[Notice],
     conventions: dict[str, Convention],
 ) -> Estimate:
-    """The estimate that has these slopes on the scaled columns."""
+    """Make the estimate that has these slopes on the scaled columns."""
     estimator, aliased = model.estimator, model.aliased
     if penalty:
         estimator = regression.estimator(slopes, model.solution)

@@ -73,7 +73,7 @@ class Plot:
     """What the subtitle says after the formula, uncut."""
 
     def to_dict(self) -> Spec:
-        """The spec, as the service's JSON has it."""
+        """Give the spec as the service's JSON has it."""
         return as_plain(self.spec)
 
     def render(self, format: str | None = None, table: str | None = None) -> bytes:
@@ -143,12 +143,12 @@ def thinning(notes: list[str], message: str) -> Notice:
 
 
 def height_for(names: int) -> int:
-    """Of a plot with one line for each name."""
+    """Give the height in pixels of a plot with one line for each name."""
     return max(80, names * (28 if names <= 20 else 14))
 
 
 def records(**columns: NDArray[Any] | Sequence[Any]) -> Records:
-    """Equally long columns as Vega-Lite's rows, with None for what is not finite."""
+    """Turn equally long columns into Vega-Lite's rows, with None for what is not finite."""
     cells = [map(_cell, column.tolist() if isinstance(column, np.ndarray) else column) for column in columns.values()]
     return [dict(zip(columns, row, strict=True)) for row in zip(*cells, strict=True)]
 
@@ -156,7 +156,7 @@ def records(**columns: NDArray[Any] | Sequence[Any]) -> Records:
 def layer(
     mark: str, encoding: Mapping[str, Spec], *, tooltip: Sequence[str] = (), values: Records | None = None, **style: Any
 ) -> Spec:
-    """Marks for the chart's records, or for `values`. `tooltip` names fields; `style` is the mark's properties."""
+    """Make marks for the chart's records, or for `values`. `tooltip` names fields, and `style` is the mark's own."""
     tips = [{"field": field, "title": field.replace("_", " ").capitalize()} for field in tooltip]
     return {
         **({} if values is None else {"data": {"values": values}}),
@@ -166,7 +166,7 @@ def layer(
 
 
 def quantity(field: str, title: str, *, log: bool = False, **scale: Any) -> Spec:
-    """A numeric x or y. Give every layer that shares the axis the same title. `scale` is such as `zero=True`."""
+    """Make a numeric x or y. Layers that share the axis need the same title. `scale` is such as `zero=True`."""
     return {
         "field": field,
         "type": "quantitative",
@@ -187,17 +187,17 @@ def moment(field: str, title: str) -> Spec:
 
 
 def category(field: str, title: str | None = None, **axis: Any) -> Spec:
-    """An x or y of names, in the order of the records."""
+    """Make an x or y of names, in the order of the records."""
     return {"field": field, "type": "nominal", "sort": None, "axis": {"title": title and _caption(title), **axis}}
 
 
 def series(field: str, title: str) -> Spec:
-    """A colour for each name, in the order of the records, with a legend."""
+    """Give each name a colour, in the order of the records, with a legend."""
     return {"field": field, "type": "nominal", "sort": None, "legend": {"title": _caption(title)}}
 
 
 def rule(*, x: float | None = None, y: float | None = None, color: str = GREY) -> Spec:
-    """A dashed line across the plot, at one value of x or of y."""
+    """Draw a dashed line across the plot, at one value of x or of y."""
     channel, value = ("y", y) if x is None else ("x", x)
     encoding = {channel: {"field": "at", "type": "quantitative"}}
     return layer("rule", encoding, values=records(at=[value]), color=color, strokeDash=[5, 4])
