@@ -28,12 +28,12 @@ class Service:
         self.large_workers = Workers(settings, settings.threads)
         # More of these, since a few small requests that prove long must not hold up the rest.
         self.small_workers = Workers(settings, 2 * settings.threads)
+        self.metrics = Metrics()
 
     @property
     def is_idle(self) -> bool:
         """Whether no thread has work. Otherwise the event loop would wait for the GIL after each call into numpy."""
         return not (self.large_workers.unfinished or self.small_workers.unfinished)
-        self.metrics = Metrics()
 
     @asynccontextmanager
     async def lifespan(self, _: object) -> AsyncIterator[None]:
