@@ -54,6 +54,7 @@ ANALYSES = {
     "robust-fit": ({}, LIKELIHOOD, ()),
     "box-cox": ({}, LIKELIHOOD, ()),
     "nonlinear": ({"formula": "y ~ a * x^b + k * z", "start": {"a": 10, "b": 0.5, "k": 0}}, ("ar1", "variance"), ()),
+    "rows": ({}, (), FIELDS.keys() - {"where"}),
     "plots/residuals": ({}, (), SANDWICHES),
     "plots/qq": ({}, (), SANDWICHES),
     "plots/scale-location": ({}, (), SANDWICHES),
@@ -116,7 +117,7 @@ def test_a_field_is_honoured_or_refused_by_name(ask, path, name):
         assert content(answer) != content(ask(path))
 
 
-@pytest.mark.parametrize("path", [path for path in ANALYSES if not path.startswith("plots/")])
+@pytest.mark.parametrize("path", [path for path in ANALYSES if not path.startswith(("plots/", "rows"))])
 def test_filters_and_counts_equal_the_rows_that_they_stand_for(ask, path):
     def numbers(answer):
         # Row numbers and the steps of an iteration depend on how the rows were sent.

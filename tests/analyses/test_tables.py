@@ -170,3 +170,20 @@ def test_what_holds_for_one_model_or_group_is_noted():
     assert "In 'Centre', 'Harbour', 'Hills': Because of" in str(
         betahat.fit_groups(SAMPLE, "price ~ area * age", by="district")
     ).replace("\n", " ")
+
+
+@pytest.mark.parametrize("name", TABULAR)
+def test_a_document_is_the_json_with_the_cells_that_text_shows(name, client):
+    answer = client.post(f"/v1/{name}?format=document", json=example(name)).json()
+    document, text = answer.pop("document"), client.post(f"/v1/{name}?format=text", json=example(name)).text
+    assert answer == client.post(f"/v1/{name}?format=json", json=example(name)).json()
+    columns = [column for block in document["blocks"] if block["kind"] == "table" for column in block["columns"]]
+    assert columns
+    assert all(cell in text for column in columns for cell in column["cells"])
+
+
+@pytest.mark.parametrize(("name", "error"), [("anova", "the terms before it"), ("extra-ss", "the reduced model")])
+def test_a_table_of_tests_says_what_f_and_partial_r_squared_rest_on(name, error):
+    plain, robust = (ANALYSES[name](**example(name, covariance=each)).render("text") for each in ("classical", "HC3"))
+    assert f"the error left by {error}" in plain
+    assert ("Wald test" in plain, "Wald test under HC3" in robust) == (False, True)

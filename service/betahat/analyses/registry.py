@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from betahat.analyses import rows as _rows
 from betahat.analyses.analysis import Analysis
 from betahat.analyses.diagnostics import diagnose as _diagnose
 from betahat.analyses.effects import calibrate as _calibrate
@@ -61,6 +62,7 @@ slopes = Analysis("slopes", "Effects", _slopes.SlopesRequest, _slopes.slopes)
 calibrate = Analysis("calibrate", "Effects", _calibrate.CalibrateRequest, _calibrate.calibrate)
 fit_groups = Analysis("fit-groups", "Selection", _groups.FitGroupsRequest, _groups.fit_groups)
 
+rows = Analysis("rows", "Data", _rows.RowsRequest, _rows.rows)
 report = Analysis("report", "Report", _report.ReportRequest, _report.report)
 
 

@@ -10,6 +10,7 @@ from betahat.render.formats import MEDIA_TYPES as TABLE_MEDIA_TYPES
 MEDIA_TYPES: dict[str, str] = {
     "json": "application/json",
     **TABLE_MEDIA_TYPES,
+    "document": "application/json",
     "arrow": "application/vnd.apache.arrow.stream",
     "svg": "image/svg+xml",
     "png": "image/png",
@@ -20,7 +21,8 @@ def formats_of(result_type: type) -> tuple[str, ...]:
     """List the formats that a result type states, the default first. That is JSON, unless the result is a page."""
     stated: tuple[str, ...] = getattr(result_type, "formats", ("json",))
     default = "html" if stated[0] == "html" else "json"
-    return tuple(dict.fromkeys([default, *stated, *(["arrow"] if hasattr(result_type, "per_row") else [])]))
+    methods = {"document": "document", "arrow": "per_row"}
+    return tuple(dict.fromkeys([default, *stated, *(each for each in methods if hasattr(result_type, methods[each]))]))
 
 
 @lru_cache(maxsize=256)
@@ -44,7 +46,7 @@ def choose_format(asked: str | None, accept: bytes, offered: Sequence[str]) -> s
     for choices in ([each for each in offered if each not in outranked], offered):
         if liking(best := max(choices, key=liking))[0] > 0:
             return best
-    raise NotAcceptable(f"`Accept` admits none of {', '.join(MEDIA_TYPES[each] for each in offered)}.")
+    raise NotAcceptable(f"`Accept` admits none of {', '.join(dict.fromkeys(MEDIA_TYPES[each] for each in offered))}.")
 
 
 @lru_cache(maxsize=64)

@@ -11,6 +11,7 @@ from starlette.responses import Response, StreamingResponse
 from betahat.api.negotiation import MEDIA_TYPES
 from betahat.data.writers import ResultColumns, write_arrow, write_csv
 from betahat.limits import require_answer, reserve
+from betahat.render.document_data import as_data
 from betahat.render.json_text import as_json
 from betahat.render.plots.vega_lite import Plot
 from betahat.settings import MEGABYTE
@@ -40,10 +41,12 @@ def result_response(result: Any, format: str, table: str | None, dataset_id: str
     content = result.spec if isinstance(result, Plot) else result
     if hasattr(result, "dataset_id"):
         content = {**(_fields_of(result) or {}), "dataset_id": dataset_id}
+    if format == "document":
+        content["document"] = as_data(result.document(table))
     length = 0 if is_tiny else _length_of(content)
     require_answer(length)
     body: bytes | str | Iterator[bytes]
-    if format == "json":
+    if format in ("json", "document"):
         body = as_json(content) if length <= _PIECE_BYTES else _json_pieces(content, length)
     elif format in ("csv", "arrow"):
         is_per_row = table is None and hasattr(result, "per_row")

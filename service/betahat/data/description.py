@@ -68,6 +68,11 @@ def describe_table(table: Table) -> Contents:
     return Contents([summary for summary, _ in found], records[: len(shown)], records[len(shown) :])
 
 
+def cells_at(table: Table, rows: NDArray[np.intp]) -> dict[str, list[Cell]]:
+    """Give some rows of every column, as they were read."""
+    return {name: _describe(column, rows)[1] for name, column in table.columns.items()}
+
+
 def _describe(column: Column, rows: NDArray[np.intp]) -> tuple[DatasetColumn, list[Cell]]:
     (kind, n_missing), cells = column.describe(), column.cells
     if kind == "text" and len(cells.texts) >= MANY_TEXTS and cells.values is None and cells.declared_order is None:

@@ -6,6 +6,7 @@ from typing import Literal
 from betahat.analyses.inference.term_tests import (
     last_in,
     marginal,
+    notes_on_tests,
     origin_notices,
     sequential,
 )
@@ -71,7 +72,8 @@ class Anova(Result):
             {"term": "Total", **vars(self.total)},
         ]
         title = f"Type {'I' * int(str(self.conventions['ss_type']))} sums of squares"
-        return [replace(table("terms", title, rows), rules=[len(self.terms)])]
+        notes = notes_on_tests(self.conventions, "the terms before it" if self.conventions["ss_type"] == 1 else None)
+        return [replace(table("terms", title, rows, notes=notes), rules=[len(self.terms)])]
 
 
 def anova(source: Source, request: AnovaRequest) -> Anova:

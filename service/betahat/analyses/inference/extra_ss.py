@@ -6,6 +6,7 @@ from pydantic import Field
 
 from betahat.analyses.inference.term_tests import (
     adding,
+    notes_on_tests,
     origin_notices,
     others,
 )
@@ -57,7 +58,11 @@ class ExtraSs(Result):
         """Give the test, and the two models that it compares."""
         models = [{"model": "Reduced", **vars(self.reduced)}, {"model": "Full", **vars(self.full)}]
         test = self.figures("label", "df", "ss", "ms", "f", "p_value", "partial_r_squared")
-        return [table("test", "Test", test), table("models", "Models", models)]
+        notes = [
+            *notes_on_tests(self.conventions, "the reduced model"),
+            "F takes its error term from the full model below, which has only the terms tested and given.",
+        ]
+        return [table("test", "Test", test, notes=notes), table("models", "Models", models)]
 
 
 def extra_ss(source: Source, request: ExtraSsRequest) -> ExtraSs:

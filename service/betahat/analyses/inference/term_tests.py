@@ -1,6 +1,6 @@
 """What each term adds to a model, under the three types of sums of squares."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +13,7 @@ from betahat.formula.functions import transform_of
 from betahat.formula.submodels import recode, span
 from betahat.limits import checkpoint, paced
 from betahat.model.estimators.least_squares import LeastSquares
-from betahat.model.report import Notice
+from betahat.model.report import Convention, Notice
 
 
 @dataclass(frozen=True)
@@ -140,3 +140,15 @@ def _has_empty_cell(model: LeastSquares, term: Term) -> bool:
     """Whether the term's cells cannot all be told apart, even with no other term beside it."""
     cells = recode(model.design, [[term]], model.design.intercept)
     return len(model.solution.aliased) > 0 and len(solve(model.factor, cells.columns).aliased) > 0
+
+
+def notes_on_tests(conventions: Mapping[str, Convention], given: str | None = None) -> list[str]:
+    """Say what a table's F and partial R² rest on. `given` names the terms held, unless the error is the model's."""
+    partial = (
+        f"Partial R² is the share explained of the error left by {given}."
+        if given
+        else "Partial R² is SS / (SS + SSE), with the SSE of the whole model."
+    )
+    if (covariance := conventions.get("covariance", "classical")) == "classical":
+        return [partial]
+    return [f"F is a Wald test under {covariance}, not a ratio of mean squares.", partial]

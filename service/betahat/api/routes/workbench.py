@@ -11,7 +11,7 @@ router = APIRouter(include_in_schema=False)
 _FOLDER = Path(__file__).parents[1] / "workbench"
 # Named here because the system's own table may be wrong, and browsers refuse a module of another type.
 _MEDIA_TYPES = {".css": "text/css", ".csv": "text/csv", ".js": "text/javascript", ".svg": "image/svg+xml"}
-_ASSETS = {path.name: path for path in _FOLDER.iterdir() if path.suffix in _MEDIA_TYPES}
+_ASSETS = {path.relative_to(_FOLDER).as_posix(): path for path in _FOLDER.rglob("*") if path.suffix in _MEDIA_TYPES}
 _POLICY = (
     "default-src 'none'",
     "script-src 'self'",
@@ -35,7 +35,7 @@ async def page() -> FileResponse:
     return FileResponse(_FOLDER / "index.html", headers=_HEADERS, media_type="text/html")
 
 
-@router.api_route("/workbench/{name}", methods=["GET", "HEAD"])
+@router.api_route("/workbench/{name:path}", methods=["GET", "HEAD"])
 async def asset(name: str) -> FileResponse:
     """Give one of the page's scripts, styles or samples."""
     if name not in _ASSETS:
