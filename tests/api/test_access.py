@@ -1,3 +1,5 @@
+from itertools import product
+
 import pytest
 from fastapi import Depends, Request
 from starlette.testclient import TestClient
@@ -17,14 +19,14 @@ def locked(client_with):
     return client_with(api_keys="alice-key, bob-key", cors_origins=ORIGIN)
 
 
-@pytest.mark.parametrize("authorization", ["", "Bearer", "Bearer ", "Bearer alice", "Basic alice-key", "alice-key"])
-def test_every_operation_needs_a_key(locked, authorization):
+def test_every_operation_needs_a_key(locked):
     paths = locked.get("/openapi.json").json()["paths"]
     operations = [(path, method) for path in paths if path.startswith("/v1") for method in paths[path]]
     assert operations
-    for path, method in operations:
+    wrong = ["", "Bearer", "Bearer ", "Bearer alice", "Basic alice-key", "alice-key"]
+    for (path, method), authorization in product(operations, wrong):
         response = locked.request(method, path, headers={"Authorization": authorization})
-        assert (response.status_code, response.json()["code"]) == (401, "unauthorized")
+        assert (response.status_code, response.json()["code"]) == (401, "unauthorized"), (path, authorization)
         assert response.headers["www-authenticate"] == "Bearer"
 
 

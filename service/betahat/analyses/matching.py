@@ -16,7 +16,8 @@ def run_matching_names(run: Callable[[Source, Any], _Result], source: Source, re
     """Run an analysis. Where it misses a column, give that name to the one that matches it, and run it again.
 
     So no analysis has to list the names in its fields, the result spells them as the request did, and a request
-    whose names are all exact pays nothing.
+    whose names are all exact pays nothing. The model's own names are missed before it is fitted, and a name missed
+    in `new_data` finds the fit still in its source.
     """
     missed: list[str] = []
     matched_source, matched_request = source, request
@@ -39,6 +40,6 @@ def run_matching_names(run: Callable[[Source, Any], _Result], source: Source, re
             ):
                 raise
             missed.append(error.name)
-        if isinstance(content, Table) and (renamed := content.matching(missed)) is not content:
-            matched_source = Source(renamed)
+        if isinstance(content, Table) and content.matching(missed[-1:]) is not content:
+            matched_source = Source(content.matching(missed))
         matched_request = request.model_copy(update={field: table.matching(missed) for field, table in tables.items()})

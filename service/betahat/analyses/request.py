@@ -10,6 +10,7 @@ from typing_extensions import TypeAliasType
 
 from betahat.analyses.examples import SAMPLE
 from betahat.analyses.validation import explain, refuse_unknown
+from betahat.data.description import Cell
 from betahat.data.sources import as_table
 from betahat.data.table import Table
 from betahat.errors import InvalidRequest
@@ -20,7 +21,6 @@ from betahat.model.partitions.stored import FormulaSummary
 from betahat.model.spec import ErrorFields, Fields, FormulaFields, ModelSpec, RowFields
 from betahat.model.summary import Summary
 
-Cell = float | str | bool | None
 Columns = TypeAliasType("Columns", dict[str, list[Cell]])
 Row = TypeAliasType("Row", dict[str, Cell])
 
@@ -77,8 +77,9 @@ class IndependentErrorsRequest(Request, FormulaFields):
     """For a formula with lag() or diff(): the column that orders the rows."""
 
     def spec(self) -> ModelSpec:
-        """Give the model that the request describes, refusing a `time` that no lag uses."""
-        if self.time is not None and not (self.formula and lags_in([parse(self.formula)])):
+        """Give the model that the request describes, refusing a `time` that neither a lag nor HAC uses."""
+        is_unused = self.time is not None and getattr(self, "covariance", None) != "HAC"
+        if is_unused and not (self.formula and lags_in([parse(self.formula)])):
             raise _meaningless("time", "this analysis")
         return super().spec()
 
@@ -154,14 +155,19 @@ def field_names(request_type: type[Fields]) -> list[str]:
 
 def kinds_of(field: FieldInfo) -> set[Any]:
     """Give the types that a field takes besides null: `str` for a choice of words, `Table` for any table."""
-    members = [Table] if READ_AS_TABLE in field.metadata else _members(field.annotation)
-    return {type(get_args(each)[0]) if get_origin(each) is Literal else each for each in members}
+    return {Table} if READ_AS_TABLE in field.metadata else kinds_in(field.annotation)
+
+
+def kinds_in(annotation: Any) -> set[Any]:
+    """Give the same for an annotation, such as that of a list's items."""
+    return {type(get_args(each)[0]) if get_origin(each) is Literal else each for each in _members(annotation)}
 
 
 def choices_of(field: FieldInfo) -> list[Any]:
     """List the values that a field takes, if it is a choice among a few."""
     members = _members(field.annotation)
-    return [choice for each in members for choice in get_args(each)] if {*map(get_origin, members)} == {Literal} else []
+    is_choice = all(get_origin(each) is Literal for each in members)
+    return [choice for each in members for choice in get_args(each)] if is_choice else []
 
 
 def _members(annotation: Any) -> list[Any]:

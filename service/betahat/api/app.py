@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
 from betahat.api.openapi import build_openapi
-from betahat.api.ops.auth import Keys
+from betahat.api.ops.auth import KeyCheck
 from betahat.api.ops.middleware import Supervision
 from betahat.api.problems import MethodNotAllowed, NotFound
 from betahat.api.responses import DATASET_ID_HEADER, NOTICES_HEADER
@@ -44,7 +44,7 @@ def create_app(settings: Settings, dependencies: Sequence[params.Depends] = ()) 
     )
     app.state.service = service
     app.openapi = partial(build_openapi, app)  # type: ignore[method-assign]
-    keys = [Depends(Keys(settings.api_keys))] if settings.api_keys else []
+    keys = [Depends(KeyCheck(settings.api_keys))] if settings.api_keys else []
     for router in (analyses.analyses_router(), datasets.router):
         app.include_router(router, dependencies=[*keys, *dependencies])
     for router in (status.router, workbench.router, reference.router):

@@ -16,7 +16,7 @@ from betahat.api.cache.memory import Dataset
 from betahat.api.ops.admission import Ticket
 from betahat.api.ops.workers import run_within
 from betahat.api.service import Service
-from betahat.api.uploads import Body, receive_body, transfer_allowance
+from betahat.api.uploads import Upload, receive_body, transfer_allowance
 from betahat.errors import DatasetNotCached
 from betahat.limits import Budget
 from betahat.settings import MEGABYTE
@@ -59,7 +59,7 @@ class Context:
         self.uploading = message.get("more_body", False)
         return message
 
-    async def body(self) -> Body:
+    async def body(self) -> Upload:
         """Take the whole body, within its limits."""
         return await receive_body(self.headers, self.receive, self.ticket, self.service.settings)
 

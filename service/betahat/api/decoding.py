@@ -4,8 +4,7 @@ import re
 from codecs import BOM_UTF8
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
-from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from typing import Any, get_args, get_origin
 from urllib.parse import parse_qsl
 
 import msgspec
@@ -13,11 +12,11 @@ import numpy as np
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
-from betahat.analyses.request import COMMON_FIELDS, READ_AS_TABLE
+from betahat.analyses.request import COMMON_FIELDS, kinds_in, kinds_of
 from betahat.analyses.validation import explain, refuse_unknown
 from betahat.api.cache.memory import Dataset
 from betahat.api.table_span import span_of_columns
-from betahat.api.uploads import Body
+from betahat.api.uploads import Upload
 from betahat.data.readers.files import ReadOptions, read_file
 from betahat.data.readers.json_table import table_from_json
 from betahat.data.table import Table
@@ -40,14 +39,11 @@ class BodyDecoder:
 
     def __init__(self, fields: Mapping[str, FieldInfo]) -> None:
         self._names = sorted(fields, key=lambda name: name in COMMON_FIELDS)
-        self._kinds = {
-            name: {Table} if READ_AS_TABLE in field.metadata else set(_kinds_of(field.annotation))
-            for name, field in {**COMMON_FIELDS, **fields}.items()
-        }
+        self._kinds = {name: set(_with_items(kinds_of(field))) for name, field in {**COMMON_FIELDS, **fields}.items()}
         self.table_fields = [name for name, kinds in self._kinds.items() if Table in kinds]
         self.text_fields = [name for name, kinds in self._kinds.items() if kinds == {str}]
 
-    def decode(self, body: Body, options: ReadOptions) -> tuple[dict[str, Any], dict[str, Dataset]]:
+    def decode(self, body: Upload, options: ReadOptions) -> tuple[dict[str, Any], dict[str, Dataset]]:
         """Give the values of the fields other than tables, and the tables. This uses up the body."""
         tables = {}
         fields: dict[str, Any]
@@ -156,18 +152,7 @@ def _too_deep() -> TooLarge:
     )
 
 
-def _kinds_of(annotation: Any) -> Iterator[object]:
-    """The types that a field takes, with every choice of words as `str`."""
-    origin, arguments = get_origin(annotation), get_args(annotation)
-    if origin is Annotated and READ_AS_TABLE in arguments:
-        yield Table
-    elif origin in (Annotated, Union, UnionType):
-        for member in arguments[:1] if origin is Annotated else arguments:
-            yield from _kinds_of(member)
-    elif origin is Literal:
-        yield from map(type, arguments)
-    elif origin is list:
-        yield list
-        yield from _kinds_of(arguments[0])
-    elif annotation is not NoneType:
-        yield annotation
+def _with_items(kinds: Iterable[Any]) -> Iterator[object]:
+    """The same types, with each list as `list` and the types of its items."""
+    for kind in kinds:
+        yield from (list, *_with_items(kinds_in(get_args(kind)[0]))) if get_origin(kind) is list else (kind,)

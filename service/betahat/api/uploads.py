@@ -28,7 +28,7 @@ _OTHER_COMPRESSIONS = {b"br", b"compress", b"deflate", b"zstd"}
 
 
 @dataclass
-class Body:
+class Upload:
     """What a request sent."""
 
     content: memoryview | dict[str, memoryview]
@@ -55,7 +55,7 @@ def transfer_allowance(settings: Settings, started: float, nbytes: int) -> float
     return settings.stall_seconds - max(behind, 0)
 
 
-async def receive_body(headers: Mapping[bytes, bytes], receive: Receive, ticket: Ticket, settings: Settings) -> Body:
+async def receive_body(headers: Mapping[bytes, bytes], receive: Receive, ticket: Ticket, settings: Settings) -> Upload:
     """Take the body, unpack it if it is gzipped, and split it if it is a form."""
     most = int(settings.max_body_mb * MEGABYTE)
 
@@ -85,8 +85,8 @@ async def receive_body(headers: Mapping[bytes, bytes], receive: Receive, ticket:
             "The body is not valid multipart/form-data. Let the client write the form and its Content-Type."
         ) from None
     if isinstance(sink, _Form):
-        return Body(sink.parts(), size, is_form=True, file_parts=frozenset(sink.file_parts))
-    return Body(sink.content(), size)
+        return Upload(sink.parts(), size, is_form=True, file_parts=frozenset(sink.file_parts))
+    return Upload(sink.content(), size)
 
 
 async def _chunks(receive: Receive, settings: Settings, admit: Callable[[int], None]) -> AsyncIterator[bytes]:

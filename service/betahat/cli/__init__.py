@@ -79,8 +79,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _fail(message: str, status: int) -> None:
-    from betahat.render.escaping import plain
+    from betahat.render.escaping import one_line
 
     # It may quote a cell, and a cell may hold line breaks or a terminal's escape codes.
-    click.echo(f"betahat: {plain(message)}", err=True)
+    click.echo(f"betahat: {one_line(message)}", err=True)
     sys.exit(status)

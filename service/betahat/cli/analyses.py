@@ -15,7 +15,7 @@ from betahat.cli.options import FILE, as_words, option_for
 from betahat.data.options import ReadOptions
 from betahat.data.table import Table
 from betahat.model.partitions.progress import progress
-from betahat.render.escaping import plain
+from betahat.render.escaping import one_line
 
 _PLOTS = "plots"
 _FORMAT_OF_SUFFIX = {"txt": "text", "md": "markdown", "htm": "html", "tex": "latex"}
@@ -111,7 +111,7 @@ def _run(
     if format in ("csv", "arrow"):
         # These formats have no place for them.
         for notice in result.notices:
-            click.echo(f"betahat: {plain(notice.message)} ({notice.code})", err=True)
+            click.echo(f"betahat: {one_line(notice.message)} ({notice.code})", err=True)
 
 
 def _format_for(output: str | None, formats: tuple[str, ...]) -> str:

@@ -3,15 +3,13 @@
 from collections.abc import Iterable, Iterator
 
 import numpy as np
-from numpy.typing import NDArray
 
+from betahat.engine.linalg.dense import Mask
 from betahat.formula.evaluation import Evaluator
 from betahat.formula.functions import function_of, lag_of, operands_of
 from betahat.formula.syntax import Call, Chain, Name, Node, children, show
 from betahat.formula.terms import column_uses
 from betahat.limits import checkpoint
-
-Mask = NDArray[np.bool_]
 
 
 def gaps_by_column(evaluator: Evaluator, expressions: Iterable[Node]) -> dict[str, Mask]:

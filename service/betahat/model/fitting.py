@@ -27,16 +27,16 @@ from betahat.model.variance import VarianceModel, fit_variance
 _FIELDS_THAT_NEED_ROWS = ("levels", "where", "weights", "covariance", "cluster", "time", "errors", "variance")
 
 
-def fit_model(source: Table | Sequence[Summary], fields: ModelSpec, *, allow_wide: bool = False) -> LeastSquares:
+def fit_model(source: Table | Sequence[Summary], spec: ModelSpec, *, allow_wide: bool = False) -> LeastSquares:
     """Fit the model by least squares. With `allow_wide`, columns beyond the number of rows are aliased."""
     if not isinstance(source, Table):
-        return _fit_summary(source, fields, allow_wide)
-    formula = formula_of(fields, source.columns, source.index_names)
-    sample = without_singletons(sample_of(source, fields, formula.expressions), [formula])
-    return fit_sample(sample, formula, fields, allow_wide=allow_wide)
+        return _fit_summary(source, spec, allow_wide)
+    formula = formula_of(spec, source.columns, source.index_names)
+    sample = without_singletons(sample_of(source, spec, formula.expressions), [formula])
+    return fit_sample(sample, formula, spec, allow_wide=allow_wide)
 
 
-def fit_sample(sample: Sample, formula: Formula, fields: ModelSpec, *, allow_wide: bool = False) -> LeastSquares:
+def fit_sample(sample: Sample, formula: Formula, spec: ModelSpec, *, allow_wide: bool = False) -> LeastSquares:
     """Fit a formula to rows that are already chosen, under the spec's assumptions about the errors."""
     design, rows = build(formula, sample.frame, sample.weights, sample.multiplicities)
     if not allow_wide:
@@ -44,43 +44,43 @@ def fit_sample(sample: Sample, formula: Formula, fields: ModelSpec, *, allow_wid
     absorbed = None
     try:
         if formula.absorbed:
-            absorbed, swept = fit_within(sample, formula, fields, rows)
+            absorbed, swept = fit_within(sample, formula, spec, rows)
             rows, fit, moments = swept.rows, swept.fit, swept.moments
         else:
             fit = least_squares(rows, design.intercept)
             moments = fit.factor
     except OutOfRange as fault:
-        name = (fields.weights, *design.names[1:], show(formula.response))[fault.column]
+        name = (spec.weights, *design.names[1:], show(formula.response))[fault.column]
         raise OutOfRange(fault.column, quote(name)) from None
-    conventions = fields.scope() | (absorbed.conventions(fields) if absorbed else {})
-    if fields.errors == "ar1":
+    conventions = spec.scope() | (absorbed.conventions(spec) if absorbed else {})
+    if spec.errors == "ar1":
         conventions |= {"errors": "ar1", "ar1_method": "iterated Prais-Winsten"}
         if not fit.solution.is_exact_fit:
             rho, conventions["iterations"] = estimate_rho(rows, fit.solution)
             rows = replace(rows, rho=rho)
             fit = least_squares(rows, design.intercept)
     variance = None
-    if fields.variance is not None:
-        variance, weights = fit_variance(fields.variance, sample, formula, rows, fit.solution)
+    if spec.variance is not None:
+        variance, weights = fit_variance(spec.variance, sample, formula, rows, fit.solution)
         conventions |= {"variance_method": "REML", "sigma": "the geometric mean over the rows"}
         rows = replace(rows, weights=weights)
         fit = least_squares(rows, design.intercept)
     estimated = estimate_covariance(
-        fields, sample, rows, fit.factor, fit.solution, absorbed.effects if absorbed else None
+        spec, sample, rows, fit.factor, fit.solution, absorbed.effects if absorbed else None
     )
     report = Report(
         formula.text, sample.counts, conventions, (*sample.notices, *(variance.notices if variance else ()))
     )
-    return assemble(fields, design, fit, moments, estimated, sample.n, report, Data(sample, rows), absorbed, variance)
+    return assemble(spec, design, fit, moments, estimated, sample.n, report, Data(sample, rows), absorbed, variance)
 
 
-def _fit_summary(partitions: Sequence[Summary], fields: ModelSpec, allow_wide: bool) -> LeastSquares:
+def _fit_summary(partitions: Sequence[Summary], spec: ModelSpec, allow_wide: bool) -> LeastSquares:
     for name in _FIELDS_THAT_NEED_ROWS:
-        if (value := getattr(fields, name)) != ModelSpec.model_fields[name].default:
+        if (value := getattr(spec, name)) != ModelSpec.model_fields[name].default:
             setting = f" {value}" if name in ("covariance", "errors") else ""
             raise NeedsRows(f"`{name}`{setting} needs the rows, which a `summary` lacks. Send `data` or leave it out.")
     pooled = pool(partitions)
-    formula = formula_of(fields, pooled.columns)
+    formula = formula_of(spec, pooled.columns)
     if formula.absorbed:
         raise NeedsRows("Absorbing the effects after | needs the rows, which a `summary` lacks. Send `data`.")
     for text, is_plain in (
@@ -104,7 +104,7 @@ def _fit_summary(partitions: Sequence[Summary], fields: ModelSpec, allow_wide: b
         notices.append(Notice("rows_dropped", f"{missing:,} rows were left out of the summary for missing values."))
     fit = FactorAndSolution(factor, solve(factor, design.columns))
     estimated = Estimated(classical(fit.solution, pooled.n), {"covariance": "classical"})
-    return assemble(fields, design, fit, factor, estimated, pooled.n, Report(formula.text, counts, {}, notices), None)
+    return assemble(spec, design, fit, factor, estimated, pooled.n, Report(formula.text, counts, {}, notices), None)
 
 
 def require_rows(design: Design, n: int, counts: RowCounts) -> None:
@@ -117,7 +117,7 @@ def require_rows(design: Design, n: int, counts: RowCounts) -> None:
 
 
 def assemble(
-    fields: ModelSpec,
+    spec: ModelSpec,
     design: Design,
     fit: FactorAndSolution,
     moments: Factor,
@@ -147,7 +147,7 @@ def assemble(
     )
     return LeastSquares(
         method=METHODS["least_squares"],
-        spec=fields,
+        spec=spec,
         estimator=fit.solution.estimator,
         aliased=fit.solution.aliased,
         df_residual=df_residual,

@@ -72,21 +72,21 @@ class _Runs:
 class Segments:
     """The groups are those with a row that passes `where`, in the order of their levels, with a null key last."""
 
-    def __init__(self, table: Table, fields: ModelSpec, formula: Formula, by: Sequence[str]) -> None:
-        self.fields, self.formula, self.by = fields, formula, by
-        frame = _RememberingFrame(table, level_orders(table, fields))
-        wanted = np.ones(frame.n, dtype=bool) if fields.where is None else passing(frame, fields.where)
+    def __init__(self, table: Table, spec: ModelSpec, formula: Formula, by: Sequence[str]) -> None:
+        self.spec, self.formula, self.by = spec, formula, by
+        frame = _RememberingFrame(table, level_orders(table, spec))
+        wanted = np.ones(frame.n, dtype=bool) if spec.where is None else passing(frame, spec.where)
         frame = _RememberingFrame(table.within(wanted), frame.levels)
         self._group_of, self.keys = _number_groups(frame, by, wanted)
 
         weighed = wanted
-        if fields.weights is not None:
+        if spec.weights is not None:
             # An undefined weight is refused later, for its own group alone.
-            weights = Evaluator(frame, strict=False).numbers(weights_expression(fields.weights, table.columns))
+            weights = Evaluator(frame, strict=False).numbers(weights_expression(spec.weights, table.columns))
             weighed = wanted & (weights.hi != 0)
-        timed = with_timeline(frame.take(np.flatnonzero(weighed)), fields.time, formula.expressions, self._group_of)
+        timed = with_timeline(frame.take(np.flatnonzero(weighed)), spec.time, formula.expressions, self._group_of)
         self.frame = frame = replace(frame, timeline=timed.timeline)
-        self._needed = needed(table, fields, formula.expressions)
+        self._needed = needed(table, spec, formula.expressions)
         complete, lacking = weighed.copy(), {}
         for name, gaps in gaps_by_column(Evaluator(frame, strict=False), self._needed).items():
             lacking[name] = self._sizes(gaps & weighed)
@@ -121,15 +121,15 @@ class Segments:
 
     def sample(self, group: int) -> Sample:
         """Give one group's sample, raising what a fit of it alone would, with rows named as in the whole table."""
-        return ordered_sample(self.frame_of([group]), self.fields, self.formula.expressions, self.counts[group])
+        return ordered_sample(self.frame_of([group]), self.spec, self.formula.expressions, self.counts[group])
 
     def frame_of(self, groups: Sequence[int] | Indices) -> Frame:
         """Give the rows in use of these ascending groups, or refuse a bad weight or a forbidden gap."""
         frame = self.frame.take(self.used.of(groups))
         if any(self.counts[group].missing for group in groups):
             with_gaps = self.frame.take(self._weighed.of(groups))
-            weights_of(with_gaps, self.fields)
-            if self.fields.missing == "error":
+            weights_of(with_gaps, self.spec)
+            if self.spec.missing == "error":
                 complete_rows(with_gaps, self._needed, refuse=True)
         return frame
 
@@ -149,14 +149,14 @@ class Segments:
         return _Runs(chosen[np.argsort(self._group_of[chosen], kind="stable")], self._sizes(rows))
 
 
-def segments_of(table: Table, fields: ModelSpec, by: Sequence[str]) -> Segments:
+def segments_of(table: Table, spec: ModelSpec, by: Sequence[str]) -> Segments:
     """Cut the table by these columns, which the formula's `.` then leaves out."""
     if len(set(by)) < len(by):
         raise InvalidRequest("`by` names a column twice.")
-    formula = formula_of(fields, table.columns, (*by, *table.index_names))
+    formula = formula_of(spec, table.columns, (*by, *table.index_names))
     if both := [name for name, _ in column_uses(formula.response, table.columns) if name in by]:
         raise InvalidRequest(f"{listing(both)} cannot be both in the response and in `by`.")
-    return Segments(table, fields, formula, by)
+    return Segments(table, spec, formula, by)
 
 
 def _number_groups(frame: Frame, by: Sequence[str], wanted: Mask) -> tuple[Indices, list[tuple[str | None, ...]]]:
@@ -164,8 +164,7 @@ def _number_groups(frame: Frame, by: Sequence[str], wanted: Mask) -> tuple[Indic
     group_of, keys = np.zeros(frame.n, dtype=np.intp), [tuple[str | None, ...]()]
     for name in by:
         checkpoint()
-        found = frame.read(name, as_categories=True)
-        assert isinstance(found, Categories)
+        found = frame.categories(name)
         if order := frame.levels.get(name):
             # Only rows that pass `where` must have one of the levels named.
             frame.ordered(name, replace(found, codes=np.where(wanted, found.codes, -1)))

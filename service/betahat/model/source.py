@@ -23,6 +23,7 @@ class Source:
         self.content = content
         self.reading = content.reading if isinstance(content, Table) else None
         """How the file was read, if the table came in one."""
+        self._last: tuple[ModelSpec, LeastSquares] | None = None
 
     def data(self) -> Table | Unloaded | Sequence[Summary]:
         """Give the table or its summaries, or refuse a request that has neither."""
@@ -42,8 +43,10 @@ class Source:
         return data
 
     def model(self, spec: ModelSpec) -> LeastSquares:
-        """Fit `spec` to the data by least squares."""
-        return self._fit(spec, allow_wide=False)
+        """Fit `spec` to the data by least squares, unless it is the spec that was last fitted."""
+        if self._last is None or self._last[0] != spec:
+            self._last = spec, self._fit(spec, allow_wide=False)
+        return self._last[1]
 
     def wide_model(self, spec: ModelSpec) -> LeastSquares:
         """Give a fit that may have more columns than rows, of which the surplus ones are aliased."""

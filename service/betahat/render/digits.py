@@ -4,7 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
-Style = Literal["text", "verbatim", "count", "df", "value", "number", "estimate", "statistic", "share", "p_value"]
+DisplayStyle = Literal[
+    "text", "verbatim", "count", "df", "value", "number", "estimate", "statistic", "share", "p_value"
+]
 """`verbatim` is a figure that is already text. `value` is one that the user gave, such as a row or a grid point."""
 
 UNDEFINED = "–"
@@ -13,7 +15,7 @@ _DOUBLE_DIGITS = 15
 _LATEST_YEAR = 2200
 
 
-def show_cell(value: Any, style: Style, std_error: float | None = None) -> str:
+def show_cell(value: Any, style: DisplayStyle, std_error: float | None = None) -> str:
     """Write one cell. None does not apply and is left blank; NaN is undefined and is a dash."""
     if value is None or isinstance(value, str):
         return value or ""

@@ -40,26 +40,26 @@ _LATEX_KNOWS = re.compile(
 _NEEDS_T1 = "«»ÐÞðþĄąĐđĘęĮįŊŋŲųǪǫ˛‚„‹›"
 
 
-def plain(text: str) -> str:
+def one_line(text: str) -> str:
     """Put text on one line, with a visible mark in place of each control code."""
     return _UNPRINTABLE.sub("\ufffd", _BREAKS.sub(" ", text))
 
 
 def escape_html(text: str) -> str:
     """Escape text for an element or a quoted attribute."""
-    return html.escape(plain(text))
+    return html.escape(one_line(text))
 
 
 def escape_markdown(text: str) -> str:
     """Escape what CommonMark or GitHub would act on, and no more, so that the source stays readable."""
-    escaped = _MARKDOWN.sub(r"\\\g<0>", plain(text).strip())
+    escaped = _MARKDOWN.sub(r"\\\g<0>", one_line(text).strip())
     escaped = re.sub(r"^(\d+)([.)] )", r"\1\\\2", escaped)
     return _TAG_OR_ENTITY.sub(lambda found: html.escape(found[0]), escaped)
 
 
 def escape_latex(text: str) -> str:
     """Escape text so that it compiles with no package but booktabs."""
-    return "".join(map(_latex_character, plain(text))).replace("--", "-{}-{}")
+    return "".join(map(_latex_character, one_line(text))).replace("--", "-{}-{}")
 
 
 @cache

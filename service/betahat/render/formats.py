@@ -10,7 +10,7 @@ from itertools import count
 
 from betahat.data.writers import write_csv
 from betahat.render.document import Block, Bullets, Code, Document, Entry, Heading, Paragraph, Picture
-from betahat.render.escaping import LATEX_FALLBACK, escape_html, escape_latex, escape_markdown, plain
+from betahat.render.escaping import LATEX_FALLBACK, escape_html, escape_latex, escape_markdown, one_line
 from betahat.render.grid import Grid
 from betahat.render.tables import ResultTable
 
@@ -41,27 +41,27 @@ def as_text(document: Document) -> str:
 def _text_block(block: Block) -> str:
     match block:
         case Heading(text):
-            return f"\n{plain(text)}\n{'=' * len(text)}"
+            return f"\n{one_line(text)}\n{'=' * len(text)}"
         case Paragraph(text):
             return _wrapped(text)
         case Bullets(items):
             return "\n".join(_wrapped(item, "- ") for item in items)
         case Entry(label, lines):
-            return f"{plain(label)}\n{_text_block(Bullets(lines))}"
+            return f"{one_line(label)}\n{_text_block(Bullets(lines))}"
         case Code(text):
-            return "\n".join(map(plain, text.split("\n")))
+            return "\n".join(map(one_line, text.split("\n")))
         case Picture():
             return ""
     grid = Grid.of(block)
     panels = "\n\n".join(map(_aligned, grid.panels(_TEXT_WIDTH)))
-    return "\n".join(filter(None, [plain(block.title), panels, *map(_wrapped, grid.notes)]))
+    return "\n".join(filter(None, [one_line(block.title), panels, *map(_wrapped, grid.notes)]))
 
 
 def _wrapped(text: str, bullet: str = "") -> str:
     wrapper = textwrap.TextWrapper(
         _PROSE_WIDTH, bullet, " " * len(bullet), break_long_words=False, break_on_hyphens=False
     )
-    return wrapper.fill(plain(text))
+    return wrapper.fill(one_line(text))
 
 
 def _aligned(grid: Grid) -> str:

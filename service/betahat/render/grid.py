@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Self, TypeVar
 
 from betahat.limits import checkpoint
-from betahat.render.escaping import plain
+from betahat.render.escaping import one_line
 from betahat.render.tables import ResultTable, ShownColumn
 
 _Cell = TypeVar("_Cell")
@@ -34,7 +34,7 @@ class GridColumn:
         from wcwidth import wcswidth
 
         checkpoint()
-        heading, *cells = (plain(_shortened(text)) for text in [column.heading, *column.cells(rows)])
+        heading, *cells = (one_line(_shortened(text)) for text in [column.heading, *column.cells(rows)])
         is_figure = column.style != "text"
         tails = [len(found[1]) if is_figure and (found := _NUMBER.fullmatch(cell)) else None for cell in cells]
         longest = max(filter(None, tails), default=0)

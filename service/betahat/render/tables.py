@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from betahat.render.digits import Style, show_cell, show_level
+from betahat.render.digits import DisplayStyle, show_cell, show_level
 
 Values = NDArray[Any] | Sequence[Any]
 
@@ -28,10 +28,10 @@ class Shown(NamedTuple):
 
     key: str
     heading: str | None = None
-    style: Style | None = None
+    style: DisplayStyle | None = None
 
 
-USUAL: dict[str, tuple[str, Style]] = {
+USUAL: dict[str, tuple[str, DisplayStyle]] = {
     "name": ("", "text"),
     "row": ("Row", "value"),
     "label": ("", "text"),
@@ -87,7 +87,7 @@ class ShownColumn:
 
     heading: str
     values: Values
-    style: Style = "text"
+    style: DisplayStyle = "text"
     std_errors: Values | None = None
     """They set the digits of an estimate."""
     is_bound: bool = False
@@ -147,7 +147,7 @@ def matrix_table(
     rows: Values,
     columns: Sequence[str],
     matrix: NDArray[Any],
-    style: Style = "number",
+    style: DisplayStyle = "number",
     label: str = "name",
 ) -> ResultTable:
     """Make a table of a matrix whose rows and columns have names."""
@@ -210,7 +210,7 @@ def _std_errors(data: Mapping[str, Values], prefix: str) -> Values | None:
     return None
 
 
-def _style_of(values: Values) -> Style:
+def _style_of(values: Values) -> DisplayStyle:
     first = next(value for value in values if value is not None)
     if isinstance(first, float | np.floating):
         return "number"

@@ -26,7 +26,7 @@ from betahat.formula.syntax import show
 from betahat.limits import paced, require
 from betahat.model.estimate import Estimate
 
-Values = DoubleDouble | Categories
+_VariableValues = DoubleDouble | Categories
 
 _FIGURES_PER_ENTRY = 160
 
@@ -65,9 +65,7 @@ class Averaging:
         frame, weights = sample.frame, sample.averaging_weights
         if column is None:
             return cls(model, frame, np.array([frame.n]), weights, [None])
-        found = frame.read(column, as_categories=True)
-        assert isinstance(found, Categories)
-        found = frame.ordered(column, found)
+        found = frame.ordered(column, frame.categories(column))
         if not len(present := np.flatnonzero(found.codes >= 0)):
             raise InvalidValue(f"`over` names {quote(column)}, which has no value in any fitted row.")
         found = without_unused_levels(found.take(present))
@@ -109,7 +107,7 @@ class Averaging:
 
         variables = [*design.variables, *map(Variable, design.formula.offsets)]
         reads = [columns_read(variable.node, self.frame.names) for variable in variables]
-        fixed: dict[int, Values] = {
+        fixed: dict[int, _VariableValues] = {
             index: self._values(on_grid, variable, None)
             for index, variable in enumerate(design.variables)
             if reads[index] <= columns.keys()
@@ -185,7 +183,7 @@ class Averaging:
         return self._passes[key]
 
     def _assembled(
-        self, means: Sequence[DoubleDouble | None], fixed: Mapping[int, Values], cells: Indices
+        self, means: Sequence[DoubleDouble | None], fixed: Mapping[int, _VariableValues], cells: Indices
     ) -> DoubleDouble:
         """Each term's fixed part times the mean of its free part."""
         groups, (*of_terms, of_offset) = len(self.sizes), means
@@ -199,7 +197,9 @@ class Averaging:
             blocks.append(part.map(lambda each: np.repeat(each, groups, axis=1)) * _tiled(mean[positions], len(cells)))
         return DoubleDouble.stack([*blocks, _tiled(of_offset, len(cells))])
 
-    def _fixed_part(self, term: Term, fixed: Mapping[int, Values], cells: Indices) -> tuple[DoubleDouble, Indices]:
+    def _fixed_part(
+        self, term: Term, fixed: Mapping[int, _VariableValues], cells: Indices
+    ) -> tuple[DoubleDouble, Indices]:
         """For each column of a term: the product of its fixed variables, and which column of the free ones it has."""
         part, positions = DoubleDouble(np.ones((len(term.columns), len(cells)))), np.zeros(len(term.columns), np.intp)
         remaining, stride = np.arange(len(term.columns)), 1
@@ -219,7 +219,7 @@ class Averaging:
         held = _SetFrame(**vars(frame), settings=settings) if settings else frame
         return Evaluator(held, strict=False, learned=self.model.design.learned)
 
-    def _values(self, evaluator: Evaluator, variable: Variable, by: str | None) -> Values:
+    def _values(self, evaluator: Evaluator, variable: Variable, by: str | None) -> _VariableValues:
         values = evaluator.variable(variable.node) if by is None else derivative(evaluator, variable.node, by)
         if isinstance(values, Categories) and variable.levels:
             values = Categories(relabel(values, variable.levels), variable.levels)

@@ -69,7 +69,7 @@ class Axis:
 
 
 def columns_read(node: Node, names: Collection[str]) -> set[str]:
-    """The columns on which an expression depends."""
+    """Name the columns on which one expression depends."""
     return {name for name, _ in column_uses(node, names)}
 
 

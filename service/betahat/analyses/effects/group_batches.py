@@ -50,9 +50,9 @@ class Batched:
 
 def fit_ordinary_groups(segments: Segments, confidence_level: float) -> Iterator[tuple[list[Batched], GroupEstimates]]:
     """Fit stacks of groups, in no particular order. A group that is left out must be fitted alone."""
-    fields = segments.fields
-    is_plain = fields.errors == "independent" and fields.variance is None and fields.time is None
-    if is_plain and fields.covariance in COVARIANCES and len(fields.clusters) < 2:
+    spec = segments.spec
+    is_plain = spec.errors == "independent" and spec.variance is None and spec.time is None
+    if is_plain and spec.covariance in COVARIANCES and len(spec.clusters) < 2:
         for groups in _with_the_same_levels(segments):
             yield from _fit_alike(segments, groups, confidence_level)
 
@@ -93,11 +93,11 @@ def _fit_alike(
 ) -> Iterator[tuple[list[Batched], GroupEstimates]]:
     if len(groups) < _FEWEST_GROUPS:
         return
-    fields = segments.fields
+    spec = segments.spec
     try:
         frame = segments.frame_of(groups)
-        design, rows = build(segments.formula, frame, weights_of(frame, fields))
-        clusters = Numbering(frame).of(Name(fields.clusters[0])).codes if fields.clusters else None
+        design, rows = build(segments.formula, frame, weights_of(frame, spec))
+        clusters = Numbering(frame).of(Name(spec.clusters[0])).codes if spec.clusters else None
     except (InvalidValue, TooLarge):
         # Some group holds a bad value, which must not slow the others.
         for half in np.array_split(groups, 2):
@@ -108,7 +108,7 @@ def _fit_alike(
     if sizes.max() < rows.width or (tests := _term_positions(design)) is None:
         return
     example: tuple[LeastSquares, dict[str, Convention], list[Notice]] | None = None
-    for fits in fit_runs(rows, sizes, design.intercept, fields.covariance, fields.weight_kind, clusters):
+    for fits in fit_runs(rows, sizes, design.intercept, spec.covariance, spec.weight_kind, clusters):
         if not len(fits.runs):
             continue
         model, conventions, general = example = example or _example(
@@ -147,7 +147,7 @@ def _example(
     segments: Segments, group: int, confidence_level: float
 ) -> tuple[LeastSquares, dict[str, Convention], list[Notice]]:
     """One group by the general path, for the conventions and notices that come from the design alone."""
-    model = fit_sample(segments.sample(group), segments.formula, segments.fields)
+    model = fit_sample(segments.sample(group), segments.formula, segments.spec)
     result = describe_fit(model, confidence_level)
     return model, result.conventions, [notice for notice in result.notices if notice.code == "origin_dependent"]
 

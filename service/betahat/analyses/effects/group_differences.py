@@ -79,11 +79,11 @@ def differences(segments: Segments, stacks: Sequence[GroupEstimates]) -> tuple[l
     design, dfs = stacks[0].design, np.concatenate([stack.df for stack in stacks])
     try:
         are_alike = all(_is_coded_like(design, stack) for stack in stacks)
-        if are_alike and not segments.fields.clusters:
+        if are_alike and not segments.spec.clusters:
             tests = list(_from_estimates(segments, stacks))
         else:
-            sample = weighted_sample(segments.frame_of(groups), segments.fields, segments.all_counts)
-            is_shared = any(_spans(sample.numbering.of(Name(name)).codes, owners) for name in segments.fields.clusters)
+            sample = weighted_sample(segments.frame_of(groups), segments.spec, segments.all_counts)
+            is_shared = any(_spans(sample.numbering.of(Name(name)).codes, owners) for name in segments.spec.clusters)
             tests = list(
                 _from_estimates(segments, stacks) if are_alike and not is_shared else _jointly(segments, sample, owners)
             )
@@ -107,8 +107,8 @@ def _terms(design: Design) -> list[str]:
 
 def _is_pooled(segments: Segments) -> bool:
     """Whether sigma means the same in every group, so that they can share one."""
-    fields = segments.fields
-    return fields.covariance == "classical" and fields.errors == "independent" and fields.variance is None
+    spec = segments.spec
+    return spec.covariance == "classical" and spec.errors == "independent" and spec.variance is None
 
 
 def _is_coded_like(design: Design, stack: GroupEstimates) -> bool:
@@ -134,7 +134,7 @@ def _from_estimates(segments: Segments, stacks: Sequence[GroupEstimates]) -> Ite
     roots *= np.reshape(sigma, (-1, 1, 1))
     terms = np.array(_terms(stacks[0].design))
     # Clusters within groups add up, and together lose one df.
-    denominator = float(dfs.sum() + (len(dfs) - 1) * bool(segments.fields.clusters))
+    denominator = float(dfs.sum() + (len(dfs) - 1) * bool(segments.spec.clusters))
     for name in (ALL, *dict.fromkeys(terms.tolist())):
         checkpoint()
         chosen = np.flatnonzero((terms == name) | (name == ALL))
@@ -159,11 +159,11 @@ def _scatter(values: Array, roots: Array) -> float:
 
 def _jointly(segments: Segments, sample: Sample, owners: np.typing.NDArray[np.int32]) -> Iterator[Difference]:
     """By one model in which every term interacts with the group."""
-    fields, count = segments.fields, int(owners[-1]) + 1
+    spec, count = segments.spec, int(owners[-1]) + 1
     why = (
         "They share clusters, or their coefficients differ in meaning (see `poly`, `scale`, and levels that some lack),"
     )
-    if fields.errors == "ar1" or fields.covariance == "HAC" or fields.variance is not None:
+    if spec.errors == "ar1" or spec.covariance == "HAC" or spec.variance is not None:
         raise NotEstimable(f"{why} and one model of all groups cannot have each one's series or `variance`.")
     design, common = build(segments.formula, sample.frame, sample.weights, sample.multiplicities)
     width = count * len(design.columns)
@@ -174,7 +174,7 @@ def _jointly(segments: Segments, sample: Sample, owners: np.typing.NDArray[np.in
     rows = Rows(common.n, (*common.parts[:-1], *crossed, common.parts[-1]), common.weights)
     fit, first = least_squares(rows, design.intercept), design.columns[0]
     solution, columns = fit.solution, range(first, rows.width - 1)
-    covariance = estimate_covariance(fields, sample, rows, fit.factor, solution).covariance
+    covariance = estimate_covariance(spec, sample, rows, fit.factor, solution).covariance
 
     def added_by(start: int, stop: int) -> Extra:
         positions = list(range(start - first, stop - first))

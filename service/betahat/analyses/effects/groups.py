@@ -24,7 +24,7 @@ from betahat.model.spec import OneOrMore
 from betahat.model.variance import VarianceCoefficient
 from betahat.render.tables import INFERENCE, ResultTable, table
 
-Status = Literal["missing_key", "aliased", "exact_fit", "ok"]
+GroupStatus = Literal["missing_key", "aliased", "exact_fit", "ok"]
 
 
 _MOST_NOTES = 10
@@ -48,7 +48,7 @@ class FittedGroup:
 
     name: str
     key: Key
-    status: Status
+    status: GroupStatus
     """The first of these that holds. `notices` has the detail."""
     formula: str
     rows: RowCounts
@@ -123,16 +123,16 @@ class GroupFits(Result):
 
 def fit_groups(source: Source, request: FitGroupsRequest) -> GroupFits:
     """Fit one model to each group."""
-    fields, table, by = request.spec(), source.table(), request.by
+    spec, table, by = request.spec(), source.table(), request.by
     confidence_level, export = request.confidence_level, request.export
-    segments = segments_of(table, fields, by)
+    segments = segments_of(table, spec, by)
     text, groups, stacks, columns = segments.formula.text, dict[int, FittedGroup | FailedGroup](), [], 0
     for batch, stack in () if export else fit_ordinary_groups(segments, confidence_level):
         stacks.append(stack)
         require_figures(columns := columns + stack.values.size)
         for each in batch:
             name, key = segments.identity(each.group)
-            status: Status = "missing_key" if None in key.values() else "ok"
+            status: GroupStatus = "missing_key" if None in key.values() else "ok"
             parts = (each.conventions, each.notices, each.coefficients, each.terms, each.fit)
             groups[each.group] = FittedGroup(name, key, status, text, segments.counts[each.group], *parts, None)
     for index in range(len(segments.keys)):
@@ -144,7 +144,7 @@ def fit_groups(source: Source, request: FitGroupsRequest) -> GroupFits:
             require_figures(columns := columns + width + (1 + export * 16) * width**2 // (4 * FIGURES_PER_COLUMN))
     ordered = [groups[index] for index in range(len(groups))]
     _refuse_if_all_fail_alike(ordered)
-    conventions = {"covariance": fields.covariance, **fields.scope(), "confidence_level": confidence_level}
+    conventions = {"covariance": spec.covariance, **spec.scope(), "confidence_level": confidence_level}
     report = Report(text, segments.all_counts, conventions, segments.notices(segments.all_counts))
     tests, notices = differences(segments, stacks)
     return GroupFits(**report.adding(*_notices(ordered), *notices, ss_type=2), groups=ordered, differences=tests)
@@ -155,13 +155,13 @@ def _fit_alone(
 ) -> tuple[FittedGroup | FailedGroup, list[GroupEstimates]]:
     name, key = segments.identity(index)
     try:
-        model = fit_sample(segments.sample(index), segments.formula, segments.fields)
+        model = fit_sample(segments.sample(index), segments.formula, segments.spec)
         result = vars(describe_fit(model, confidence_level, export)).copy()
     except NOT_A_GROUPS_FAULT:
         raise
     except BetahatError as error:
         return FailedGroup(name, key, "error", segments.counts[index], GroupError(error.code, str(error))), []
-    statuses: dict[Status, bool] = {
+    statuses: dict[GroupStatus, bool] = {
         "missing_key": None in key.values(),
         "aliased": len(model.solution.aliased) > 0,
         "exact_fit": model.solution.is_exact_fit,

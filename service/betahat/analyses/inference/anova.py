@@ -20,6 +20,8 @@ from betahat.render.tables import ResultTable, table
 
 
 class AnovaRequest(ModelRequest):
+    """A model, and the type of its sums of squares."""
+
     example = {**ModelRequest.example, "type": 1}
     absorbs = True
     ignored = ("confidence_level",)
@@ -30,6 +32,8 @@ class AnovaRequest(ModelRequest):
 
 @dataclass
 class AnovaTerm:
+    """One term's sum of squares and F test."""
+
     term: str
     df: int
     ss: Figure
@@ -41,6 +45,8 @@ class AnovaTerm:
 
 @dataclass
 class AnovaResidual:
+    """The residual line of the table."""
+
     df: int
     ss: Figure
     ms: Figure
@@ -48,12 +54,16 @@ class AnovaResidual:
 
 @dataclass
 class AnovaTotal:
+    """A sum of squares with its degrees of freedom."""
+
     df: int
     ss: Figure
 
 
 @dataclass(frozen=True, kw_only=True)
 class Anova(Result):
+    """The analysis of variance table."""
+
     title = "Analysis of variance"
 
     terms: list[AnovaTerm]

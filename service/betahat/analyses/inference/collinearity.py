@@ -145,9 +145,9 @@ def inflation_notices(model: LeastSquares, inflation: list[float]) -> list[Notic
 
 
 def _log_volume(columns: DoubleDouble, exact: bool) -> float:
-    sizes = power_of_two(lengths(columns.hi))
-    inverse = orthonormalize(columns.scaled(1 / sizes), exact).inverse.hi
-    return float(np.log(sizes).sum() - np.log(inverse.diagonal()).sum())
+    scale = power_of_two(lengths(columns.hi))
+    inverse = orthonormalize(columns.scaled(1 / scale), exact).inverse.hi
+    return float(np.log(scale).sum() - np.log(inverse.diagonal()).sum())
 
 
 def _determinant(model: LeastSquares) -> float:

@@ -24,6 +24,8 @@ from betahat.render.tables import ResultTable, table
 
 
 class ExtraSsRequest(ModelRequest):
+    """A model, the terms to test, and those to hold."""
+
     example = {**ModelRequest.example, "test": ["age", "district"], "given": ["area"]}
     absorbs = True
     ignored = ("confidence_level",)
@@ -36,12 +38,16 @@ class ExtraSsRequest(ModelRequest):
 
 @dataclass
 class SubModel:
+    """The error sum of squares of the reduced or the full model."""
+
     df_residual: int
     ss_error: Figure
 
 
 @dataclass(frozen=True, kw_only=True)
 class ExtraSs(Result):
+    """What the tested terms add to the given ones, with its F test."""
+
     title = "Extra sum of squares"
 
     label: str

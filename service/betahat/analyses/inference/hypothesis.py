@@ -188,13 +188,13 @@ def _test(model: LeastSquares, labels: Sequence[str], vectors: Array, confidence
 def _independent(labels: Sequence[str], vectors: Array) -> Indices:
     """The constraints that do not follow from earlier ones, judged on the weights as typed."""
     weights = vectors[:-1] / power_of_two(np.abs(vectors[:-1]).max(axis=1, keepdims=True))
-    sizes = lengths(weights)
-    found = triangulate(weights, lambda mix: _SAME * sizes[: len(mix)] @ np.abs(mix))
+    norms = lengths(weights)
+    found = triangulate(weights, lambda mix: _SAME * norms[: len(mix)] @ np.abs(mix))
     for index in np.setdiff1d(np.arange(len(labels)), found.kept):
         mix = found.inverse[:, index] * found.r[index, index]
-        mix[np.abs(mix) * sizes < _SAME * sizes[index]] = 0
+        mix[np.abs(mix) * norms < _SAME * norms[index]] = 0
         if abs(mix @ vectors[-1]) > 1e3 * _SAME * (np.abs(mix) @ np.abs(vectors[-1])):
-            fault = "contradicts those before it" if sizes[index] else "can never hold"
+            fault = "contradicts those before it" if norms[index] else "can never hold"
             raise InvalidRequest(f"The constraint {quote(labels[index])} {fault}.")
     if not len(found.kept):
         raise InvalidRequest("The constraints say nothing about any coefficient.")

@@ -28,26 +28,29 @@ class Addition:
 
     @property
     def norm_before(self) -> np.float64:
+        """The root of SSE without the added terms."""
         return np.float64(np.hypot(self.extra.norm, self.residual_norm))
 
     def within(self, model: LeastSquares) -> Extra:
+        """Give the extra sum of squares in the basis of the whole model."""
         return self.extra if self.solution is model.solution else model.solution.rebased(self.extra, self.solution)
 
 
 def adding(model: LeastSquares, tested: Sequence[Term], given: Sequence[Term]) -> Addition:
+    """Find what the tested terms add to the given ones."""
     columns = span(model.design, [given, tested])
     solution = solve(model.factor, columns.columns)
     return Addition(solution.sequential(*columns.ends[1:]), solution.residual_norm, solution)
 
 
 def others(design: Design, tested: Sequence[Term]) -> list[Term]:
-    """The terms that are not tested and contain no tested term."""
+    """List the terms that are not tested and contain no tested term."""
     excluded = {other.name for term in tested for other in (term, *design.containers[term.name])}
     return [term for term in design.terms if term.name not in excluded]
 
 
 def sequential(model: LeastSquares) -> list[Addition]:
-    """Type I: each term given those before it."""
+    """Find what each term adds to those before it (Type I)."""
     solution, first = model.solution, model.design.columns[0]
     additions, residual_norm = [], solution.residual_norm
     for term in reversed(model.design.terms):
@@ -58,7 +61,7 @@ def sequential(model: LeastSquares) -> list[Addition]:
 
 
 def marginal(model: LeastSquares, terms: Sequence[Term] | None = None) -> list[Addition]:
-    """Type II: each term, or each of `terms`, given all others that do not contain it."""
+    """Find what each term, or each of `terms`, adds to all others that do not contain it (Type II)."""
     design, solution, first = model.design, model.solution, model.design.columns[0]
     terms = design.terms if terms is None else terms
     additions, to_solve = {}, []
@@ -82,7 +85,7 @@ def marginal(model: LeastSquares, terms: Sequence[Term] | None = None) -> list[A
 
 
 def last_in(model: LeastSquares) -> list[Addition]:
-    """Type III: each term given all others, with factors coded to sum to zero."""
+    """Find what each term adds to all others, with factors coded to sum to zero (Type III)."""
     design = model.design
     coded = recode(design, [[term] for term in design.terms], design.intercept, sum_to_zero=True)
     assert isinstance(coded.columns, np.ndarray)
@@ -109,7 +112,7 @@ def last_in(model: LeastSquares) -> list[Addition]:
 
 
 def origin_notices(design: Design, terms: Sequence[Term], subject: str) -> list[Notice]:
-    """For figures of a margin that is held beside an interaction with an uncentred numeric variable."""
+    """Warn that a margin's figures depend on the origin, if it is crossed with an uncentred numeric variable."""
     for term in terms:
         for index in term.variables if len(term.variables) > 1 else ():
             variable = design.variables[index]

@@ -18,9 +18,7 @@ from betahat.formula.frame import relabel
 from betahat.formula.terms import column_uses
 from betahat.model.estimate import Estimate
 from betahat.model.sample import needed
-
-MOST_GROUPS = 10
-"""As many as the theme has colours."""
+from betahat.render.plots.vega_lite import MOST_COLOURS
 
 _GRID_POINTS = 101
 _MOST_DATES = 400
@@ -62,12 +60,12 @@ def groups_by(model: Estimate, column: str | None) -> Groups:
     axis = column_on_axis(model, column)
     known = ~np.isnan(axis.values)
     distinct = np.unique(axis.values[known])
-    if not len(distinct) or (axis.levels is not None and len(distinct) > MOST_GROUPS):
+    if not len(distinct) or (axis.levels is not None and len(distinct) > MOST_COLOURS):
         raise InvalidRequest(
-            f"A plot can tell 1 to {MOST_GROUPS} groups apart, and {quote(column)} has {len(distinct):,}. "
+            f"A plot can tell 1 to {MOST_COLOURS} groups apart, and {quote(column)} has {len(distinct):,}. "
             "Choose some of them with `where`."
         )
-    if axis.levels is None and len(distinct) > MOST_GROUPS // 2:
+    if axis.levels is None and len(distinct) > MOST_COLOURS // 2:
         distinct = np.unique(np.quantile(axis.values[known], [1 / 6, 1 / 2, 5 / 6], method="inverted_cdf"))
     codes = np.where(known, np.searchsorted((distinct[1:] + distinct[:-1]) / 2, axis.values), -1)
     settings = _settings(model, axis, distinct)

@@ -7,6 +7,7 @@ from betahat.errors import InvalidRequest, NotEstimable
 from betahat.model.source import Source
 from betahat.render.plots.vega_lite import (
     INK,
+    MOST_COLOURS,
     Plot,
     category,
     chart,
@@ -19,8 +20,6 @@ from betahat.render.plots.vega_lite import (
 )
 
 _MOST_TERMS, _MOST_BARS = 40, 120
-# As many as the theme has colours.
-_MOST_GROUPS = 10
 _SIGNS = {"positive": "+", "negative": "\N{MINUS SIGN}", None: ""}
 
 
@@ -29,9 +28,9 @@ def importance_bars(source: Source, request: ImportanceRequest) -> Plot:
     result, resamples, confidence_level = importance(source, request), request.resamples, request.confidence_level
     if np.isnan(result.r_squared):
         raise NotEstimable("The response does not vary, so there is no R² to share out.")
-    if len(result.groups) > _MOST_GROUPS:
+    if len(result.groups) > MOST_COLOURS:
         raise InvalidRequest(
-            f"A plot can tell {_MOST_GROUPS} groups apart, and `by` makes {len(result.groups):,}. "
+            f"A plot can tell {MOST_COLOURS} groups apart, and `by` makes {len(result.groups):,}. "
             "Choose some with `where`, or use /v1/importance."
         )
     panels = [(group.name, group.terms) for group in result.groups] or [("", result.terms)]

@@ -26,6 +26,7 @@ from betahat.render.digits import show_value
 from betahat.render.plots.vega_lite import (
     BLUE,
     GREY,
+    MOST_COLOURS,
     RED,
     Plot,
     Records,
@@ -42,8 +43,6 @@ from betahat.render.plots.vega_lite import (
 )
 
 _MOST_INTERVALS = 200
-# As many as the theme has colours.
-_MOST_COLOURS = 10
 
 
 class MeansPlotRequest(MeansFields):
@@ -179,9 +178,9 @@ def _colour(at: dict[str, Setting] | None, *levels: str | None) -> str:
 
 
 def _require_colours(count: int) -> None:
-    if count > _MOST_COLOURS:
+    if count > MOST_COLOURS:
         raise InvalidRequest(
-            f"A plot can tell {_MOST_COLOURS} colours apart, and `within`, `at` and `over` make {count:,}. "
+            f"A plot can tell {MOST_COLOURS} colours apart, and `within`, `at` and `over` make {count:,}. "
             "Swap them with `variable`, ask for fewer, or ask for the table in place of the plot."
         )
 

@@ -108,8 +108,8 @@ def added_variable(source: Source, request: AddedVariablePlotRequest) -> Plot:
     cloud = Cloud.of_residuals(model)
     if len(positions) == 1:
         estimate = Estimates(model.coefficients.values[positions], model.coefficients.coordinates[:, positions])
-        size = length(estimate.coordinates[:, 0])
-        x, slope = _along(cloud.fit, estimate.coordinates[:, 0] / size) / size, estimate.values[0]
+        norm = length(estimate.coordinates[:, 0])
+        x, slope = _along(cloud.fit, estimate.coordinates[:, 0] / norm) / norm, estimate.values[0]
         found = model.covariance.infer(estimate, confidence_level)
         interval = f"; {100 * confidence_level:.6g}% interval {found.ci_low[0]:.4g} to {found.ci_high[0]:.4g}"
         cloud.notes.append(f"The slope is the coefficient, {slope:.4g}{interval * bool(np.isfinite(found.ci_low[0]))}.")

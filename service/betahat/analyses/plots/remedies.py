@@ -13,6 +13,7 @@ from betahat.errors import NotEstimable
 from betahat.model.source import Source
 from betahat.render.plots.vega_lite import (
     BLUE,
+    MOST_COLOURS,
     RED,
     Plot,
     chart,
@@ -23,9 +24,6 @@ from betahat.render.plots.vega_lite import (
     series,
     thinning,
 )
-
-# As many as the theme has colours.
-_MOST_LINES = 10
 
 
 def ridge_trace(source: Source, request: RidgeTraceRequest) -> Plot:
@@ -86,12 +84,12 @@ def _paths(
     notes = [f"{label} {fit.penalty:.4g} ({fit.conventions['penalty_choice']})"]
     notes += [f"Grey line: {penalty:.4g}, {meaning}" for meaning, penalty in other_penalties.items()]
     names, notices = list(slopes), []
-    if len(names) > _MOST_LINES:
+    if len(names) > MOST_COLOURS:
         notices.append(
-            thinning(notes, f"The {_MOST_LINES} of {len(names):,} coefficients that are largest in the fit are shown.")
+            thinning(notes, f"The {MOST_COLOURS} of {len(names):,} coefficients that are largest in the fit are shown.")
         )
         at = int(np.argmax(penalties == fit.penalty))
-        largest = set(sorted(names, key=lambda name: (-abs(slopes[name][at]), -abs(slopes[name]).max()))[:_MOST_LINES])
+        largest = set(sorted(names, key=lambda name: (-abs(slopes[name][at]), -abs(slopes[name]).max()))[:MOST_COLOURS])
         names = [name for name in names if name in largest]
     # A logarithmic axis has no place for 0.
     drawn = penalties > 0

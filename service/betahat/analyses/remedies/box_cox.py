@@ -104,9 +104,9 @@ def box_cox(source: Source, request: BoxCoxRequest) -> BoxCox:
     found = profile_power(data.rows, model.solution, response, data.sample.counted, np.exp(critical / 2 / model.n))
     if not found.residual_norms.any():
         raise NotEstimable("The model fits every power of the response exactly, so the data favour none of them.")
-    sizes = np.where(found.residual_norms > 0, found.residual_norms, np.nan)
-    likelihoods = model.likelihood(1, 0).log_likelihood - model.n * np.log(sizes)
-    by_power = dict(zip(found.powers.tolist(), sizes, strict=True))
+    norms = np.where(found.residual_norms > 0, found.residual_norms, np.nan)
+    likelihoods = model.likelihood(1, 0).log_likelihood - model.n * np.log(norms)
+    by_power = dict(zip(found.powers.tolist(), norms, strict=True))
     least = by_power.get(found.power, np.nan)
     greatest = model.likelihood(least, 0).log_likelihood
     tests = []

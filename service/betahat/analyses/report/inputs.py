@@ -26,7 +26,7 @@ from betahat.formula.transforms.seasons import IN_YEARS, SEASONS
 from betahat.limits import checkpoint
 from betahat.model.estimate import Estimate
 
-Shape = Literal["levels", "straight", "logarithmic", "curved", "tangled"]
+InputShape = Literal["levels", "straight", "logarithmic", "curved", "tangled"]
 """How the model's columns change along an input. A `tangled` one has several axes, as `a + b + I(a*b)` has."""
 
 # These can differ between rows that are alike in the column that they read: a year later is the same month.
@@ -96,7 +96,7 @@ class Input:
         return rows[~np.isnan(places)]
 
     @cached_property
-    def shape(self) -> Shape:
+    def shape(self) -> InputShape:
         """How the variables change along the axis, over the rows in use."""
         if self.axis is None:
             return "tangled"

@@ -32,8 +32,8 @@ def candidates_of(model: LeastSquares, centred: bool) -> Candidates:
             block, rounding = _beyond_margins(model, term, [design.terms[index] for index in needed], centred)
         else:
             block = root[:, term.columns]
-            size = length(block[:, 0]) if not centred or factor.spreads[term.columns[0]] else 0
-            block, rounding = (block / size, 2 * ROUNDING * factor.norms[term.columns] / size) if size else _none(root)
+            norm = length(block[:, 0]) if not centred or factor.spreads[term.columns[0]] else 0
+            block, rounding = (block / norm, 2 * ROUNDING * factor.norms[term.columns] / norm) if norm else _none(root)
         blocks.append(block)
         noise.append(rounding)
         width += len(rounding)

@@ -107,7 +107,7 @@ def importance(source: Source, request: ImportanceRequest) -> Importance:
 def _of_group(segments: Segments, index: int, resamples: int, seed: int, confidence_level: float) -> GroupImportance:
     about = (*segments.identity(index), segments.counts[index])
     try:
-        model = fit_sample(segments.sample(index), segments.formula, segments.fields)
+        model = fit_sample(segments.sample(index), segments.formula, segments.spec)
         found = share_out(model, resamples, seed, confidence_level)
     except NOT_A_GROUPS_FAULT:
         raise

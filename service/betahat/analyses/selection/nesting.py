@@ -20,7 +20,7 @@ from betahat.model.summary import Summary, pool
 _ROW_SLACK = 1e-9
 _SUMMARY_SLACK = 1e-6
 
-Blocks = Callable[[], Iterator[tuple[Array, Array]]]
+_BlockPairs = Callable[[], Iterator[tuple[Array, Array]]]
 """The same rows in the bases of the smaller and the larger model, each with its residuals last."""
 
 
@@ -77,7 +77,7 @@ def _by_terms(smaller: Design, larger: LeastSquares) -> Extra | None:
     return larger.solution.rebased(solution.sequential(*columns.ends[1:]), solution)
 
 
-def _by_spans(factor: Factor, inner: Solution, larger: LeastSquares, blocks: Blocks, slack: float) -> Extra | None:
+def _by_spans(factor: Factor, inner: Solution, larger: LeastSquares, blocks: _BlockPairs, slack: float) -> Extra | None:
     outer = larger.solution
 
     def targets() -> Iterator[tuple[Array, Array]]:
@@ -106,7 +106,7 @@ def _rounding(factor: Factor, combinations: Array) -> Array:
     return factor.tolerance(combinations.T)
 
 
-def _summary_blocks(smaller: LeastSquares, larger: LeastSquares, summary: Sequence[Summary]) -> Blocks:
+def _summary_blocks(smaller: LeastSquares, larger: LeastSquares, summary: Sequence[Summary]) -> _BlockPairs:
     """The rows of a factor of both models' columns stand in for those of the data."""
 
     def names(design: Design) -> list[str]:

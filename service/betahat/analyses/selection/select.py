@@ -108,21 +108,21 @@ def select(source: Source, request: SelectRequest) -> Selection:
     named = {design.terms.index(term) for term in find_terms(design, request.keep, "keep")}
     kept = sorted(named.union(*(candidates.margins[index] for index in named)))
     # The candidates' response has length 1, so their sums of squares are shares of the square of this.
-    unit = _size_beyond(model.solution, design.intercept) or 1
+    unit = _norm_beyond(model.solution, design.intercept) or 1
     score, table, steps = _score(model, criterion, candidates, unit), None, None
     if search == "exhaustive":
         subsets = _exhaustive(candidates, score, kept)
-        sizes, ranks = _sizes_and_ranks(model, subsets)
-        table = [_subset(model, *each) for each in zip(subsets, sizes, ranks, strict=True)]
-        selected = table[first_best(score((sizes / unit) ** 2, ranks - design.intercept))]
+        norms, ranks = _norms_and_ranks(model, subsets)
+        table = [_subset(model, *each) for each in zip(subsets, norms, ranks, strict=True)]
+        selected = table[first_best(score((norms / unit) ** 2, ranks - design.intercept))]
     else:
         path = walk(candidates, score, kept, adds=search != "backward", drops=search != "forward")
-        sizes, ranks = _sizes_and_ranks(model, path)
+        norms, ranks = _norms_and_ranks(model, path)
         steps = [
-            _step(model, before, after, size, rank)
-            for (before, after), size, rank in zip(pairwise([path[0], *path]), sizes, ranks, strict=True)
+            _step(model, before, after, norm, rank)
+            for (before, after), norm, rank in zip(pairwise([path[0], *path]), norms, ranks, strict=True)
         ]
-        selected = _subset(model, path[-1], sizes[-1], ranks[-1])
+        selected = _subset(model, path[-1], norms[-1], ranks[-1])
     margins = [design.terms[index].name for index in kept if index not in named]
     common = model.report.adding(*_notices(model, search, margins), search=search, criterion=criterion)
     return Selection(**common, selected=selected, best_by_size=table, steps=steps)
@@ -157,7 +157,7 @@ def _score(model: LeastSquares, criterion: Criterion, candidates: Candidates, un
     return Score(np.where(ranks < n, multipliers, _SATURATED), addends, max(rounding, 1e-30) ** 2)
 
 
-def _sizes_and_ranks(model: LeastSquares, subsets: Sequence[frozenset[int]]) -> tuple[Array, Indices]:
+def _norms_and_ranks(model: LeastSquares, subsets: Sequence[frozenset[int]]) -> tuple[Array, Indices]:
     """The root of SSE and the rank of each sub-model, from one exact solution for each run of nested ones."""
     found = {}
     for chain in _chains(subsets):
@@ -165,14 +165,14 @@ def _sizes_and_ranks(model: LeastSquares, subsets: Sequence[frozenset[int]]) -> 
         columns = span(model.design, [[model.design.terms[index] for index in group] for group in groups])
         solution = solve(model.factor, columns.columns)
         for subset, rank in zip(chain, np.searchsorted(solution.kept, columns.ends[1:]), strict=True):
-            found[subset] = _size_beyond(solution, rank), rank
+            found[subset] = _norm_beyond(solution, rank), rank
     return np.array([found[each][0] for each in subsets], float), np.array([found[each][1] for each in subsets])
 
 
-def _size_beyond(solution: Solution, rank: int) -> float:
+def _norm_beyond(solution: Solution, rank: int) -> float:
     """The root of SSE with only that many leading columns."""
-    size = length(np.append(solution.effects[rank:], solution.residual_norm))
-    return 0 if solution.is_exact_fit and size <= solution.rounding else size
+    norm = length(np.append(solution.effects[rank:], solution.residual_norm))
+    return 0 if solution.is_exact_fit and norm <= solution.rounding else norm
 
 
 def _chains(subsets: Sequence[frozenset[int]]) -> Iterator[list[frozenset[int]]]:

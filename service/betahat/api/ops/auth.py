@@ -11,7 +11,7 @@ from betahat.api.context import Context
 from betahat.errors import Unauthorized
 
 
-class Keys:
+class KeyCheck:
     """The dependency that refuses a request without one of the keys."""
 
     def __init__(self, keys: Iterable[SecretStr]) -> None:

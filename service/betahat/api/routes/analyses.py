@@ -20,7 +20,7 @@ from betahat.api.openapi import declare_analysis
 from betahat.api.responses import result_response
 from betahat.api.route import TableRoute
 from betahat.api.source import CachedSource
-from betahat.api.uploads import Body
+from betahat.api.uploads import Upload
 from betahat.data.options import ReadOptions
 from betahat.data.table import Table
 from betahat.errors import InvalidRequest
@@ -91,7 +91,7 @@ class _Endpoint:
             job.place = Place.SMALL_THREADS
         return await context.run(job.place, partial(respond, job))
 
-    def _read(self, context: Context, body: Body, options: ReadOptions) -> _Job:
+    def _read(self, context: Context, body: Upload, options: ReadOptions) -> _Job:
         fields, sent = self._decoder.decode(body, options)
         if context.ticket.held:
             # The body and the readers' copies are gone. Work on a table takes about as much again.
@@ -113,7 +113,7 @@ class _Endpoint:
         every_table = [each for each in (source.content, *tables.values()) if isinstance(each, Table)]
         return _Job(source, request, self._place_for(every_table, fields, body))
 
-    def _place_for(self, tables: list[Table], fields: dict[str, Any], body: Body) -> Place:
+    def _place_for(self, tables: list[Table], fields: dict[str, Any], body: Upload) -> Place:
         rows, size = max([0, *(table.n_rows for table in tables)]), sum(table.nbytes for table in tables)
         if self._analysis.name in _SEARCHES or rows > _SMALL_ROWS or size > SMALL_TABLE:
             return Place.LARGE_THREADS

@@ -12,7 +12,7 @@ from betahat.api.context import SMALL_TABLE, Context, Place
 from betahat.api.decoding import split_query
 from betahat.api.openapi import FILE, described
 from betahat.api.route import TableRoute
-from betahat.api.uploads import Body
+from betahat.api.uploads import Upload
 from betahat.data.description import Cell, Contents, DatasetColumn, describe_table
 from betahat.data.readers.files import Reading, ReadOptions, read_file
 from betahat.errors import InvalidRequest
@@ -97,7 +97,12 @@ def _declare_upload() -> APIRoute:
 router.routes.append(TableRoute("/v1/datasets", upload_dataset, _declare_upload, methods=["POST"]))
 
 
-@router.get("/v1/datasets/{dataset_id}", operation_id="describe_dataset", summary="Describe a table", response_model=DatasetDescription)
+@router.get(
+    "/v1/datasets/{dataset_id}",
+    operation_id="describe_dataset",
+    summary="Describe a table",
+    response_model=DatasetDescription,
+)
 async def describe_dataset(dataset_id: str, request: Request) -> Response:
     """Describe an uploaded table."""
     context: Context = request.scope["context"]
@@ -114,7 +119,7 @@ def delete_dataset(dataset_id: str, request: Request) -> None:
         raise context.not_cached()
 
 
-def _the_file(body: Body) -> memoryview:
+def _the_file(body: Upload) -> memoryview:
     if isinstance(content := body.take(), memoryview):
         return content
     if len(content) != 1:

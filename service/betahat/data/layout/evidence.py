@@ -51,7 +51,7 @@ _REFERENCE_ROWS = 2000
 _MOST_DECIMALS = 10
 
 
-class Numbers(NamedTuple):
+class NumberGrid(NamedTuple):
     """Some rows' numbers, rows × columns, with what is known of each."""
 
     values: Floats
@@ -109,7 +109,7 @@ class Scales:
         other.values = self.values[::step][:most]
         return other
 
-    def numbers(self, start: int, stop: int) -> Numbers:
+    def numbers(self, start: int, stop: int) -> NumberGrid:
         """Describe the numbers in a run of rows."""
         values = self.values[start:stop]
         precision = _precision(values)
@@ -133,11 +133,11 @@ class Scales:
         keys = _row_keys(values)
         is_twice = self._row_keys.searchsorted(keys, "right") - self._row_keys.searchsorted(keys) > 1
         is_repeat = (is_level & (n_alike > 0)) | (is_twice[:, None] & ~is_far)
-        return Numbers(
+        return NumberGrid(
             values, precision, np.where(is_level, np.minimum(surprise, 1), surprise), is_far, is_level, is_repeat
         )
 
-    def weigh(self, numbers: Numbers, statistics: Floats, counts: Floats, low: Floats, high: Floats) -> Weighed:
+    def weigh(self, numbers: NumberGrid, statistics: Floats, counts: Floats, low: Floats, high: Floats) -> Weighed:
         """Weigh rows against the first of STATISTICS, given as … × rows × statistics × columns.
 
         Each statistic was taken over `counts` numbers that run from `low` to `high`.
@@ -188,7 +188,7 @@ class Scales:
         chosen[chosen == statistics.shape[-2]] = len(STATISTICS)
         return Weighed(np.maximum(most, _UNKNOWN_STATISTIC), is_match, chosen, is_exact, is_centre)
 
-    def weigh_against(self, numbers: Numbers, data: Floats) -> Weighed:
+    def weigh_against(self, numbers: NumberGrid, data: Floats) -> Weighed:
         """Weigh rows against every statistic of `data`: rows × columns, or a stack of those, with NaN for no number."""
         ordered = np.sort(data, axis=-2)
         count = (~np.isnan(ordered)).sum(axis=-2).astype(np.float64)

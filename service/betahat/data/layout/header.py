@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from betahat.data.layout.blocks import first_block_height, tallest_columns
-from betahat.data.layout.kinds import BLANK, MARKER, VALUE, WORD, Mask, Row, kinds_of_rows
+from betahat.data.layout.kinds import BLANK, MARKER, VALUE, WORD, Mask, TextRow, kinds_of_rows
 from betahat.data.options import ReadOptions
 from betahat.data.table import Notice
 from betahat.data.typing.labels import tidy
@@ -44,7 +44,7 @@ class Header:
         return np.append(facts, np.zeros(width, np.bool_))[:width]
 
 
-def find_header(rows: Sequence[Row], options: ReadOptions) -> Header:
+def find_header(rows: Sequence[TextRow], options: ReadOptions) -> Header:
     """Find the header from the first rows that are not empty."""
     if not rows:
         where = " after `skip`." if options.skip else " in `range`." if options.range else "."
@@ -84,7 +84,7 @@ def find_header(rows: Sequence[Row], options: ReadOptions) -> Header:
 class _Head:
     """The first rows down to the end of the table's first block, with whatever is beside the table blanked."""
 
-    def __init__(self, rows: Sequence[Row], is_alone: bool) -> None:
+    def __init__(self, rows: Sequence[TextRow], is_alone: bool) -> None:
         kinds = kinds_of_rows(rows)
         is_comment = np.array([row.cells[0].lstrip().startswith("#") for row in rows])
         # Such as order "#12" with its amounts.

@@ -16,11 +16,12 @@ BLANK, MARKER, VALUE, WORD = range(4)
 """A value is a number or a date, and a marker is a sign such as NA."""
 
 Kinds = NDArray[np.int8]
+# As in engine/linalg/dense, whose import of scipy would slow the start of each process that reads a workbook.
 Mask = NDArray[np.bool_]
 Indices = NDArray[np.intp]
 
 
-class Row(NamedTuple):
+class TextRow(NamedTuple):
     """A line of a file or a row of a sheet, as text."""
 
     line: int
@@ -43,7 +44,7 @@ def kinds_of_texts(texts: Sequence[str]) -> Kinds:
     return kinds
 
 
-def kinds_of_rows(rows: Sequence[Row]) -> Kinds:
+def kinds_of_rows(rows: Sequence[TextRow]) -> Kinds:
     """Find the kind of each cell, with short rows padded by blanks."""
     widths = np.array([len(row.cells) for row in rows], np.intp)
     kinds = np.zeros((len(rows), widths.max(initial=0)), np.int8)
@@ -51,6 +52,6 @@ def kinds_of_rows(rows: Sequence[Row]) -> Kinds:
     return kinds
 
 
-def has_values(rows: Sequence[Row]) -> bool:
+def has_values(rows: Sequence[TextRow]) -> bool:
     """Tell whether any cell is a number or a date."""
     return bool((kinds_of_rows(rows) == VALUE).any())

@@ -15,7 +15,7 @@ _HOPELESS = -6.0
 _FIRST_WINDOW, _LARGEST_WINDOW = 128, 8192
 
 
-class Chain(NamedTuple):
+class SubtotalChain(NamedTuple):
     """Subtotals in order, each of the rows since the one before."""
 
     rows: list[int]
@@ -24,7 +24,7 @@ class Chain(NamedTuple):
     """Whether no rows are left over among which further subtotals could hide."""
 
 
-def find_subtotals(scales: Scales, signs: Floats) -> Chain:
+def find_subtotals(scales: Scales, signs: Floats) -> SubtotalChain:
     """Find the chain. `signs` is each row's evidence other than its arithmetic."""
     n_rows = len(scales.values)
     rows: list[int] = []
@@ -41,8 +41,8 @@ def find_subtotals(scales: Scales, signs: Floats) -> Chain:
         n_groups, longest, start = n_groups + 1, max(longest, row - start), end
     # One summary at the very end is of the whole table, and is judged with more care elsewhere.
     if n_groups == 1 and n_rows - rows[0] <= MOST_ROWS:
-        return Chain([], 0.0, True)
-    return Chain(rows, float(total), n_groups == 1 or n_rows - start <= max(2 * longest, MOST_ROWS))
+        return SubtotalChain([], 0.0, True)
+    return SubtotalChain(rows, float(total), n_groups == 1 or n_rows - start <= max(2 * longest, MOST_ROWS))
 
 
 def _next_subtotal(scales: Scales, signs: Floats, start: int, longest: int, is_sure: bool) -> tuple[int, float] | None:

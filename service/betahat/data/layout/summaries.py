@@ -21,7 +21,7 @@ _NAMES = [*STATISTICS, "sums or other statistics"]
 
 
 @dataclass
-class Summaries:
+class SummaryRows:
     """Places among the rows that were given, each with a reason that can follow "Line 7"."""
 
     proven: dict[int, str] = field(default_factory=dict)
@@ -30,11 +30,11 @@ class Summaries:
     """Several rows are labelled alike as totals and do not add up, so the label may be a level like any other."""
 
 
-def find_summaries(body: Body, rows: Indices, may_end_early: bool) -> Summaries:
+def find_summaries(body: Body, rows: Indices, may_end_early: bool) -> SummaryRows:
     """Judge the rows. With `may_end_early`, a last block that is unlike the table is in doubt too."""
     if len(rows) < 3:
-        return Summaries()
-    found, labels, sample = Summaries(), find_total_labels(body, rows), sample_places(len(rows))
+        return SummaryRows()
+    found, labels, sample = SummaryRows(), find_total_labels(body, rows), sample_places(len(rows))
     with np.errstate(all="ignore"):
         columns, values, is_number = judged_columns(body, rows[sample])
         signs, is_odd = find_signs(body, rows[sample], is_number)
@@ -60,13 +60,13 @@ def find_summaries(body: Body, rows: Indices, may_end_early: bool) -> Summaries:
     return found
 
 
-def _judge(scales: Scales, signs: Floats, labels: dict[int, str], scope: Scope) -> Summaries:
+def _judge(scales: Scales, signs: Floats, labels: dict[int, str], scope: Scope) -> SummaryRows:
     """Look for subtotals under or over their groups, then for summary rows at the bottom and at the top."""
-    found, places = Summaries(), np.arange(len(signs))
+    found, places = SummaryRows(), np.arange(len(signs))
     is_named = np.zeros(len(places), np.bool_)
     is_named[list(labels)] = True
     if len(labels) > 1 and _labelled_rows_add_up(scales.values, is_named):
-        return Summaries(dict.fromkeys(labels, "is one of several totals that add up to the other rows"))
+        return SummaryRows(dict.fromkeys(labels, "is one of several totals that add up to the other rows"))
     are_distinct = len(set(labels.values())) == len(labels)
     signs = np.where(is_named, np.maximum(signs, _FROM_A_LABEL if are_distinct else _FROM_A_LEVEL), signs)
     for step, prior, side in ((1, 0.0, "above"), (-1, _AT_TOP, "below")) if scope.has_subtotals else ():
@@ -92,7 +92,7 @@ def _labelled_rows_add_up(values: Floats, is_named: Mask) -> bool:
     return bool((agrees & is_varied & (np.abs(totals) > 100)).any()) and 2 * is_named.sum() < len(values)
 
 
-def _judge_end(scales: Scales, signs: Floats, places: Indices, most: int, prior: float, found: Summaries) -> None:
+def _judge_end(scales: Scales, signs: Floats, places: Indices, most: int, prior: float, found: SummaryRows) -> None:
     """Try each number of last rows as the summary of those before them, and take the one that explains most."""
     values, n_rows = scales.values, len(places)
     most = min(most, n_rows - 2)
@@ -146,7 +146,7 @@ def _is_near_the_sum(values: Floats, is_far: Mask, sign: float) -> bool:
     return bool(is_near.sum() >= (1 if sign >= SET_APART else 2))
 
 
-def _judge_labels(labels: dict[int, str], found: Summaries) -> None:
+def _judge_labels(labels: dict[int, str], found: SummaryRows) -> None:
     left = {place: label for place, label in labels.items() if place not in found.proven}
     is_repeated = len(set(left.values())) < len(left) and not found.proven
     for place, label in left.items():
@@ -157,7 +157,7 @@ def _judge_labels(labels: dict[int, str], found: Summaries) -> None:
             found.doubtful[place] = reason
 
 
-def _judge_last_blocks(body: Body, rows: Indices, is_odd: Mask, found: Summaries) -> None:
+def _judge_last_blocks(body: Body, rows: Indices, is_odd: Mask, found: SummaryRows) -> None:
     """A chart's cells or a side calculation stand apart after an empty line, and are unlike the rows of data."""
     end = len(rows)
     first = max(end - _MOST_ROWS_APART, (end + 1) // 2)

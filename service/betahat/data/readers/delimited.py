@@ -9,10 +9,10 @@ from betahat.data.cells import require_shape
 from betahat.data.layout.assembly import assemble
 from betahat.data.layout.body import Body, uneven_line
 from betahat.data.layout.header import HEAD_ROWS, Header, find_header
-from betahat.data.layout.kinds import VALUE, Row, kinds_of_texts
+from betahat.data.layout.kinds import VALUE, TextRow, kinds_of_texts
 from betahat.data.options import WHITESPACE, Reading, ReadOptions
-from betahat.data.readers.records import NO_DELIMITER, Records, find_delimiter, last_lines, skip_lines
-from betahat.data.readers.runs import Span
+from betahat.data.readers.records import NO_DELIMITER, RecordReader, find_delimiter, last_lines, skip_lines
+from betahat.data.readers.runs import LineRun
 from betahat.data.readers.splitting import split_columns
 from betahat.data.table import Table
 from betahat.errors import UnreadableFile
@@ -34,21 +34,21 @@ def read_delimited(data: memoryview, options: ReadOptions) -> tuple[Table, Readi
     n_skipped = max(area.rows.start, 1 if hint else 0)
     start = skip_lines(data, 0, n_skipped)
     end = max(start, _end_of_text(data, start, options))
-    head: list[Row] = []
+    head: list[TextRow] = []
     if options.skip is None and options.range is None and (comments := _COMMENTS.match(data, start, end)):
         # Their commas and quotes are no part of the table's.
         lines = comments[0].splitlines()
-        head = [Row(n_skipped + 1, [comments[0].strip().splitlines()[0].decode(errors="replace")])] if lines else []
+        head = [TextRow(n_skipped + 1, [comments[0].strip().splitlines()[0].decode(errors="replace")])] if lines else []
         start, n_skipped = comments.end(), n_skipped + len(lines)
     delimiter = options.delimiter or (hint and hint[1].decode()) or find_delimiter(data, start, end)
 
-    records = Records(data, start, end, n_skipped + 1, delimiter)
+    records = RecordReader(data, start, end, n_skipped + 1, delimiter)
     boundaries = [(start, n_skipped + 1)] * (len(head) + 1)
     for row in islice(records, HEAD_ROWS):
         if any(map(str.strip, row.cells[area.columns])):
             head.append(row)
             boundaries.append((records.position, records.next_line))
-    header = find_header([Row(row.line, row.cells[area.columns]) for row in head], options)
+    header = find_header([TextRow(row.line, row.cells[area.columns]) for row in head], options)
     if any("\0" in cell for cell in head[max(header.n_rows - 1, 0)].cells):
         raise UnreadableFile("The file is not text that we can read. If it is text, name its `encoding`.")
     start, first_line = boundaries[header.n_rows]
@@ -62,7 +62,7 @@ def read_delimited(data: memoryview, options: ReadOptions) -> tuple[Table, Readi
         )
     require_shape(0, width)
 
-    split = split_columns(Span(data, start, end, first_line, delimiter, width), first_rows, options)
+    split = split_columns(LineRun(data, start, end, first_line, delimiter, width), first_rows, options)
     columns = split.columns[area.columns]
     body = Body(columns, split.lines, header.by_column(header.is_numeric, len(columns)), width, split.uneven)
     table, has_row_names = assemble(replace(header, notices=header.notices + split.notices), body, split.style, options)
@@ -89,12 +89,14 @@ def _end_of_text(data: memoryview, start: int, options: ReadOptions) -> int:
     return end
 
 
-def _usual_width(rows: list[Row], delimiter: str) -> int:
+def _usual_width(rows: list[TextRow], delimiter: str) -> int:
     widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1 or delimiter == NO_DELIMITER)
     return max(widths, key=lambda width: (widths[width], width), default=1)
 
 
-def _fit_names(header: Header, rows: list[Row], usual: int, delimiter: str, is_sure: bool) -> tuple[Header, int, bool]:
+def _fit_names(
+    header: Header, rows: list[TextRow], usual: int, delimiter: str, is_sure: bool
+) -> tuple[Header, int, bool]:
     """The header, the table's width, and whether the names were moved right to make room for row names."""
     names = header.names or []
     if delimiter == WHITESPACE and names[0] == "#" and len(names) == usual + 1:
@@ -112,7 +114,7 @@ def _fit_names(header: Header, rows: list[Row], usual: int, delimiter: str, is_s
     return replace(header, names=["", *names]), usual, True
 
 
-def _may_have_split_numbers(rows: list[Row]) -> bool:
+def _may_have_split_numbers(rows: list[TextRow]) -> bool:
     """Whether two neighbouring columns could be the halves of numbers such as 1,5 or 1,250.75."""
     columns = list(zip(*(row.cells for row in rows), strict=True))
     count = [str(number) for number in range(len(rows) + 1)]
@@ -126,7 +128,7 @@ def _may_have_split_numbers(rows: list[Row]) -> bool:
     )
 
 
-def _one_short(row: Row, width: int) -> UnreadableFile:
+def _one_short(row: TextRow, width: int) -> UnreadableFile:
     return UnreadableFile(
         f"Line {row.line} has {len(row.cells)} cells where the header has {width - 1}. If the first column has no "
         "name, set `row_names` to drop or keep. Otherwise put quotes around any cell that holds the delimiter, or "

@@ -11,7 +11,7 @@ import numpy as np
 
 from betahat import limits
 from betahat.data.layout.header import HEAD_ROWS
-from betahat.data.layout.kinds import Row, has_values
+from betahat.data.layout.kinds import TextRow, has_values
 from betahat.data.options import WHITESPACE
 from betahat.errors import UnreadableFile
 
@@ -25,7 +25,7 @@ _NOT_BLANK = re.compile(rb"\S")
 _BLOCK_BYTES = 1 << 16
 
 
-class Records:
+class RecordReader:
     """Iterates over the records that are not empty. `position` is the byte after the last one given."""
 
     def __init__(self, data: memoryview, start: int, end: int, first_line: int, delimiter: str) -> None:
@@ -33,7 +33,7 @@ class Records:
         self.position, self.next_line = start, first_line
         self._last_line = ""
 
-    def __iter__(self) -> Iterator[Row]:
+    def __iter__(self) -> Iterator[TextRow]:
         reader = _reader(self._lines(), self._delimiter, strict=True)
         while True:
             line = self.next_line
@@ -50,7 +50,7 @@ class Records:
             if cells is None:
                 return
             if any(map(str.strip, cells)):
-                yield Row(line, cells)
+                yield TextRow(line, cells)
 
     def _lines(self) -> Iterator[str]:
         most_columns = limits.current_limits().max_table_columns
@@ -144,16 +144,16 @@ def find_delimiter(data: memoryview, start: int, end: int) -> str:
 
 class _Split(NamedTuple):
     delimiter: str
-    rows: list[Row]
+    rows: list[TextRow]
     width: int
     n_even: int
     """How many rows have that width. 0 if few are split at all."""
 
 
 def _try_split(data: memoryview, start: int, end: int, delimiter: str) -> _Split:
-    rows: list[Row] = []
+    rows: list[TextRow] = []
     with suppress(UnreadableFile):
-        rows.extend(Records(data, start, end, 1, delimiter))
+        rows.extend(RecordReader(data, start, end, 1, delimiter))
     widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
     if 3 * widths.total() <= len(rows):
         return _Split(delimiter, rows, 1, 0)

@@ -9,17 +9,17 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from betahat.data.cells import require_shape
-from betahat.data.layout.kinds import Row
+from betahat.data.layout.kinds import TextRow
 from betahat.data.options import WHITESPACE
 from betahat.data.readers.arrow_cells import Chunks
 from betahat.data.readers.csv_cells import may_be_rounded
-from betahat.data.readers.records import Records, single_spaced
+from betahat.data.readers.records import RecordReader, single_spaced
 
 BYTES_WORTH_THREADS = 1 << 20
 _WIDEST_PADDING = 32
 
 
-class Span(NamedTuple):
+class LineRun(NamedTuple):
     """A run of whole lines in a file."""
 
     data: memoryview
@@ -30,7 +30,7 @@ class Span(NamedTuple):
     width: int
 
 
-def by_arrow(run: Span, types: Sequence[Any], only: Collection[int] = ()) -> list[Chunks] | None:
+def by_arrow(run: LineRun, types: Sequence[Any], only: Collection[int] = ()) -> list[Chunks] | None:
     """Split a run, or return None if it is uneven, has a cell of the wrong type, or has quotes that need care."""
     delimiter = run.delimiter
     text = bytes(run.data[run.start : run.end])
@@ -90,13 +90,13 @@ def _has_padded_quotes(text: bytes, delimiter: str) -> bool:
     return True
 
 
-def by_line(span: Span, until: int, most_rows: float = np.inf) -> tuple[list[Row], Records]:
+def by_line(span: LineRun, until: int, most_rows: float = np.inf) -> tuple[list[TextRow], RecordReader]:
     """Split the records that begin before a position, with a row of no cells for each run of empty lines."""
-    records = Records(span.data, span.start, span.end, span.first_line, span.delimiter)
+    records = RecordReader(span.data, span.start, span.end, span.first_line, span.delimiter)
     rows, expected = [], span.first_line
     for row in records:
         if row.line > expected:
-            rows.append(Row(expected, []))
+            rows.append(TextRow(expected, []))
         rows.append(row)
         expected = records.next_line
         if records.position >= until or len(rows) >= most_rows:
@@ -104,7 +104,7 @@ def by_line(span: Span, until: int, most_rows: float = np.inf) -> tuple[list[Row
     return rows, records
 
 
-def as_columns(rows: Sequence[Row], width: int) -> list[Chunks]:
+def as_columns(rows: Sequence[TextRow], width: int) -> list[Chunks]:
     """Turn rows into columns of text, cut or padded to the width."""
     require_shape(len(rows), width)
     padding = [""] * width
@@ -113,7 +113,7 @@ def as_columns(rows: Sequence[Row], width: int) -> list[Chunks]:
     return [pa.chunked_array([cells.take(np.arange(index, len(cells), width))]) for index in range(width)]
 
 
-def swallows_rows(row: Row, span: Span) -> bool:
+def swallows_rows(row: TextRow, span: LineRun) -> bool:
     """Tell whether two stray quotes may have made one valid cell of the rows between them."""
     return (
         span.width > 1

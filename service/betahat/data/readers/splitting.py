@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 from betahat import limits
 from betahat.data.cells import ROWS_WORTH_THREADS, Cells, Style, coded_cells, require_few_absent, require_shape
 from betahat.data.layout.body import uneven_line
-from betahat.data.layout.kinds import Row
+from betahat.data.layout.kinds import TextRow
 from betahat.data.options import ReadOptions
 from betahat.data.readers.arrow_cells import Chunks, doubles
 from betahat.data.readers.csv_cells import cells_from_text, fraction_columns, is_written_text, may_be_rounded
 from betahat.data.readers.records import end_of_line
-from betahat.data.readers.runs import BYTES_WORTH_THREADS, Span, as_columns, by_arrow, by_line, swallows_rows
+from betahat.data.readers.runs import BYTES_WORTH_THREADS, LineRun, as_columns, by_arrow, by_line, swallows_rows
 from betahat.data.table import Notice
 from betahat.data.texts import Texts
 from betahat.engine.threads import in_parallel
@@ -62,7 +62,7 @@ class _Coded(NamedTuple):
     codes: NDArray[np.unsignedinteger]
 
 
-def split_columns(span: Span, first_rows: Sequence[Row], options: ReadOptions) -> Split:
+def split_columns(span: LineRun, first_rows: Sequence[TextRow], options: ReadOptions) -> Split:
     """Split the lines. The first rows, already split, show how each column is best held."""
     splitter = _Splitter(span, _column_forms(span, first_rows, options), options)
     size = longest = max(_LONG_RUN, span.width << 14)
@@ -81,7 +81,7 @@ def split_columns(span: Span, first_rows: Sequence[Row], options: ReadOptions) -
     return splitter.finish()
 
 
-def _column_forms(span: Span, rows: Sequence[Row], options: ReadOptions) -> list[_Form]:
+def _column_forms(span: LineRun, rows: Sequence[TextRow], options: ReadOptions) -> list[_Form]:
     rows = [row for row in rows if len(row.cells) == span.width]
     fractions = fraction_columns(rows, options.decimal)
     forms = [_Form.NUMBER if index in fractions else _Form.TEXT for index in range(span.width)]
@@ -95,17 +95,17 @@ def _column_forms(span: Span, rows: Sequence[Row], options: ReadOptions) -> list
 
 
 class _Splitter:
-    def __init__(self, span: Span, forms: list[_Form], options: ReadOptions) -> None:
+    def __init__(self, span: LineRun, forms: list[_Form], options: ReadOptions) -> None:
         self.rest, self._forms, self._options = span, forms, options
         self._whole = span.end - span.start
         self._split = Split()
         self._parts: list[list[Any]] = [[] for _ in forms]
-        self._runs: list[tuple[Span, bool]] = []
+        self._runs: list[tuple[LineRun, bool]] = []
         """Each run, and whether Arrow split it."""
         self._lines: list[NDArray[np.int64]] = []
         self._n_rows = self._n_absent = 0
 
-    def add_quickly(self, run: Span) -> bool:
+    def add_quickly(self, run: LineRun) -> bool:
         characters = np.frombuffer(run.data[run.start : run.end], np.uint8)
         n_lines = int(max(np.count_nonzero(characters == end) for end in b"\n\r"))
         # Arrow would fill each empty line with cells.
@@ -145,7 +145,7 @@ class _Splitter:
         self._runs.append((run := rest._replace(end=records.position), False))
         self._add(run, as_columns(rows, rest.width), lines, records.next_line)
 
-    def _add(self, run: Span, columns: list[Chunks], lines: NDArray[np.int64], next_line: int) -> None:
+    def _add(self, run: LineRun, columns: list[Chunks], lines: NDArray[np.int64], next_line: int) -> None:
         self._n_rows += len(lines)
         require_shape(self._n_rows, run.width)
         self._lines.append(lines)

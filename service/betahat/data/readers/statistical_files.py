@@ -17,10 +17,10 @@ from betahat.data.texts import Texts
 from betahat.data.values import label_of
 from betahat.errors import UnreadableFile
 
-Program = Literal["stata", "spss", "sas"]
+StatisticalPackage = Literal["stata", "spss", "sas"]
 
-_NAMES: dict[Program, str] = {"stata": "Stata", "spss": "SPSS", "sas": "SAS"}
-_READERS: list[tuple[re.Pattern[bytes], Program, str]] = [
+_NAMES: dict[StatisticalPackage, str] = {"stata": "Stata", "spss": "SPSS", "sas": "SAS"}
+_READERS: list[tuple[re.Pattern[bytes], StatisticalPackage, str]] = [
     # Before version 13, Stata's files begin with their release, their byte order and a 1.
     (re.compile(rb"<stata_dta>|[\x68-\x73][\x01\x02]\x01"), "stata", "read_dta"),
     (re.compile(rb"\$FL[23]@\(#\)"), "spss", "read_sav"),
@@ -30,7 +30,7 @@ _READERS: list[tuple[re.Pattern[bytes], Program, str]] = [
 ]
 
 
-def program_of(start: bytes) -> Program | None:
+def program_of(start: bytes) -> StatisticalPackage | None:
     """Name the program whose files begin with these 64 bytes, if there is one."""
     return next((program for magic, program, _ in _READERS if magic.match(start)), None)
 

@@ -28,7 +28,7 @@ from betahat.data.guards.xlsx_bounds import BYTES_PER_CELL, inspect_workbook
 from betahat.data.layout.assembly import assemble, file_style, text_evidence
 from betahat.data.layout.body import Body
 from betahat.data.layout.header import HEAD_ROWS, find_header
-from betahat.data.layout.kinds import Row, has_values
+from betahat.data.layout.kinds import TextRow, has_values
 from betahat.data.options import Format, Reading, ReadOptions
 from betahat.data.readers.sheet_formulas import Formulas, ods_formulas, xlsx_formulas
 from betahat.data.table import Notice, Table
@@ -63,7 +63,7 @@ def read_workbook(content: bytes, kind: Format, options: ReadOptions) -> tuple[T
         grid, left = [row[first:last] for row in grid[: area.rows.stop]], left + first
     start, end = area.rows.start, len(grid)
     if options.skip_footer:
-        end = max(next(_rows(grid, range(end - 1, -1, -1)), Row(0, [])).line - options.skip_footer, 0)
+        end = max(next(_rows(grid, range(end - 1, -1, -1)), TextRow(0, [])).line - options.skip_footer, 0)
     head = list(islice(_rows(grid, range(start, end)), HEAD_ROWS))
     header = find_header(head, options)
     start = head[header.n_rows - 1].line if header.names else header.line - 1
@@ -175,14 +175,14 @@ def _grid(sheet: CalamineSheet, has_merges: bool) -> _Grid:
     return [[None] * sheet.width] * top + grid
 
 
-def _rows(grid: _Grid, indices: range) -> Iterator[Row]:
+def _rows(grid: _Grid, indices: range) -> Iterator[TextRow]:
     """Those that are not empty, as text."""
     for index in indices:
         limits.checkpoint()
         if grid[index].count(None) < len(grid[index]):
             cells = [_text(cell) for cell in grid[index]]
             if any(cells):
-                yield Row(index + 1, cells)
+                yield TextRow(index + 1, cells)
 
 
 def _text(cell: Any) -> str:

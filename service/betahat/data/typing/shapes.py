@@ -13,7 +13,7 @@ from betahat.data.texts import MANY_TEXTS, TERMINATOR, Texts
 from betahat.data.typing.labels import tidy
 
 Places = NDArray[np.intp] | slice
-Span = tuple[int, int]
+CharacterRange = tuple[int, int]
 
 # Not NFKC, which would turn 10² into 102.
 _LOOKALIKES = {
@@ -80,7 +80,7 @@ class Shaped:
         """Return a key that is equal for shapes whose texts have their digits in the same bytes."""
         return self._raw_list[shape].replace(b"0", b"9")
 
-    def integers(self, shape: int, places: Places, spans: Sequence[Span]) -> NDArray[np.float64]:
+    def integers(self, shape: int, places: Places, spans: Sequence[CharacterRange]) -> NDArray[np.float64]:
         """Read the digits in each span of a shape, at most 15, as one whole number. Gives a row for each span.
 
         The texts at `places` must have the layout of that shape; a slice stands only where all texts have it.
@@ -111,7 +111,7 @@ def shape_texts(texts: Sequence[str]) -> Shaped:
 
 
 @lru_cache(maxsize=256)
-def _place_values(layout: bytes, shape: str, spans: tuple[Span, ...]) -> NDArray[np.float64]:
+def _place_values(layout: bytes, shape: str, spans: tuple[CharacterRange, ...]) -> NDArray[np.float64]:
     """For each span, what a digit is worth in each byte of a text. The shape has the same digits, less padding."""
     in_bytes = [position for position, byte in enumerate(layout) if byte == ord("9")]
     in_shape = [position for position, character in enumerate(shape) if character in "09"]

@@ -80,10 +80,10 @@ class _Sweep:
 
 def _is_enough(sweep: _Sweep, factor: Factor | None) -> bool:
     """Whether every combination of the columns keeps far more than the sweep's error and rounding."""
-    floors = np.maximum(sweep.norms * _LEAST_SHARE, sweep.errors * _SAFETY)[1:]
-    if factor is None or not floors.all():
+    least_norms = np.maximum(sweep.norms * _LEAST_SHARE, sweep.errors * _SAFETY)[1:]
+    if factor is None or not least_norms.all():
         return False
-    return bool(np.linalg.svd(factor.root.hi[1:, 1:] * (factor.scale[1:] / floors), compute_uv=False)[-1] > 1)
+    return bool(np.linalg.svd(factor.root.hi[1:, 1:] * (factor.scale[1:] / least_norms), compute_uv=False)[-1] > 1)
 
 
 def _swept_carefully(within: WithinRows, effects: Effects, norms: Array) -> WithinRows:
@@ -91,8 +91,8 @@ def _swept_carefully(within: WithinRows, effects: Effects, norms: Array) -> With
     solver, within = Solver(effects.sets, within.weights), replace(within, is_careful=True)
     for _ in range(_MOST_CAREFUL_SWEEPS):
         again = _sweep(within, within.origin, solver, _CAREFUL_GOAL)
-        floors = np.maximum(norms, 10 * again.errors / ROUNDING)
-        within = replace(within, layers=within.layers + again.layers, absorbed_norms=floors)
+        absorbed_norms = np.maximum(norms, 10 * again.errors / ROUNDING)
+        within = replace(within, layers=within.layers + again.layers, absorbed_norms=absorbed_norms)
         # A correction is itself right to some digits, so a small one leaves nothing that matters.
         if (lengths(again.between) <= _SMALL_CORRECTION * norms).all():
             return within

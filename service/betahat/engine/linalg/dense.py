@@ -11,6 +11,9 @@ from betahat.limits import checkpoint
 
 Array = NDArray[np.float64]
 Indices = NDArray[np.intp]
+Mask = NDArray[np.bool_]
+Codes = NDArray[np.int32]
+"""Each row's level or cluster, numbered from 0."""
 
 LONGEST_COLUMN = 1e304
 """A longer column would overflow when it is combined with others."""

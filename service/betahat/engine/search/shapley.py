@@ -13,7 +13,7 @@ from betahat.limits import checkpoint
 MOST_EXACT_TERMS = 20
 _GIBBS_SWEEPS = 100
 
-Averaging = Callable[[Array, Array], Array]
+ShareFunction = Callable[[Array, Array], Array]
 """From stacks of matrices and tolerances like those of the candidates, a row of shares for each."""
 
 
@@ -26,7 +26,7 @@ def exact_entries(candidates: Candidates) -> float:
     )
 
 
-def over_all_orders(candidates: Candidates) -> Averaging:
+def over_all_orders(candidates: Candidates) -> ShareFunction:
     """Average exactly, through the R² of every subset, each weighted by the orders that pass through it."""
     # The widest first, where the triangles are fewest.
     order = np.argsort(-candidates.widths, kind="stable")

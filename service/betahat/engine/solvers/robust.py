@@ -52,7 +52,7 @@ LOSSES = {
 
 
 @dataclass(frozen=True)
-class RobustEstimate:
+class Reweighting:
     """An M-estimate, with its scale and the residual and weight of each row."""
 
     estimator: Estimator
@@ -69,13 +69,13 @@ class RobustEstimate:
     """Whether the rows within the tuning constant fix every coefficient."""
 
 
-def m_estimate(rows: Rows, start: Solution, loss: Loss, intercept: bool, counted: bool) -> RobustEstimate:
+def m_estimate(rows: Rows, start: Solution, loss: Loss, intercept: bool, counted: bool) -> Reweighting:
     """Reweight the rows from the least-squares fit until it settles. With `counted`, weights are counts of rows."""
     counts = rows.weights if counted else None
     n = rows.n if counts is None else float(counts.sum())
     if start.is_exact_fit:
         zeros = np.zeros(rows.n)
-        return RobustEstimate(start.estimator, 0.0, np.nan, zeros, zeros, zeros + 1, 0, True)
+        return Reweighting(start.estimator, 0.0, np.nan, zeros, zeros, zeros + 1, 0, True)
 
     # The fit's own shift and residuals would carry the rounding of the worst outlier into every row.
     (observed,) = rows.parts[-1]
@@ -121,7 +121,7 @@ def m_estimate(rows: Rows, start: Solution, loss: Loss, intercept: bool, counted
         # The iteration only creeps up on the rows that lie on the fit; one step on them alone lands there.
         effects = effects + _steady_inverse(core) @ coordinates.effects(residuals * weights)
         residuals = coordinates.residuals(response, effects)
-    return RobustEstimate(
+    return Reweighting(
         _estimator(start.estimator, centre, unit, effects),
         scale * unit,
         scale * unit * _huber_factor(distances, weights, loss, counts, start.rank) if scale else np.nan,

@@ -16,6 +16,7 @@ def calendar(function: str, days: Array) -> Array:
     """Gives the year of each date, with a twelfth for each month under yearmon, or its season's place in the levels."""
     known = np.abs(days) < 1e9
     whole = np.floor(np.where(known, days, 0)).astype(np.int64)
+    part: np.ndarray
     if function == "weekday":
         # 1970-01-01 was a Thursday.
         part = (whole + 3) % 7

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from betahat.engine.covariance.inference import Covariance
-from betahat.engine.solvers.robust import LOSSES, NORMAL_MEDIAN, TOLERANCE, RobustEstimate, m_estimate
+from betahat.engine.solvers.robust import LOSSES, NORMAL_MEDIAN, TOLERANCE, Reweighting, m_estimate
 from betahat.errors import NotEstimable
 from betahat.model.estimate import Estimate
 from betahat.model.estimators.least_squares import LeastSquares
@@ -18,7 +18,7 @@ LossName = Literal["huber", "bisquare"]
 class Robust(Estimate):
     """An estimate that gives less weight to the rows far from it."""
 
-    reweighting: RobustEstimate
+    reweighting: Reweighting
     """The scale, and each row's residual and weight."""
 
 
@@ -55,7 +55,7 @@ def robust_estimate(model: LeastSquares, loss: LossName) -> Robust:
     )
 
 
-def _notices(model: LeastSquares, estimate: RobustEstimate, loss: LossName) -> list[Notice]:
+def _notices(model: LeastSquares, estimate: Reweighting, loss: LossName) -> list[Notice]:
     notices = []
     if not estimate.is_determined:
         if loss == "bisquare":

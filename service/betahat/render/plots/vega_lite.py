@@ -28,6 +28,8 @@ Records = list[dict[str, Any]]
 VEGA_LITE_VERSION = "5.21"
 BLUE, RED, GREY, INK = "#2b6a9e", "#c8452d", "#8a929b", "#22282e"
 
+MOST_COLOURS = 10
+"""How many colours the theme has for telling groups apart."""
 _LONGEST_TITLE = 90
 # Characters that XML, and so SVG, cannot hold.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f\ud800-\udfff\ufffe\uffff]")
