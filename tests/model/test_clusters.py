@@ -1,5 +1,7 @@
 """The cluster jackknife, two-way clusters, and estimates that rest on few clusters."""
 
+from decimal import Decimal, localcontext
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -50,13 +52,34 @@ def test_two_way_clusters_add_two_meats_and_take_away_that_of_their_cells():
         betahat.fit(TABLE, "y ~ x", covariance="CR3", cluster=["site", "year"])
 
 
-def test_negative_eigenvalues_are_clipped_alike_in_any_units():
-    fits = [
-        betahat.fit(TABLE.assign(z=TABLE.z * unit), "y ~ x + z + w + t", covariance="CR1", cluster=["g", "h"])
-        for unit in (1, 1e6)
-    ]
-    assert "negative_eigenvalues" in notices(fits[0])
-    assert errors(fits[0])["x"] == pytest.approx(errors(fits[1])["x"])
+@pytest.mark.parametrize("unit", [1, 1e9, 1e-9])
+def test_negative_eigenvalues_of_the_coefficients_covariance_become_zero(unit):
+    formula, by = "y ~ x + z + w + t", [TABLE.g, TABLE.h]
+    ols = smf.ols(formula, TABLE).fit()
+    influence = pd.DataFrame(ols.model.exog * ols.resid.to_numpy()[:, None] @ ols.normalized_cov_params.to_numpy())
+    a, b, both = ((sums := influence.groupby(each).sum().to_numpy()).T @ sums for each in (*by, by))
+    units, count = np.array([1, 1, unit, 1, 1]), min(each.nunique() for each in by)
+    with localcontext(prec=80):
+        # The Newton–Schulz iteration gives the matrix with the same eigenvectors and the signs of its eigenvalues.
+        matrix = np.vectorize(Decimal)((a + b - both) / np.outer(units, units))
+        signs = matrix / np.abs(matrix).sum()
+        for _ in range(200):
+            signs = (3 * signs - signs @ signs @ signs) / 2
+        clipped = (matrix + signs @ matrix) / 2
+    expected = np.sqrt([float(clipped[at, at]) * count / (count - 1) * 199 / 195 for at in range(5)])
+    fit = betahat.fit(TABLE.assign(z=TABLE.z * unit), formula, covariance="CR1", cluster=["g", "h"])
+    assert "negative_eigenvalues" in notices(fit)
+    assert list(errors(fit).values()) == pytest.approx(expected, rel=1e-6, abs=0)
+
+
+def test_the_constant_of_absorbed_effects_takes_no_part_in_the_clipping():
+    table = trial(30)
+    x, y = (smf.ols(f"{name} ~ C(unit) + C(t)", table).fit().resid for name in "xy")
+    influence = x * (y - x * (x @ y) / (x @ x)) / (x @ x)
+    a, b, both = ((influence.groupby(by).sum() ** 2).sum() for by in (table.unit, table.t, table.index))
+    fit = betahat.fit(table, "y ~ x | unit + t", covariance="CR1", cluster=["unit", "t"])
+    assert errors(fit)["x"] == pytest.approx(np.sqrt((a + b - both) * 6 / 5 * 359 / 358), rel=1e-10)
+    assert "negative_eigenvalues" not in notices(fit)
 
 
 @pytest.mark.parametrize("formula", ["y ~ x + on + C(unit) + C(t)", "y ~ x + on | unit + t", "y ~ x + on"])

@@ -10,9 +10,10 @@ from propcache.api import cached_property
 from scipy.linalg import eigh
 
 from betahat.engine.absorption.sums import level_sums
-from betahat.engine.covariance.inference import ORTHOGONAL, Covariance
+from betahat.engine.covariance.inference import Covariance
 from betahat.engine.covariance.satterthwaite import ClusterLeverage
 from betahat.engine.covariance.scores import Codes, Scores
+from betahat.engine.covariance.two_way import two_way_root
 from betahat.engine.linalg.basis import FULL_LEVERAGE
 from betahat.engine.linalg.dense import Array, Indices, cholesky, gram_of, gram_root, lengths, triangle, triangles_of
 from betahat.errors import TooLarge
@@ -21,8 +22,6 @@ from betahat.limits import checkpoint, require
 # Absorbed effects spread a column that lives in one cluster over the others, but leave it at least this share
 # unless that cluster also holds most of the weight of those effects.
 _SUSPECT_LEVERAGE = 0.25
-# An eigenvalue of a difference of meats below this share of their sum is rounding.
-_MEAT_ROUNDING = 1e-13
 
 _Block = Callable[[Indices], Array]
 
@@ -187,7 +186,9 @@ def cr1(ways: Sequence[Clusters], sigma: float) -> tuple[Covariance, bool]:
     absorbed = scores.absorbed.parameters_under([way.codes for way in ways]) if scores.absorbed else 0
     factor = float(cr1_factor(count, scores.n, scores.n - scores.rank - absorbed))
     lone = np.vstack([way.lone_directions() for way in ways])
-    root, clipped = (_root(ways[0].totals), False) if len(ways) == 1 else _two_way_root(ways[0], ways[1], lone)
+    root, clipped = (
+        (_root(ways[0].totals), False) if len(ways) == 1 else two_way_root(_meats(*ways), _coefficients(scores), lone)
+    )
     return _covariance(scores, sigma, count, root * math.sqrt(factor), lone), clipped
 
 
@@ -228,16 +229,15 @@ def _in_blocks(totals: Array, step: int = 4096) -> Iterator[Array]:
     return (totals[:, start : start + step] for start in range(0, totals.shape[1], step))
 
 
-def _two_way_root(first: Clusters, second: Clusters, lone: Array) -> tuple[Array, bool]:
-    """Cameron, Gelbach and Miller (2011). Clipping in the orthonormal basis keeps the result free of units."""
+def _coefficients(scores: Scores) -> Array:
+    """The coordinates of each coefficient, one a column, of which absorbed effects leave none for the constant."""
+    mapped = scores.basis.matrix.hi / scores.basis.scale
+    mapped[:, :1] = 0 if scores.absorbed else scores.basis.origin
+    return np.asarray(mapped[:-1, :-1])
+
+
+def _meats(first: Clusters, second: Clusters) -> list[Array]:
+    """The meats of two clusterings, and then that of their cells."""
     cells, codes = np.unique(first.codes.astype(np.int64) * second.count + second.codes, return_inverse=True)
     both = Clusters(first.scores, codes.astype(np.int32), len(cells))
-    meats = [gram_of(_in_blocks(way.totals)) for way in (first, second, both)]
-    # Dummies for the clusters always give negative eigenvalues, whose clipping must not reach other estimates.
-    _, singular_values, axes = np.linalg.svd(lone)
-    supported = axes[np.count_nonzero(singular_values > ORTHOGONAL) :]
-    values, vectors = np.linalg.eigh(supported @ (meats[0] + meats[1] - meats[2]) @ supported.T)
-    rounding = _MEAT_ROUNDING * sum(meat.diagonal().max() for meat in meats)
-    root = np.zeros_like(meats[0])
-    root[: len(values)] = (vectors * np.sqrt(np.where(values > rounding, values, 0))).T @ supported
-    return root, bool((values < -rounding).any())
+    return [gram_of(_in_blocks(way.totals)) for way in (first, second, both)]
