@@ -186,3 +186,12 @@ def test_an_awkward_model_still_gets_a_page(formula, fields):
 
 def test_the_summary_says_what_was_not_tested():
     assert "could not test constant variance" in " ".join(str(betahat.report(DATA, "y ~ x | firm")).split())
+
+
+def test_a_missing_value_is_spoken_of_as_one():
+    text = told("y ~ x + is.na(income)", "income", DATA.assign(income=DATA.income.mask(DATA.flag == 1)))
+    assert "where income is missing than where it is known" in text
+
+
+def test_a_difference_that_the_formula_rules_out_is_not_told_as_an_estimate():
+    assert "no higher or lower (as the formula has it)" in told("y ~ flag:x", "x")

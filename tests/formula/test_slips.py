@@ -27,6 +27,8 @@ TABLE = staff(n=30).assign(**{"ad spend": lambda table: table.w, "day": "2024-03
         ("formula", "y ~ “ad spend”", "straight quotes"),
         ("formula", "y ~ I(g == N)", 'in quotes: "N"'),
         ("formula", "y ~ splines::ns(x, 3)", "package"),
+        ("formula", "y ~ x + (1 | g)", "y ~ x | g"),
+        ("formula", "y ~ i(t, x)", "event study"),
         ("formula", "y ~ ln(x)", "log()"),
         ("formula", "y ~ x*x", "I(x^2)"),
         ("formula", "y ~ z + x:g:x", "I(x^2)"),

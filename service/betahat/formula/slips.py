@@ -15,6 +15,7 @@ FOREIGN_FUNCTIONS = {
     "if": "Write ifelse(x > 10, z, 0).",
     "not": "Write ! for 'not'.",
     "q": "Put the column's name in backticks, as in `net sales`.",
+    "i": "I() takes arithmetic. For an event study, write treated:C(year, ref = 2020).",
     "s": "For a smooth curve, write ns(x, 4).",
 }
 

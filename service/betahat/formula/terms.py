@@ -223,6 +223,11 @@ class _Expansion:
                 return self._power(node, base, power)
             case Chain(operands, operators) if set(operators) <= {"*", ":"}:
                 return self._product(operands, keep_margins=operators[0] == "*")
+            case Chain((_, unit), ("|",)):
+                raise InvalidFormula(
+                    f"Random effects such as {quote(show(node))} are not fitted. Absorb a fixed effect for each level, "
+                    f"as in y ~ x | {show(unit)}, or name the column in `cluster`. For a condition, wrap it in I()."
+                )
         nesting = " To nest b in a, write a + a:b." if isinstance(node, Chain) and "/" in node.operators else ""
         raise InvalidFormula(
             f"{quote(show(node))} is not a term. For arithmetic or a comparison, wrap it in I(), "

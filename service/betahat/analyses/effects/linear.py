@@ -102,6 +102,11 @@ def undefined_notices(model: Estimate, found: Sequence[Inference], what: str) ->
             f"{unknown:,} {what} and contrast(s) are null, because they rest on an empty cell or an aliased column. "
             "Merge levels, or drop the interaction or the aliased term.",
         )
+    if model.covariance.sigma > 0 and (fixed := np.count_nonzero((errors == 0) & (estimates == 0))):
+        message = (
+            f"The formula itself makes {fixed:,} {what} or contrast(s) 0, whatever the data, so they have no test."
+        )
+        yield Notice("zero_by_formula", message)
     # Directions that rest on one row or cluster have their notice from the fit.
     is_explained = model.covariance.unsupported is not None or not model.covariance.sigma > 0
     if not is_explained and (untested := np.count_nonzero(np.isnan(errors) & ~np.isnan(estimates))):

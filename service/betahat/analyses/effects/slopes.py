@@ -40,6 +40,7 @@ from betahat.engine.linalg.dense import Array
 from betahat.engine.solvers.optimizers import zero_between
 from betahat.errors import InvalidRequest, InvalidValue, listing, quote
 from betahat.formula.derivatives import jumps
+from betahat.formula.functions import lags_in
 from betahat.formula.inverse import logarithm_of
 from betahat.formula.syntax import Name, show
 from betahat.model.estimate import Estimate
@@ -247,6 +248,12 @@ def _require_slope(model: Estimate, variable: str) -> Iterator[Notice]:
         raise InvalidRequest(
             f"{quote(variable)} enters the model as a factor, which has no slope. Use `means` for its differences."
         )
+    if lagged := lags_in(users):
+        message = (
+            f"The slopes are those of a lasting change in {quote(variable)}: it moves in the earlier periods that "
+            f"{listing(map(show, lagged))} read as well. The coefficients give each period's part."
+        )
+        yield Notice("lags_included", message)
     if stepped := [show(node) for node in users if jumps(node, variable, names)]:
         message = f"The slopes leave out any jump in {listing(stepped)}. `means` with `at` gives the whole change."
         yield Notice("jumps_ignored", message)

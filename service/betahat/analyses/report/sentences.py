@@ -12,7 +12,7 @@ from betahat.engine.covariance.inference import Inference
 from betahat.engine.linalg.dense import Indices
 from betahat.formula.functions import function_of, unwrapped
 from betahat.formula.inverse import logarithm_of
-from betahat.formula.syntax import plain
+from betahat.formula.syntax import Call, children, plain
 from betahat.formula.transforms.seasons import IN_YEARS
 from betahat.model.estimate import Estimate
 from betahat.render.digits import in_words, show_estimate, show_level, show_value
@@ -77,7 +77,7 @@ class Narrator:
         if varied.axis is None:
             name = in_words(varied.columns)
             return Statement(name, [f"No short sentence is right for {name}, given how the formula uses them."], True)
-        name, others = varied.axis.title, in_words([_name(each) for each in moderators])
+        name, others = _name(varied), in_words([_name(each) for each in moderators])
         if len(varied.marks) < 2:
             return Statement(name, [f"{name} is the same in every row, so the data say nothing about it."], False)
         sentences = [f"The model lets the association with {name} depend on {others}."] if moderators else []
@@ -177,6 +177,8 @@ def _amount(estimate: float, low: float, high: float, unit: str, level: str) -> 
 
     if not math.isfinite(estimate):
         return None
+    if estimate == 0 and math.isnan(low):
+        return "no higher or lower (as the formula has it)"
     amount = f"{size(estimate)} {'lower' if estimate < 0 else 'higher'}"
     if not math.isfinite(high - low):
         return f"{amount} (no interval can be given)"
@@ -191,10 +193,20 @@ def _settings(moderator: Input) -> list[int]:
     return list(rows.tolist())
 
 
+def _missing_of(varied: Input) -> str | None:
+    """The z of an input that is is.na(z) and no more."""
+    node = unwrapped(varied.model.design.variables[varied.variables[0]].node)
+    is_indicator = len(varied.variables) == 1 and isinstance(node, Call) and function_of(node) == "is.na"
+    return plain(children(node)[0]) if is_indicator else None
+
+
 def _name(varied: Input) -> str:
+    if name := _missing_of(varied):
+        return name
     return varied.axis.title if varied.axis else in_words(varied.columns)
 
 
 def _place(varied: Input, row: int) -> str:
     assert varied.axis is not None
-    return varied.axis.spoken(varied.axis.values[[row]])[0]
+    spoken = varied.axis.spoken(varied.axis.values[[row]])[0]
+    return {"true": "missing", "false": "known"}[spoken] if _missing_of(varied) else spoken
