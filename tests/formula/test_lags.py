@@ -114,3 +114,28 @@ def test_times_can_be_levels():
 def test_mistakes_are_named(formula, fields, mention):
     with pytest.raises(BetahatError, match=mention):
         fit(PANEL, formula, **fields)
+
+
+def test_a_last_visit_out_of_step_leaves_the_others_their_lags():
+    table = FULL.assign(day=np.where(FULL.t == 23, 45, 2 * FULL.t))
+    fit = betahat.fit(table, "y ~ lag(x, by = unit)", time="day")
+    expected = betahat.fit(FULL[FULL.t < 23], "y ~ lag(x, by = unit)", time="t")
+    assert fit.coefficients[1].estimate == pytest.approx(expected.coefficients[1].estimate)
+
+
+def test_an_ordered_category_serves_as_time():
+    names = [f"wave {each}" for each in RNG.permutation(24)]
+    table = FULL.assign(wave=pd.Categorical.from_codes(FULL.t, names, ordered=True))
+    by_name, by_number = (betahat.fit(table, "y ~ lag(x, by = unit)", time=each) for each in ("wave", "t"))
+    assert by_name.coefficients[1].estimate == pytest.approx(by_number.coefficients[1].estimate)
+
+
+def test_a_slope_through_lags_says_that_it_is_of_a_lasting_change():
+    found = betahat.slopes(FULL, "y ~ diff(x, by = unit)", time="t", variable="x")
+    assert found.slopes[0].estimate == 0
+    assert {"lags_included", "zero_by_formula"} <= {each.code for each in found.notices}
+
+
+def test_periods_as_a_term_are_pointed_to_a_trend():
+    with pytest.raises(BetahatError, match=r"yearmon\(month\)"):
+        betahat.fit(SERIES, "y ~ month")

@@ -1,6 +1,6 @@
 """Numbers the periods of a series, so that Friday and Monday, or December and January, are one step apart."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -13,6 +13,7 @@ Unit = Literal["number", "day", "weekday", "month"]
 _SLACK = 0.2
 _FEWEST_DAYS_BETWEEN_MONTHS = 20
 _FARTHEST_DAY = 1e9
+_ANCHORS = 7
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,14 @@ class Calendar:
         steps = (_in_units(times, self.unit) - _in_units(np.array([self.last]), self.unit)) / self.step
         whole = np.rint(steps)
         return np.where(np.abs(steps - whole) <= _SLACK, whole, steps)
+
+    def through_most(self, times: Array) -> "Calendar":
+        """Count from the latest time that is in step with most others: in days 0, 2, … 20, 21, from day 20."""
+        if 2 * np.count_nonzero(self.periods(times) % 1 == 0) >= len(times):
+            return self
+        anchors = np.quantile(times, np.linspace(1, 0, _ANCHORS), method="nearest").tolist()
+        in_step = max((replace(self, last=each).periods(times) % 1 == 0 for each in anchors), key=np.count_nonzero)
+        return replace(self, last=float(times[in_step].max()))
 
 
 def calendar_of(times: Array, is_date: bool) -> Calendar:

@@ -35,6 +35,7 @@ def with_timeline(frame: Frame, time: str | None, expressions: Iterable[Node], g
     whole, periods = replace(frame, chosen=None), np.full(frame.table.n_rows, np.nan)
     timed = frame if (gaps := frame.gaps(time)) is None else frame.take(np.flatnonzero(~gaps))
     times, calendar = on_calendar(times_of(timed, time))
+    calendar = calendar.through_most(times)
     periods[timed.row_numbers] = _whole_periods(calendar, times)
     series: dict[str | None, Indices] = {}
     for by in dict.fromkeys(lag.by for lag in lags.values()):

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from propcache.api import cached_property
 
 from betahat.data.missing_codes import suspect_codes
+from betahat.data.periods import as_dates
 from betahat.data.table import Table
 from betahat.data.values import Categories, label_of
 from betahat.engine.linalg.dense import Array
@@ -25,7 +26,7 @@ from betahat.formula.terms import Formula, column_uses, expand, from_names, requ
 from betahat.model.history import in_panel_order, with_timeline
 from betahat.model.ids import Numbering
 from betahat.model.report import Notice, RowCounts
-from betahat.model.series import gap_notices, in_time_order
+from betahat.model.series import gap_notices, in_time_order, repeats_in_time
 from betahat.model.spec import ModelSpec
 from betahat.model.variance_terms import variance_terms
 
@@ -128,11 +129,15 @@ def ordered_sample(
         raise TooFewRows(f"No row is left to fit{account_for(counts)}.")
     notices = [*row_notices(frame.table, counts), *warnings]
     is_one_series = fields.covariance == "HAC" or fields.errors == "ar1"
-    if fields.time is not None:
-        frame = (None if is_one_series else in_panel_order(frame)) or in_time_order(frame, fields.time)
-    # A lag does not reach across a gap, so it needs no warning of one.
-    if is_one_series or (fields.time is not None and frame.timeline is None):
-        notices += gap_notices(frame, fields.time)
+    if fields.time and not is_one_series and frame.timeline is None and repeats_in_time(frame, fields.time):
+        message = f"Rows share values of {quote(fields.time)}, as in a panel, so they are taken in the order sent."
+        notices.append(Notice("time_repeats", message))
+    elif fields.time is not None or is_one_series:
+        if fields.time is not None:
+            frame = (None if is_one_series else in_panel_order(frame)) or in_time_order(frame, fields.time)
+        # A lag does not reach across a gap, so it needs no warning of one.
+        if is_one_series or frame.timeline is None:
+            notices += gap_notices(frame, fields.time)
     _refuse_identifiers(frame, expressions)
     return weighted_sample(frame, fields, counts, notices)
 
@@ -222,6 +227,11 @@ def level_orders(table: Table, fields: ModelSpec) -> dict[str, tuple[str, ...]]:
         orders[name] = tuple(map(label_of, levels))
         if len(set(orders[name])) < len(levels):
             raise InvalidRequest(f"`levels` names a level of {quote(name)} twice.")
+    if fields.time and fields.time not in orders:
+        # An ordered category, such as a file's own "before" and "after", needs no `levels` to serve as time.
+        column = table.column(fields.time)
+        if column.cells.declared_order and as_dates(column.read()) is None:
+            orders[fields.time] = column.cells.declared_order
     return orders
 
 
@@ -272,13 +282,17 @@ def _refuse_identifiers(frame: Frame, expressions: Sequence[Node]) -> None:
             continue
         read = frame.table.column(node.value).read()
         if isinstance(read, Categories) and len(read.levels) >= _FEWEST_IDENTIFIERS:
-            refuse_identifier(node.value, int(np.count_nonzero(np.bincount(read.codes[frame.row_numbers]))), frame.n)
+            refuse_identifier(
+                node.value, int(np.count_nonzero(np.bincount(read.codes[frame.row_numbers]))), frame.n, read
+            )
 
 
-def refuse_identifier(column: str, distinct: int, n: int) -> None:
+def refuse_identifier(column: str, distinct: int, n: int, values: Categories | None = None) -> None:
     """Refuse as a factor a column of text in which nearly every row has its own value."""
     if distinct >= max(_FEWEST_IDENTIFIERS, _DISTINCT_SHARE * n):
+        advice = "Leave it out of the model, or if it is meant as a factor, use C() or `levels`."
+        if values is not None and as_dates(values) is not None:
+            advice = f"For a trend write yearmon({show(Name(column))}), and for seasons month({show(Name(column))})."
         raise InvalidValue(
-            f"Column {quote(column)} has {distinct:,} different values in {n:,} rows, like an "
-            "identifier. Leave it out of the model, or if it is meant as a factor, use C() or `levels`."
+            f"Column {quote(column)} has {distinct:,} different values in {n:,} rows, like an identifier. {advice}"
         )

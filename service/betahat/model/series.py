@@ -98,12 +98,23 @@ def times_of(frame: Frame, column: str) -> Numbers:
     return Numbers(frame.ordered(column, read).codes.astype(float), has_missing=False)
 
 
+def is_in_time_order(frame: Frame, column: str) -> bool:
+    """Tell whether each row is later than the one before."""
+    times = times_of(frame, column).values
+    return bool((times[1:] > times[:-1]).all())
+
+
+def repeats_in_time(frame: Frame, column: str) -> bool:
+    """Tell whether two rows have the same time, as the units of a panel do."""
+    return not is_in_time_order(frame, column) and len(np.unique(times_of(frame, column).values)) < frame.n
+
+
 def in_time_order(frame: Frame, column: str) -> Frame:
     """Sort the rows by a column, which must give each a time of its own."""
-    times = times_of(frame, column).values
-    if (times[1:] > times[:-1]).all():
+    if is_in_time_order(frame, column):
         return frame
     checkpoint()
+    times = times_of(frame, column).values
     order = np.argsort(times, kind="stable")
     frame = frame.take(order)
     if (repeats := np.diff(times[order]) == 0).any():

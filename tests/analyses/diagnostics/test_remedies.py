@@ -223,3 +223,60 @@ def test_predicted_r_squared_is_that_of_refits_without_each_row():
     ]
     expected = 1 - np.sum(np.square(errors)) / (29 * table.y.var())
     assert betahat.diagnostics(table, "y ~ x").predicted_r_squared == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("make", [panel, shuffled_panel])
+def test_a_time_that_the_units_share_leads_to_their_cluster(make):
+    table, fields = make(np.random.default_rng(0))
+    assert followed(table, fields | {"time": "visit"})["cluster"] == "animal"
+    assert "time_repeats" in [each.code for each in betahat.fit(table, time="visit", **fields).notices]
+
+
+def test_a_time_that_repeats_within_one_series_is_dropped_for_ar1():
+    table, _ = monthly(np.random.default_rng(0), season=0)
+    table.loc[5, "date"] = table.date[4]
+    assert followed(table, {"formula": "y ~ x + t", "time": "date"}).keys() == {"formula", "errors"}
+
+
+def test_doses_that_each_run_repeats_are_not_its_units():
+    for seed in range(10):
+        rng, run, dose = np.random.default_rng(seed), np.arange(176) // 16, np.arange(176) // 2 % 8
+        errors = rng.normal(size=11)[run] + np.repeat(rng.normal(0, 2, 88), 2) + rng.normal(0, 0.3, 176)
+        fields = followed({"run": run, "dose": dose, "y": dose + errors}, {"formula": "y ~ C(dose)"})
+        assert fields.get("cluster") != "dose"
+
+
+def test_a_power_in_the_model_is_not_raised_again():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-2, 2, 300)
+    (finding, *_) = findings({"x": x, "y": x**4 + rng.normal(size=300)}, {"formula": "y ~ x + I(x^2)"})
+    assert finding.remedy.fields["formula"] == "y ~ x + I(x^2) + I(x^3) + I(x^4)"
+
+
+def test_slopes_that_differ_by_a_factor_lead_to_their_product():
+    rng = np.random.default_rng(0)
+    x, g = rng.uniform(0, 10, 200), rng.integers(0, 3, 200)
+    table = {"x": x, "g": np.array(list("abc"))[g], "y": x * (1 + g / 2) + rng.normal(size=200)}
+    assert followed(table, {"formula": "y ~ x + g"}) == {"formula": "y ~ x + g + x:g"}
+
+
+def test_box_cox_is_offered_only_if_it_would_change_the_response():
+    offered = 0
+    for seed in range(30):
+        rng = np.random.default_rng(seed)
+        x = rng.uniform(0, 10, 80)
+        table = {"x": x, "y": 1 + 10 * x + rng.exponential(size=80)}
+        for remedy in (each.remedy for each in findings(table, {"formula": "y ~ x"})):
+            offered += 1
+            assert remedy.path != "/v1/box-cox" or betahat.box_cox(table, **remedy.fields).suggested.power != 1
+    assert offered > 20
+
+
+@pytest.mark.parametrize(("rho", "least", "most"), [(0, 0, 2), (0.9, 27, 40)])
+def test_runs_within_absorbed_units_lead_to_their_cluster(rho, least, most):
+    unit, year = np.divmod(np.arange(50 * 20), 20)
+    table, found = {"unit": unit, "year": year, "on": 1.0 * (unit % 2 * year > 9)}, 0
+    for seed in range(40):
+        errors = ar1(np.random.default_rng(seed), (50, 20), rho).ravel()
+        found += followed(table | {"y": errors}, {"formula": "y ~ on | unit + year"}).get("cluster") == "unit"
+    assert least <= found <= most

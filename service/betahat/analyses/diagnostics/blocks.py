@@ -15,6 +15,7 @@ from betahat.formula.frame import Frame
 from betahat.formula.terms import column_uses
 from betahat.limits import checkpoint
 from betahat.model.estimators.least_squares import LeastSquares
+from betahat.model.series import is_in_time_order
 
 MANY_BLOCKS = 5
 ENOUGH_CLUSTERS = 10
@@ -72,6 +73,12 @@ class Layout:
     """The units that a lag of the formula names, which leave nothing to search for."""
 
 
+def is_one_series(model: LeastSquares) -> bool:
+    """Tell whether `time` gives each row a time of its own, as a panel's does not."""
+    time = model.spec.time
+    return time is not None and is_in_time_order(model.rows_for("The order in time").sample.frame, time)
+
+
 def layout_of(model: LeastSquares, fit: Influence, level: float) -> Layout:
     """Find the units of a panel. Each column costs a glimpse of some rows, and only a few are read in full."""
     frame = model.rows_for("Looking for units").sample.frame
@@ -114,12 +121,16 @@ def _grouping(model: LeastSquares, fit: Influence, frame: Frame, name: str, as_b
     is_break = groups[1:] != groups[:-1]
     if ids.count < 2 or (as_blocks and is_break.mean() > _MOST_BREAKS):
         return None
+    effect = group_effect(fit.scaled, groups)
+    # Values that keep coming back, as the doses of each run do, are no units unless their rows hang together.
+    if as_blocks and is_break.sum() >= 2 * ids.count and not effect.f >= _LEAST_INFLATION:
+        return None
     are_years, evidence = bool(((values >= _YEARS[0]) & (values < _YEARS[1])).all()), np.nan
     if as_blocks:
         # AR(1) differencing would blur the breaks. A season makes one series jump at every new year too.
         residuals = fit.residual / fit.sigma * (1 if fit.rows.weights is None else np.sqrt(fit.rows.weights))
-        evidence = evidence_for_blocks(residuals, is_break, may_restart=not are_years and model.spec.time is None)
-    return Grouping(name, groups, bool(is_missing.any()), group_effect(fit.scaled, groups), are_years, evidence)
+        evidence = evidence_for_blocks(residuals, is_break, may_restart=not are_years and not is_one_series(model))
+    return Grouping(name, groups, bool(is_missing.any()), effect, are_years, evidence)
 
 
 def _glimpse(frame: Frame, names: list[str]) -> tuple[dict[str, int], list[str]]:

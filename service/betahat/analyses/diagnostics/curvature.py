@@ -1,20 +1,22 @@
-"""Looks for the one power, product or spline of the numeric predictors that the model most lacks."""
+"""Looks for the one power, product, spline or set of slopes that the model most lacks."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 
 from betahat.analyses.diagnostics.assumptions import Assumptions, Departure
+from betahat.data.values import Categories
 from betahat.engine.checks.auxiliary import screen
 from betahat.engine.linalg.dense import Array
 from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.engine.linalg.rows import RowIndex
 from betahat.errors import InvalidValue
 from betahat.formula.evaluation import Evaluator
+from betahat.formula.frame import without_unused_levels
 from betahat.formula.functions import basis_operand
-from betahat.formula.syntax import Call, Node, Number, show
+from betahat.formula.syntax import Call, Chain, Node, Number, show
 from betahat.formula.terms import column_uses
 from betahat.formula.transforms.polynomials import Centring
 from betahat.model.estimators.least_squares import LeastSquares
@@ -25,6 +27,8 @@ _MOST_RAISED = 200
 _LARGEST_RAW = 1e50
 _FARTHEST_ORIGIN = 1e3
 _MOST_SPLINES = 3
+_MOST_LEVELS = 12
+_MOST_PAIRS = 40
 _FEWEST_SPLINE_DF, _MOST_SPLINE_DF = 6, 12
 
 Test = Callable[[Array], Departure]
@@ -33,6 +37,8 @@ Test = Callable[[Array], Departure]
 
 @dataclass(frozen=True)
 class _Predictor:
+    """A numeric variable of the model, in the rows used."""
+
     term: int
     node: Node
     values: Array
@@ -40,9 +46,11 @@ class _Predictor:
     std_dev: float
 
     def scores(self, which: RowIndex, centred: bool) -> Array:
+        """Give these rows' values in standard deviations."""
         return np.asarray((self.values[which] - self.mean * centred) / self.std_dev)
 
     def spelled(self, centred: bool) -> str:
+        """Write the variable as a formula can safely raise it to a power."""
         name, in_range = show(self.node), 1 / _LARGEST_RAW < self.std_dev < _LARGEST_RAW
         if not centred:
             return name if in_range else f"I({name}/{self.std_dev:.0e})"
@@ -61,10 +69,14 @@ class MissingTerm:
 
 
 def missing_term(checks: Assumptions, test: Test, least_share: float) -> MissingTerm | None:
-    """Return the best square, cube or product, or None unless one would explain `least_share` of SSE."""
+    """Return the best power or product, or None unless one would explain `least_share` of SSE."""
     model = checks.model
     predictors, centred = _predictors(model), model.spans_constant
+    # A power in the model is a step on its base's ladder, and no predictor to be raised again.
+    raised = {_base_of(each.node) for each in predictors} & {each.node for each in predictors}
+    predictors = [each for each in predictors if _base_of(each.node) not in raised]
     candidates: list[tuple[int, ...]] = [(index,) * power for power in (2, 3) for index in range(len(predictors))]
+    candidates += [(index,) * 4 for index, each in enumerate(predictors) if each.node in raised]
     if len(predictors) <= _MOST_CROSSED:
         candidates += combinations(range(len(predictors)), 2)
     if not candidates:
@@ -74,8 +86,8 @@ def missing_term(checks: Assumptions, test: Test, least_share: float) -> Missing
         scores = {index: predictors[index].scores(which, centred) for index in {i for each in chosen for i in each}}
         found = np.array([scores[each[0]] * scores[each[1]] for each in chosen])
         for column, each in zip(found, chosen, strict=True):
-            if len(each) == 3:
-                column *= scores[each[2]]
+            for index in each[2:]:
+                column *= scores[index]
         return found
 
     shares = _screened(checks, columns)
@@ -83,15 +95,22 @@ def missing_term(checks: Assumptions, test: Test, least_share: float) -> Missing
     best = int(np.nan_to_num(shares * [1 if len(each) == 2 else 0.8 for each in candidates]).argmax())
     if not shares[best] >= least_share:
         return None
-    chosen = [candidates[best]]
-    if len(candidates[best]) == 3 and not np.isnan(shares[best - len(predictors)]):
-        chosen.insert(0, candidates[best][:2])
+    ladder = [candidates[best][:length] for length in range(2, len(candidates[best]) + 1)]
+    chosen = [each for each in ladder if not np.isnan(shares[candidates.index(each)])]
     departure = test(columns(slice(None), chosen))
     names = [[predictors[index].spelled(centred) for index in each] for each in chosen]
     return MissingTerm(
         " + ".join(f"I({each[0]}^{len(each)})" if each[0] == each[1] else ":".join(each) for each in names),
         replace(departure, candidates=int(np.count_nonzero(~np.isnan(shares)))),
     )
+
+
+def _base_of(node: Node) -> Node | None:
+    """The x of I(x^2), or of another whole power."""
+    match node:
+        case Call("I", (Chain((base, Number(power)), ("^",)),)) if power > 1 and power.is_integer():
+            return base
+    return None
 
 
 def missing_spline(checks: Assumptions, test: Test) -> MissingTerm | None:
@@ -111,6 +130,28 @@ def missing_spline(checks: Assumptions, test: Test) -> MissingTerm | None:
         key=lambda each: each.departure.share,
         default=None,
     )
+
+
+def missing_slopes(checks: Assumptions, test: Test) -> MissingTerm | None:
+    """Return the product of a predictor and a factor that the residuals favour most, if the model has any such pair."""
+    model, design = checks.model, checks.model.design
+    variables = (design.variables[term.variables[0]] for term in design.terms if len(term.variables) == 1)
+    factors = [each.node for each in variables if each.levels and len(each.levels) <= _MOST_LEVELS]
+    predictors = _predictors(model)
+    if not 0 < len(factors) * len(predictors) <= _MOST_PAIRS:
+        return None
+    evaluator, screened = Evaluator(model.rows_for("Slopes").sample.frame, learned=design.learned), []
+    for node, predictor in product(factors, predictors):
+        levels = evaluator.variable(node)
+        assert isinstance(levels, Categories)
+        codes, scores = without_unused_levels(levels).codes, predictor.scores(slice(None), centred=True)
+        scores = scores - (np.bincount(codes, scores) / np.bincount(codes))[codes]
+        # What a slope for each level would take from the residuals, for each df.
+        gain = np.nansum(np.bincount(codes, scores * checks.fit.scaled) ** 2 / np.bincount(codes, scores**2))
+        screened.append((gain / codes.max(), node, predictor, codes))
+    _, node, predictor, codes = max(screened, key=lambda each: each[0])
+    departure = test(predictor.scores(slice(None), centred=True) * (codes == np.arange(1, codes.max() + 1)[:, None]))
+    return MissingTerm(f"{show(predictor.node)}:{show(node)}", replace(departure, candidates=len(screened)))
 
 
 def _spline(model: LeastSquares, test: Test, curved: _Predictor, predictors: list[_Predictor]) -> MissingTerm | None:
@@ -140,7 +181,7 @@ def _screened(checks: Assumptions, columns: Callable[[RowIndex], Array]) -> Arra
 
 
 def _predictors(model: LeastSquares) -> list[_Predictor]:
-    """The numeric variables that are terms of their own, with its argument in place of a polynomial or spline."""
+    """List the numeric variables that are terms of their own, with its argument in place of a polynomial or spline."""
     data, means, std_devs = model.rows_for("Curvature"), model.moments.means, model.std_devs
     found = []
     for index, (term, (component, *others)) in enumerate(zip(model.design.terms, data.rows.parts, strict=False)):

@@ -106,6 +106,7 @@ class Diagnostics(Result):
     def verdict(self) -> Block:
         """List the findings, or say that there are none."""
         messages = [each.message for each in self.findings]
+        messages += [each.message for each in self.notices if each.code == "few_findings_sought"]
         return Bullets(messages) if messages else Paragraph("No check found a fault that is both clear and large.")
 
     def _blocks(self) -> list[Block]:
@@ -136,13 +137,13 @@ def diagnose(model: LeastSquares, listing: Listing, confidence_level: float) -> 
         notices.append(Notice("test_undefined", f"No statistic for {', '.join(undefined)}: see each test's `reason`."))
     if model.absorbed:
         message = (
-            "With absorbed effects no findings are looked for, so their absence clears nothing. Read the flagged rows "
-            "and the residual plots, and use `cluster` against unequal variance and correlation within a unit."
+            "With absorbed effects the only finding looked for is dependence within a unit, so nothing else is "
+            "cleared. Read the flagged rows and the residual plots."
         )
-        notices.append(Notice("no_findings_sought", message))
+        notices.append(Notice("few_findings_sought", message))
     return Diagnostics(
         **model.report.adding(*notices, **_conventions(model)),
-        findings=[] if model.absorbed else findings_of(checks),
+        findings=findings_of(checks),
         tests=tests,
         lack_of_fit=pure_error_table(checks),
         press=float(np.square(fit.press_norm)),
@@ -153,13 +154,18 @@ def diagnose(model: LeastSquares, listing: Listing, confidence_level: float) -> 
     )
 
 
+def _serial_order(model: LeastSquares) -> str:
+    repeats = any(each.code == "time_repeats" for each in model.report.notices)
+    return "as sent" if repeats or model.spec.time is None else model.spec.time
+
+
 def _conventions(model: LeastSquares) -> dict[str, Convention]:
     conventions: dict[str, Convention] = {
         "thresholds": "as R's influence.measures; Bonferroni for the studentized residual",
         "breusch_pagan": "Koenker, on the model's columns",
         "white": "on the fitted values and their squares",
         "durbin_watson": f"two-sided, {'exact' if model.n <= MOST_EXACT_ROWS else 'normal approximation'}",
-        "serial_order": model.spec.time or "as sent",
+        "serial_order": _serial_order(model),
     }
     if model.spec.covariance != "classical":
         conventions["tests"] = f"reset is a Wald test under {model.spec.covariance}; the others are classical"

@@ -3,18 +3,32 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import special
 
 from betahat.analyses.diagnostics import remedies
 from betahat.analyses.diagnostics.assumptions import STRICT_LEVEL, Assumptions
-from betahat.analyses.diagnostics.blocks import ENOUGH_CLUSTERS, MANY_BLOCKS, TIE, Grouping, Layout, layout_of
+from betahat.analyses.diagnostics.blocks import (
+    ENOUGH_CLUSTERS,
+    MANY_BLOCKS,
+    TIE,
+    Grouping,
+    Layout,
+    is_one_series,
+    layout_of,
+)
 from betahat.analyses.diagnostics.findings import Finding
 from betahat.engine.checks.groups import GroupEffect, group_effect
 from betahat.errors import quote
 from betahat.formula.syntax import Call, Name, show
+from betahat.model.absorption import Absorption
+from betahat.model.covariance import estimate_covariance
 from betahat.render.digits import show_p_value
 
 # A log likelihood ratio of unrelated blocks against one series.
 _CLEAR_EVIDENCE = 5.0
+_LEAST_VARIANCE_RATIO = 1.5
+# Past this many effects, CR2 costs far more than the fit, and there are mostly enough clusters for CR1.
+_MOST_CR2_EFFECTS = 200
 
 
 @dataclass(frozen=True)
@@ -46,17 +60,50 @@ def dependence_in(checks: Assumptions) -> Dependence:
     return Dependence(_series_finding(checks) if is_serial and model.spec.covariance != "HAC" else None, inflation)
 
 
+def dependence_within(checks: Assumptions, absorbed: Absorption) -> Finding | None:
+    """Report standard errors that grow clearly when clustered by the absorbed column with the most levels.
+
+    Effects take out a unit's level, but not its runs of good and bad years (Bertrand, Duflo and Mullainathan 2004).
+    """
+    model = checks.model
+    columns = {
+        cells[0].value: each.levels
+        for cells, each in zip(model.design.formula.absorbed, absorbed.sets, strict=True)
+        if len(cells) == 1 and isinstance(cells[0], Name) and each.levels >= ENOUGH_CLUSTERS
+    }
+    estimates = model.solution.coefficients(range(1, len(model.design.names)))
+    if model.spec.clusters or not columns or not estimates.coordinates.any():
+        return None
+    unit, data = max(columns, key=columns.__getitem__), model.rows_for("Clusters")
+    fields = model.spec.model_copy(update={"covariance": "CR1", "cluster": unit})
+    by_unit = estimate_covariance(fields, data.sample, data.rows, model.factor, model.solution, absorbed.effects)
+    wide, own = (each.infer(estimates, 0.95).std_error for each in (by_unit.covariance, model.covariance))
+    # Without dependence, the ratio of the variances is about a chi-squared over its df.
+    ratios, df = (wide / own) ** 2, by_unit.ways[0].effective_counts(estimates.coordinates, np.inf) - 1
+    p_values = np.where(ratios >= _LEAST_VARIANCE_RATIO, special.chdtrc(df, ratios * df) * len(ratios), 1)
+    if not p_values[worst := int(np.nan_to_num(p_values, nan=1).argmin())] < STRICT_LEVEL:
+        return None
+    kind = "CR2" if absorbed.effects.parameters <= _MOST_CR2_EFFECTS else "CR1"
+    message = (
+        f"The errors of rows with the same {quote(unit)} hang together in ways that its effects do not absorb: "
+        f"clustered by it, the standard error of {quote(model.design.names[1 + worst])} is "
+        f"{np.sqrt(ratios[worst]):.2g} times as large ({show_p_value(p_values[worst])}). "
+        f"Clustering with {kind} allows for that."
+    )
+    return Finding("independence", message, remedies.refit(model, covariance=kind, cluster=unit))
+
+
 def _inflation(effect: GroupEffect, n: int) -> float:
     return float(1 + (n / len(effect.means) - 1) * np.fmax(effect.correlation, 0) ** 3)
 
 
 def _units(checks: Assumptions, layout: Layout, is_serial: bool) -> Grouping | None:
-    spec, blocks = checks.model.spec, layout.blocks
+    spec, blocks, is_timed = checks.model.spec, layout.blocks, is_one_series(checks.model)
     if layout.named:
         return layout.named if is_serial or layout.named.has_effect(STRICT_LEVEL) else None
     is_modelled = spec.errors == "ar1" or spec.covariance == "HAC"
     if blocks and (is_serial or checks.model.rho or blocks.has_effect(STRICT_LEVEL)):
-        seems_series = is_modelled or spec.time is not None or blocks.are_years or blocks.count < MANY_BLOCKS
+        seems_series = is_modelled or is_timed or blocks.are_years or blocks.count < MANY_BLOCKS
         # On a tie, clusters are the safer mistake, if there are enough of them.
         doubt = TIE if blocks.count >= ENOUGH_CLUSTERS else 0
         is_panel = blocks.evidence > (_CLEAR_EVIDENCE if seems_series else -doubt)
@@ -67,7 +114,7 @@ def _units(checks: Assumptions, layout: Layout, is_serial: bool) -> Grouping | N
         return scattered
     # Rows sorted by date can look like one series though they are a panel, but then the units are the stronger tie.
     is_stronger = scattered.effect.correlation > abs(checks.model.rho or checks.serial.correlation)
-    return scattered if is_stronger and spec.time is None else None
+    return scattered if is_stronger and not is_timed else None
 
 
 def _cluster_finding(checks: Assumptions, units: Grouping) -> Finding:
@@ -99,7 +146,8 @@ def _cluster_finding(checks: Assumptions, units: Grouping) -> Finding:
 
 def _series_finding(checks: Assumptions) -> Finding:
     model, serial = checks.model, checks.serial
-    remedy, time = remedies.for_serial_correlation(model), model.spec.time
+    time = model.spec.time if is_one_series(model) else None
+    remedy = remedies.for_serial_correlation(model, time)
     message = (
         f"In the order {f'of {quote(time)}' if time else 'sent'}, each residual has a correlation of "
         f"{serial.correlation:.2f} with the one before{', even after the AR(1) correction' * bool(model.rho)} "

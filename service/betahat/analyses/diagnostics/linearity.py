@@ -2,7 +2,7 @@
 
 from betahat.analyses.diagnostics import remedies
 from betahat.analyses.diagnostics.assumptions import STRICT_LEVEL, Assumptions, Departure
-from betahat.analyses.diagnostics.curvature import missing_spline, missing_term
+from betahat.analyses.diagnostics.curvature import missing_slopes, missing_spline, missing_term
 from betahat.analyses.diagnostics.findings import Finding
 from betahat.analyses.diagnostics.seasons import missing_season
 from betahat.engine.linalg.dense import Array
@@ -90,6 +90,11 @@ def _curvature(
     spline = missing_spline(checks, test) if term or evidence else None
     if spline and _is_clear(spline.departure) and survives(spline.departure):
         term = spline if term is None or _beats(spline.departure, term.departure, checks.fit.df) else term
+    # It is sought only once a fault is plain, so that sound models get no more findings.
+    slopes = missing_slopes(checks, test) if term or evidence else None
+    rival = term.departure.share if term else evidence[0][1].share / 2 if evidence else 0
+    if slopes and matters(slopes.departure) and slopes.departure.share > rival:
+        term = slopes
     if term:
         cause, departure = term.terms, term.departure
         p_value = min(each.cautious_p * each.candidates for each in (departure, *(each for _, each in evidence)))

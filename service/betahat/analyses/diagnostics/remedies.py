@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 
 from betahat.analyses.remedies.box_cox import BoxCoxRequest
+from betahat.analyses.remedies.box_cox import box_cox as search_powers
 from betahat.analyses.remedies.ridge import RidgeRequest
 from betahat.analyses.remedies.robust import RobustFitRequest
 from betahat.analyses.request import Request
@@ -18,6 +19,7 @@ from betahat.model.estimators.least_squares import LeastSquares
 from betahat.model.estimators.robust import robust_estimate
 from betahat.model.fitting import fit_model
 from betahat.model.report import described_as
+from betahat.model.source import Source
 from betahat.model.spec import ModelSpec
 
 # The formula stands for these three, and unlike them keeps its meaning when `time` or `cluster` is left out.
@@ -25,7 +27,7 @@ _NAMING = {"response", "predictors", "intercept"}
 # A robust fit may not settle on fewer df, or beside a larger studentized residual, so there it is tried first.
 _SAFE_DF = 30
 _SAFE_RESIDUAL = 1e6
-# A variance model is tried first too, where that is cheap.
+# A variance model and a power are tried first too, where that is cheap.
 _MOST_TRIED_ROWS = 20_000
 # What each field allows for, the gravest first.
 _ALLOWANCES = {
@@ -151,14 +153,23 @@ def _fitted(model: LeastSquares, remedy: Remedy) -> LeastSquares:
 
 
 def box_cox(model: LeastSquares) -> Remedy | None:
-    """Return the search for a power of the response, or None where no power can be chosen."""
+    """Return the search for a power of the response, or None where no power can be chosen or would help."""
     if model.design.formula.offsets or not model.spans_constant or model.df_residual < 2 or model.has_two_values:
         return None
     remedy = refit(model, BOX_COX)
-    return remedy if model.observed().min() > 0 and not _is_refused(model, remedy) else None
+    if model.observed().min() <= 0 or _is_refused(model, remedy):
+        return None
+    if model.n > _MOST_TRIED_ROWS:
+        return remedy
+    # A search that ends at the response as it is would lead back to the same finding.
+    try:
+        found = search_powers(Source(model.rows_for("A remedy").sample.frame.table), BoxCoxRequest(**remedy.fields))
+    except NotEstimable:
+        return None
+    return remedy if found.suggested and found.suggested.power != 1 else None
 
 
-def for_serial_correlation(model: LeastSquares) -> Remedy:
+def for_serial_correlation(model: LeastSquares, time: str | None) -> Remedy:
     """Return AR(1) errors if the model lacks them, can take them and their iteration settles, and else HAC."""
     if model.spec.errors != "ar1" and model.spec.variance is None and model.spec.weight_kind != "sampling":
         try:
@@ -166,5 +177,5 @@ def for_serial_correlation(model: LeastSquares) -> Remedy:
         except NotConverged:
             pass
         else:
-            return refit(model, errors="ar1")
-    return refit(model, covariance="HAC")
+            return refit(model, errors="ar1", time=time)
+    return refit(model, covariance="HAC", time=time)

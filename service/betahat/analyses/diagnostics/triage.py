@@ -8,7 +8,7 @@ from scipy import special
 from betahat.analyses.diagnostics import remedies, tails
 from betahat.analyses.diagnostics.assumptions import STRICT_LEVEL, Assumptions
 from betahat.analyses.diagnostics.findings import Finding
-from betahat.analyses.diagnostics.independence import dependence_in
+from betahat.analyses.diagnostics.independence import dependence_in, dependence_within
 from betahat.analyses.diagnostics.linearity import missing_patterns
 from betahat.analyses.diagnostics.variance import local_spread, unequal_spread, variance_finding, widens_without
 from betahat.analyses.inference.collinearity import HIGH_VIF, variance_inflation
@@ -26,6 +26,8 @@ def findings_of(checks: Assumptions) -> list[Finding]:
     model, fit = checks.model, checks.fit
     if checks.obstacle or not fit.solution.rank:
         return []
+    if model.absorbed:
+        return list(filter(None, [dependence_within(checks, model.absorbed)]))
     unequal, dependence = unequal_spread(checks), dependence_in(checks)
     # Unequal variance alone makes tails look heavy, so those are judged against the spread of like rows.
     local = None if unequal is None else local_spread(fit, unequal.variances)
