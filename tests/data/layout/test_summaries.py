@@ -178,6 +178,13 @@ def test_a_row_in_doubt_is_refused_by_its_line(extra, line):
     assert read(content, total_row="keep").n_rows == len(Y) + sum(map(bool, extra))
 
 
+def test_the_ends_of_a_charts_line_are_in_doubt_and_more_data_is_not():
+    rows = "x,y\n" + "".join(f"{10 + row * 7 % 23},{50 + row * 11 % 37}\n" for row in range(20))
+    with pytest.raises(UnreadableFile, match="Line 23"):
+        read(f"{rows}\n0,41\n40,95\n".encode())
+    assert read(f"{rows}\n12,61\n40,70\n".encode()).n_rows == 22
+
+
 def test_a_total_that_misses_the_last_row_does_not_take_it_along():
     table = read(as_csv([*TABLE, ["plot 20", 55.5, 44.4, 33.3], SUMS]))
     assert values_of(table, "y") == [*Y, 33.3]

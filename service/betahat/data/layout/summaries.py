@@ -14,6 +14,7 @@ from betahat.data.layout.subtotals import find_subtotals
 from betahat.errors import quote
 
 _MOST_ROWS_APART = 40
+_MOST_CHART_POINTS = 4
 _CELLS_AT_ONCE = 1 << 21
 # Evidence, as in evidence.py: from standing above the data, and from a word for a total that occurs once or often.
 _AT_TOP, _FROM_A_LABEL, _FROM_A_LEVEL = -1.0, 5.0, 2.0
@@ -45,6 +46,7 @@ def find_summaries(body: Body, rows: Indices, may_end_early: bool) -> SummaryRow
                 is_odd[-len(last.values) :] |= 2 * last.is_far.sum(axis=1) >= np.isfinite(last.values).sum(axis=1).clip(
                     1
                 )
+                is_odd |= _spans_the_axes(values, np.flatnonzero(body.follows_gap[rows[1:]]) + 1 - len(rows))
             if len(sample) == len(rows):
                 found = _judge(scales, signs, labels, EVERYWHERE)
             elif any(scope := scope_of_search(scales, signs, labels, len(rows))):
@@ -58,6 +60,18 @@ def find_summaries(body: Body, rows: Indices, may_end_early: bool) -> SummaryRow
     if may_end_early:
         _judge_last_blocks(body, rows, is_odd, found)
     return found
+
+
+def _spans_the_axes(values: Floats, gaps: Indices) -> Mask:
+    """Mark the few rows after a table's only empty line that lie past the data in every column, as a line's ends do.
+
+    `gaps` counts back from the end.
+    """
+    is_past = np.zeros(len(values), np.bool_)
+    if len(gaps) == 1 and values.shape[1] > 1 and 1 < -(start := gaps[0]) <= min(_MOST_CHART_POINTS, len(values) // 4):
+        low, high = np.fmin.reduce(values[:start]), np.fmax.reduce(values[:start])
+        is_past[start:] = (~((low < values[start:]) & (values[start:] < high))).all(axis=1)
+    return is_past
 
 
 def _judge(scales: Scales, signs: Floats, labels: dict[int, str], scope: Scope) -> SummaryRows:
