@@ -20,7 +20,7 @@ def test_intervals_agree_with_statsmodels(analyse):
         "predictions"
     ]
     assert ours.pop("status") == ["ok"] * 4
-    assert np.transpose(list(ours.values())) == pytest.approx(theirs.to_numpy())
+    assert np.transpose(list(ours.values())[:6]) == pytest.approx(theirs.to_numpy())
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,10 @@ def table(n, p, rng):
     return {"y": np.round(y, 4)} | {f"x{index + 1}": column for index, column in enumerate(x)}
 
 
+def training_table(p):
+    return table(100, p, np.random.default_rng(0))
+
+
 def terms(p):
     return " + ".join(f"x{index + 1}" for index in range(p))
 
@@ -75,6 +79,8 @@ class Case:
     """Wider where the peer's method differs, as with its own folds or grid."""
     peers: tuple = ("python", "r")
     required: float = 1
+    is_exported: bool = False
+    """Whether the table is new rows for a stored model, which betahat is sent and the peer keeps in memory."""
 
     @property
     def label(self):
@@ -91,7 +97,12 @@ class Case:
         new = (
             {"new_data": {f"x{index + 1}": [4.5, 5.5] * 5 for index in range(self.p)}} if self.path == "predict" else {}
         )
-        return {name: filled(value) for name, value in fields.items()} | new
+        fields = {name: filled(value) for name, value in fields.items()}
+        if self.is_exported:
+            import betahat
+
+            return {"model": betahat.fit(training_table(self.p), **fields, export=True).to_dict()["model"]}
+        return fields | new
 
     def columns(self, rng):
         return self.change(table(self.n, self.p, rng), rng)
@@ -227,6 +238,35 @@ SEARCHES = [
         required=10,
     ),
 ]
+SCORING = [
+    *(
+        Case(
+            f"Ten folds, {kind}",
+            200_000,
+            20,
+            kind,
+            "evaluate",
+            {"folds": 10},
+            check=lambda answer: answer["metrics"]["rmse"],
+            tolerance=1e-3,
+            peers=PYTHON,
+            required=5,
+        )
+        for kind in ("json", "csv", "arrow")
+    ),
+    # To be read beside the fit of 20 × 3, which it must not take longer than.
+    Case(
+        "One row from an exported model",
+        1,
+        3,
+        path="predict",
+        change=lambda columns, rng: {name: values for name, values in columns.items() if name != "y"},
+        check=lambda answer: answer["predictions"]["pi_high"][-1],
+        peers=PYTHON,
+        is_exported=True,
+    ),
+    FITS[0],
+]
 
 SECTIONS = {
     "fits": FITS,
@@ -235,4 +275,5 @@ SECTIONS = {
     "large": LARGE,
     "million": MILLION,
     "searches": SEARCHES,
+    "scoring": SCORING,
 }

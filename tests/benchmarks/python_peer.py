@@ -3,6 +3,7 @@
 A file is the raw body, with the other fields as JSON in the query. Each answer has a `check` to compare by.
 """
 
+import functools
 import io
 import itertools
 import json
@@ -13,6 +14,7 @@ import pandas as pd
 import pyarrow as pa
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
+from cases import terms, training_table
 from fastapi import FastAPI, Request
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, ConfigDict
@@ -147,9 +149,28 @@ def diagnostics(frame, formula, observations="flagged"):
     }
 
 
+@functools.cache
+def stored_model(p):
+    return smf.ols(f"y ~ {terms(p)}", training_table(p)).fit()
+
+
 @analysis
-def predict(frame, formula, new_data):
-    table = smf.ols(formula, frame).fit().get_prediction(pd.DataFrame(new_data)).summary_frame()
+def evaluate(frame, formula, folds):
+    from sklearn.linear_model import LinearRegression
+    from sklearn.model_selection import cross_validate
+
+    measures = ("neg_mean_squared_error", "neg_mean_absolute_error", "r2")
+    scores = cross_validate(LinearRegression(), *arrays(frame, formula), cv=folds, scoring=measures)
+    metrics = {name: scores[f"test_{name}"].mean() for name in measures}
+    return {"metrics": metrics, "check": math.sqrt(-metrics[measures[0]])}
+
+
+@analysis
+def predict(frame, formula=None, new_data=None):
+    fit, new = (
+        (smf.ols(formula, frame).fit(), pd.DataFrame(new_data)) if formula else (stored_model(frame.shape[1]), frame)
+    )
+    table = fit.get_prediction(new).summary_frame()
     return {"predictions": table.to_dict("list"), "check": table.obs_ci_upper.iloc[-1]}
 
 

@@ -46,8 +46,11 @@ class Service:
 
     def requests(self, path, kind, content, fields):
         """The (path, content type, body) of each request that one answer takes."""
+        table = "data"
+        if "model" in fields:
+            table, fields = ("new_data", fields) if self.name == "betahat" else ("data", {})
         if kind in ("json", "rows"):
-            body = orjson.dumps({"data": orjson.Fragment(content), **fields})
+            body = orjson.dumps({table: orjson.Fragment(content), **fields})
             # plumber would otherwise parse the body twice.
             label = "application/octet-stream" if self.name == "r" else "application/json"
             return [(f"/v1/{path}" if self.name == "betahat" else f"/json/{path}", label, body)]

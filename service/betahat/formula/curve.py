@@ -2,18 +2,22 @@
 
 import math
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from propcache.api import cached_property
 
 from betahat.engine.linalg.dense import Array
 from betahat.engine.linalg.double_double import DoubleDouble
+from betahat.engine.linalg.rows import Rows
 from betahat.errors import InvalidFormula, InvalidRequest, UnknownColumn, listing, quote
 from betahat.formula.derivatives import FAST, ONE, WITH_LIMITS, Differentiator, Dual, Program, degree_of
+from betahat.formula.design import INTERCEPT, Design, Variable
+from betahat.formula.evaluation import Evaluator
 from betahat.formula.functions import basis_operand
 from betahat.formula.syntax import Call, Chain, Name, Node, Number, show, walk, with_children
-from betahat.formula.terms import column_uses, sides
+from betahat.formula.terms import Formula, column_uses, sides
+from betahat.formula.transforms.protocol import Learned
 from betahat.limits import checkpoint, require
 
 
@@ -39,6 +43,14 @@ class Curve:
         """Writes the residual at these parameters as an expression, which an Evaluator computes in double-double."""
         return Chain((self.response, _filled(self.right, parameters)), ("-",))
 
+    def inputs_on(self, evaluator: Evaluator) -> list[Array]:
+        """Computes each input for every row, or once if it is a number."""
+        # A dose of 0 under log() is infinite, yet the curve may have a limit there.
+        to_limits = replace(evaluator, allows_infinity=True)
+        return [
+            np.array([node.value]) if isinstance(node, Number) else to_limits.numbers(node).hi for node in self.inputs
+        ]
+
     def linearized(self, parameters: Array, inputs: list[Array], count: int) -> Array:
         """Computes, at `count` rows of the inputs, the derivative by each parameter and then the value."""
         block = np.empty((len(parameters) + 1, count))
@@ -54,6 +66,27 @@ class Curve:
             if math.isfinite(block.sum()):
                 break
         return block
+
+
+@dataclass(frozen=True)
+class Tangent(Design):
+    """A curve at its fitted parameters, as a design whose columns are the derivative by each parameter."""
+
+    curve: Curve
+    parameters: Array
+
+    @classmethod
+    def at(cls, curve: Curve, parameters: Mapping[str, float], learned: Learned) -> "Tangent":
+        """Lays out a curve at these values of its parameters."""
+        inputs = tuple(node for node in curve.inputs if not isinstance(node, Number))
+        formula = Formula(curve.response, inputs, (), intercept=False)
+        values = np.array(list(parameters.values()), dtype=float)
+        return cls(formula, tuple(map(Variable, inputs)), (), (INTERCEPT, *parameters), learned, curve, values)
+
+    def new_rows(self, evaluator: Evaluator) -> Rows:
+        """Makes rows with minus the curve for a response, so that a row's residual is minus its prediction."""
+        block = self.curve.linearized(self.parameters, self.curve.inputs_on(evaluator), evaluator.frame.n)
+        return Rows(evaluator.frame.n, ((DoubleDouble(block[:-1]),), (DoubleDouble(-block[-1:]),)))
 
 
 def curve_of(text: str, parameters: Collection[str], columns: Collection[str]) -> Curve:

@@ -1,9 +1,10 @@
 """Undoes the function that a response takes of a column, so that results can be given on the column's own scale."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from math import prod
+from typing import Literal
 
 import numpy as np
 
@@ -16,6 +17,9 @@ from betahat.formula.frame import Frame
 from betahat.formula.functions import transform_of, unwrapped
 from betahat.formula.syntax import Call, Chain, Name, Node, Number, Unary, plain, show
 from betahat.formula.transforms.protocol import Learned, Undoing
+
+SignOf = Callable[[Node], int]
+"""Gives the side of 0 to which an expression keeps in the fitted rows, or 0 if that is not known."""
 
 
 @dataclass(frozen=True)
@@ -60,9 +64,23 @@ def inverse_of(response: Node, learned: Learned, frame: Frame | None = None) -> 
 
     1/y and y^2 are monotone only on one side of 0, so they need the fitted rows in `frame` to tell which.
     """
-    steps = list(_peeled(response, learned, frame))
+    inverse, core = peel(response, learned, partial(sign_in, frame, learned))
+    return inverse if isinstance(core, Name) else None
+
+
+def peel(response: Node, learned: Learned, sign_of: SignOf) -> tuple[Inverse, Node]:
+    """Undoes each monotone function around a response, and gives the expression that is left inside them."""
+    steps = list(_peeled(response, learned, sign_of))
     core = unwrapped(steps[-1][1] if steps else response)
-    return Inverse(core.value, tuple(step for step, _ in steps)) if isinstance(core, Name) else None
+    return Inverse(plain(core), tuple(step for step, _ in steps)), core
+
+
+def sign_in(frame: Frame | None, learned: Learned, node: Node) -> Literal[-1, 0, 1]:
+    """Gives 1 or -1 if the expression keeps to that side of 0 in the rows, and else 0."""
+    if frame is None:
+        return 0
+    values = Evaluator(frame, learned=learned).numbers(node).hi
+    return 1 if (values >= 0).all() else -1 if (values <= 0).all() else 0
 
 
 def own_units(response: Node, learned: Learned, frame: Frame | None) -> Inverse:
@@ -78,7 +96,7 @@ def logarithm_of(response: Node, learned: Learned) -> Inverse | None:
     """
     found: Inverse | None = None
     steps: list[Undoing] = []
-    for step, inner in _peeled(response, learned, None):
+    for step, inner in _peeled(response, learned, lambda _: 0):
         if step.slope is None and (found or step.log_of_base is None):
             break
         steps.append(step)
@@ -87,7 +105,7 @@ def logarithm_of(response: Node, learned: Learned) -> Inverse | None:
     return found
 
 
-def _peeled(node: Node, learned: Learned, frame: Frame | None) -> Iterator[tuple[Undoing, Node]]:
+def _peeled(node: Node, learned: Learned, sign_of: SignOf) -> Iterator[tuple[Undoing, Node]]:
     """Each monotone function from the outside in, with its argument."""
     while True:
         step: Undoing | None = None
@@ -101,29 +119,15 @@ def _peeled(node: Node, learned: Learned, frame: Frame | None) -> Iterator[tuple
                 is_first = (constant := _constant(last)) is not None
                 inner, constant = (left, constant) if is_first else (last, _constant(left))
                 if constant is not None:
-                    step = _arithmetic(symbol, constant, is_first, _Side(inner, learned, frame))
+                    step = _arithmetic(symbol, constant, is_first, partial(sign_of, inner))
         if step is None:
             return
         yield step, inner
         node = inner
 
 
-@dataclass(frozen=True)
-class _Side:
-    node: Node
-    learned: Learned
-    frame: Frame | None
-
-    def sign(self) -> int:
-        """1 or -1 if the expression keeps to that side of 0 in the fitted rows, else 0."""
-        if self.frame is None:
-            return 0
-        values = Evaluator(self.frame, learned=self.learned).numbers(self.node).hi
-        return 1 if (values >= 0).all() else -1 if (values <= 0).all() else 0
-
-
-def _arithmetic(symbol: str, constant: float, is_first: bool, operand: _Side) -> Undoing | None:
-    """For an operation between a constant and an operand, which stands before it if `is_first`."""
+def _arithmetic(symbol: str, constant: float, is_first: bool, sign: Callable[[], int]) -> Undoing | None:
+    """For an operation between a constant and an operand, which has that `sign` and stands first if `is_first`."""
     match symbol, is_first:
         case "+", _:
             return _linear(1, -constant)
@@ -136,9 +140,9 @@ def _arithmetic(symbol: str, constant: float, is_first: bool, operand: _Side) ->
         case "/", True:
             return _linear(constant, 0)
         case "/", False:
-            return _power(-1.0, constant, operand)
+            return _power(-1.0, constant, sign)
         case "^", True:
-            return _power(constant, 1.0, operand)
+            return _power(constant, 1.0, sign)
     if constant < 0 or constant == 1:
         return None
     return Undoing(lambda z: np.log(z) / np.log(constant), increases=constant > 1)
@@ -148,11 +152,11 @@ def _linear(slope: float, intercept: float) -> Undoing:
     return Undoing(lambda z: slope * z + intercept, increases=slope > 0, slope=slope)
 
 
-def _power(exponent: float, factor: float, operand: _Side) -> Undoing | None:
+def _power(exponent: float, factor: float, sign: Callable[[], int]) -> Undoing | None:
     """For factor × operand^exponent."""
     if exponent > 0 and exponent % 2 == 1:
         return Undoing(lambda z: np.sign(z) * np.abs(z) ** (1 / exponent))
-    if not (side := operand.sign() if exponent.is_integer() else 1):
+    if not (side := sign() if exponent.is_integer() else 1):
         return None
     scale = factor * side**exponent
     return Undoing(

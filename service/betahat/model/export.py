@@ -14,10 +14,11 @@ from betahat.engine.linalg.dense import Array
 from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.engine.linalg.solution import Estimator
 from betahat.errors import InvalidRequest, InvalidValue
+from betahat.formula.curve import Tangent, curve_of
 from betahat.formula.design import Design, lay_out
 from betahat.formula.grammar import parse
-from betahat.formula.syntax import show
-from betahat.formula.terms import Formula
+from betahat.formula.syntax import Name, show, walk
+from betahat.formula.terms import CONSTANTS, Formula
 from betahat.limits import require
 from betahat.model.predictor import METHODS, ColumnType, InputColumn, MethodName, Parts, Predictor
 from betahat.model.report import Convention, Notice, Report, RowCounts
@@ -149,7 +150,7 @@ class ExportedModel(Parts):
             rows=ExportedRows(**vars(predictor.report.rows)),
             conventions=dict[str, Convention](predictor.report.conventions),
             notices=[ExportedNotice(**vars(notice)) for notice in predictor.report.notices],
-            **vars(predictor.parts),
+            **vars(predictor.parts.model_copy(update={"profiles": predictor.profiles})),
         )
 
     def predictor(self) -> Predictor:
@@ -187,13 +188,24 @@ class ExportedModel(Parts):
             design,
             estimator,
             covariance,
-            Report(design.formula.text, RowCounts(**vars(self.rows)), self.conventions, notices),
+            Report(
+                self.curve.formula if self.curve else design.formula.text,
+                RowCounts(**vars(self.rows)),
+                self.conventions,
+                notices,
+            ),
             tuple(InputColumn(**vars(column)) for column in self.columns),
             self.weights,
             self.max_leverage,
             self.smearing,
             Parts(**{name: getattr(self, name) for name in Parts.model_fields}),
         )
+
+    def outline(self) -> str:
+        """Give all the text that predicting has to read, with a colon for each crossing, to tell how costly it is."""
+        texts = [self.response, *(each.expression for each in self.variables), *self.offsets, self.weights or ""]
+        parts = (self.curve, self.variance, self.absorbed, self.past_rows)
+        return " ".join([*texts, *(":" for term in self.terms if len(term) > 1), *map(str, filter(None, parts))])
 
     def _migrated_from_1(self) -> Self:
         """Format 1 lacks the last row of a series, without which a forecast's variance cannot be narrowed."""
@@ -207,6 +219,15 @@ class ExportedModel(Parts):
         return self.model_copy(update={"format_version": 2, "notices": notices})
 
     def _design(self) -> Design:
+        learned = {text: tuple(values) for text, values in self.learned.items()}
+        _check((self.curve is None) == (self.method != "nonlinear"), "`method` does not match its `curve`")
+        if self.curve:
+            parameters = {each.name: each.value for each in self.curve.parameters}
+            _check(bool(parameters) and self.absorbed is None, "`curve` does not match its other parts")
+            # It does not list the columns that only the response or C() reads.
+            names = {node.value for node in walk(parse(self.curve.formula, "model")) if isinstance(node, Name)}
+            columns = names - {*parameters, *CONSTANTS} | {column.name for column in self.columns}
+            return Tangent.at(curve_of(self.curve.formula, parameters, columns), parameters, learned)
         texts = [self.response, *(each.expression for each in self.variables), *self.offsets]
         require("max_design_columns", max(len(self.terms), len(self.variables)), "The number of terms in `model`")
         require("max_formula_length", sum(map(len, self.offsets)), "The length of the offsets in `model`")
@@ -218,7 +239,7 @@ class ExportedModel(Parts):
         _check(all(len(set(each)) == len(each) for each in levels if each), "levels repeat")
         absorbed = self.absorbed.cells() if self.absorbed else ()
         formula = Formula(response, tuple(nodes[:count]), terms, tuple(nodes[count:]), self.intercept, absorbed)
-        return lay_out(formula, levels, {text: tuple(values) for text, values in self.learned.items()})
+        return lay_out(formula, levels, learned)
 
 
 def _written(basis: Basis) -> ExportedMatrix:

@@ -134,7 +134,8 @@ class NewEffects:
 
     rows: Rows
     """The rows less their effects."""
-    unknown_level: NDArray[np.bool_]
+    unknown_levels: list[NDArray[np.bool_]]
+    """For each set, the rows whose level was not fitted."""
     disconnected: NDArray[np.bool_]
     """Whether each level is known, but no chain of fitted rows joins them, so that their total is arbitrary."""
     variance: Array
@@ -143,12 +144,11 @@ class NewEffects:
 
 def new_effects(absorbed: AbsorbedEffects, cells: tuple[Cells, ...], evaluator: Evaluator, rows: Rows) -> NewEffects:
     """Look up the levels of new rows, and take their effects out."""
-    layers, unknown = [], np.zeros(rows.n, dtype=bool)
+    layers = []
     slack, variance = np.zeros((2, rows.n))
     loadings = []
     for each, variables in zip(absorbed.sets, cells, strict=True):
         codes = _levels_of(each, variables, evaluator)
-        unknown |= codes < 0
         table = np.zeros((len(each.slack), rows.width - 1))
         table[:, np.array(absorbed.columns) - 1] = np.transpose(each.effects)
         layers.append((codes, table))
@@ -159,7 +159,7 @@ def new_effects(absorbed: AbsorbedEffects, cells: tuple[Cells, ...], evaluator: 
         variance += np.square(sum(values[codes] for values, (codes, _) in zip(shared, layers, strict=True)))
     zeros = np.zeros(rows.width)
     within = WithinRows(rows.n, rows.parts, absorbed_norms=zeros, layers=tuple(layers), origin=zeros, is_careful=True)
-    return NewEffects(within, unknown, np.abs(slack) > _NO_SLACK, variance)
+    return NewEffects(within, [codes < 0 for codes, _ in layers], np.abs(slack) > _NO_SLACK, variance)
 
 
 def _levels_of(fitted: LevelEffects, variables: Cells, evaluator: Evaluator) -> Codes:

@@ -6,12 +6,14 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
+from propcache.api import cached_property
 
 from betahat.data.values import Numbers
 from betahat.engine.covariance.inference import Covariance
 from betahat.engine.linalg.dense import Array
 from betahat.engine.linalg.rows import Rows
 from betahat.engine.linalg.solution import Estimator
+from betahat.formula.curve import Tangent
 from betahat.formula.design import Design
 from betahat.formula.frame import Frame
 from betahat.formula.inverse import logarithm_of
@@ -19,8 +21,11 @@ from betahat.formula.syntax import plain
 from betahat.formula.terms import column_uses
 from betahat.model.history import History, PastRows
 from betahat.model.level_effects import AbsorbedEffects, level_effects
+from betahat.model.prediction.original_units import OriginalUnits, TransformedResponse, transformed_response
+from betahat.model.prediction.passing_time import time_columns
+from betahat.model.prediction.profiles import ColumnProfile, profiles_of
 from betahat.model.report import Report
-from betahat.model.sample import weights_expression
+from betahat.model.sample import Sample, weights_expression
 from betahat.model.series import SeriesEnd, series_end
 from betahat.model.spec import Fields
 from betahat.model.variance_terms import VarianceFunction
@@ -28,7 +33,7 @@ from betahat.model.variance_terms import VarianceFunction
 if TYPE_CHECKING:
     from betahat.model.estimate import Data, Estimate
 
-MethodName = Literal["least_squares", "ridge", "lasso", "huber", "bisquare"]
+MethodName = Literal["least_squares", "ridge", "lasso", "huber", "bisquare", "nonlinear"]
 ColumnType = Literal["number", "date", "boolean", "category"]
 
 
@@ -48,6 +53,7 @@ METHODS = {
     method.name: method
     for method in (
         Method("least_squares"),
+        Method("nonlinear"),
         Method("ridge", False, False, _BIASED),
         Method("lasso", False, False, _BIASED),
         Method("huber", True, False, _NO_DISTRIBUTION),
@@ -66,6 +72,20 @@ class InputColumn:
     high: float | None = None
 
 
+class CurveParameter(Fields):
+    """A parameter of a nonlinear formula, at its fitted value."""
+
+    name: str
+    value: float
+
+
+class FittedCurve(Fields):
+    """A nonlinear formula. The model's columns are its derivatives by the parameters, in this order."""
+
+    formula: str
+    parameters: list[CurveParameter]
+
+
 class Parts(Fields):
     """What only some models need in order to predict. Each part is exported as it stands, under its name here.
 
@@ -82,6 +102,14 @@ class Parts(Fields):
     """The effects after `|` in the formula."""
     variance: VarianceFunction | None = None
     """Under `variance`, what gives each new row its own σ."""
+    curve: FittedCurve | None = None
+    """For a nonlinear fit, what stands in place of the terms."""
+    transformed_response: TransformedResponse | None = None
+    """What `original_scale` needs, unless the response is a logarithm."""
+    time_columns: list[str] | None = None
+    """The columns that only count time, and so leave their fitted range in every forecast."""
+    profiles: list[ColumnProfile] | None = None
+    """How each column was distributed, for `drift`."""
 
 
 @dataclass(frozen=True)
@@ -104,6 +132,24 @@ class Predictor:
     parts: Parts = field(default_factory=Parts)
     history: History | None = None
     """For lag() and diff(), all the fitted rows. It is not exported."""
+    sample: Sample | None = None
+    """The fitted rows, from which `profiles` are made if they are asked for. It is not exported."""
+
+    @cached_property
+    def original_units(self) -> OriginalUnits | None:
+        """The way back from a transformed response."""
+        return OriginalUnits.of(self.design, self.parts.transformed_response)
+
+    @cached_property
+    def profiles(self) -> list[ColumnProfile] | None:
+        """How each column was distributed in the fit, if that is known."""
+        return self.parts.profiles if self.sample is None else profiles_of(self.sample, self.design)
+
+    def counts_time(self, column: InputColumn) -> bool:
+        """Say whether a later value of the column is only the passing of time."""
+        end = self.parts.series_end
+        is_of_series = bool(end and end.time and end.time.name == column.name)
+        return is_of_series or column.type == "date" or column.name in (self.parts.time_columns or ())
 
 
 def predictor_of(model: Estimate) -> Predictor:
@@ -125,7 +171,7 @@ def predictor_of(model: Estimate) -> Predictor:
     computed = [weights_expression(weights, sample.frame.names)] if weights and is_computed else []
     function = model.variance.function if model.variance else None
     computed += function.design().formula.variables if function else ()
-    history = History.of(sample.frame, model.spec.time, expressions)
+    history = History.of(sample.frame, model.spec.time, design.formula.expressions)
     uses = (use for node in (*expressions, *computed) for use in column_uses(node, sample.frame.names))
     names = dict.fromkeys(name for name, as_categories in uses if not as_categories)
     # Under `variance` the factor is that of a row whose σ is sigma, and each new row rescales it.
@@ -146,8 +192,12 @@ def predictor_of(model: Estimate) -> Predictor:
             past_rows=history.last if history else None,
             weights_are_computed=is_computed or None,
             variance=function,
+            curve=_curve(design) if isinstance(design, Tangent) else None,
+            transformed_response=transformed_response(design, estimator, sample, rows, function is not None),
+            time_columns=time_columns(sample.frame, model.spec, names) or None,
         ),
         history=history,
+        sample=sample,
     )
 
 
@@ -176,6 +226,11 @@ def input_column(frame: Frame, name: str) -> InputColumn:
             return InputColumn(name, "date" if read.is_date else "number")
         return InputColumn(name, "date" if read.is_date else "number", low, high)
     return InputColumn(name, "boolean" if read.is_boolean else "category")
+
+
+def _curve(design: Tangent) -> FittedCurve:
+    named = zip(design.coefficient_names, design.parameters.tolist(), strict=True)
+    return FittedCurve(formula=design.curve.text, parameters=[CurveParameter(name=n, value=v) for n, v in named])
 
 
 def _series_end(model: Estimate, data: Data) -> SeriesEnd | None:

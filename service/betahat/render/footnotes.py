@@ -13,7 +13,7 @@ _SAID_ELSEWHERE = {
     *("confidence_level", "ss_type", "reference_levels", "variance"),
 }
 # What any reader would assume.
-_USUAL = {"r_squared": "centered", "total": "centered", "coding": "treatment"}
+_USUAL = {"r_squared": "centered", "total": "centered", "coding": "treatment", "method": "least_squares"}
 _WORDS = {"r_squared": "R²", "ar1_method": "AR(1) method", "df": "degrees of freedom"}
 
 

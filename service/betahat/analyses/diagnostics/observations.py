@@ -11,7 +11,9 @@ from scipy import special
 from betahat.engine.checks.influence import Influence, influence_of
 from betahat.engine.linalg.dense import Indices
 from betahat.limits import checkpoint, require
+from betahat.model.estimate import Estimate
 from betahat.model.estimators.least_squares import LeastSquares
+from betahat.model.estimators.nonlinear import Nonlinear
 from betahat.model.report import Figure, Figures, Notice, RowNumbers
 
 Flag = Literal["leverage", "studentized_residual", "cooks_distance", "dffits", "dfbetas", "covratio"]
@@ -65,14 +67,14 @@ class Observations:
         }
 
 
-def influence_in(model: LeastSquares, purpose: str, *, rough: bool = False) -> Influence:
+def influence_in(model: LeastSquares | Nonlinear, purpose: str, *, rough: bool = False) -> Influence:
     """Work out each row's influence. `purpose` names what needs the rows, should there be none."""
     data = model.rows_for(purpose)
     absorbed = model.absorbed.effects if model.absorbed else None
     return influence_of(data.rows, model.solution, model.design.intercept, data.sample.counted, absorbed, rough=rough)
 
 
-def row_numbers(model: LeastSquares) -> Indices:
+def row_numbers(model: Estimate) -> Indices:
     """Return the number that each fitted row had in the data as sent."""
     return model.rows_for("Numbering the rows").sample.frame.row_numbers
 
@@ -162,7 +164,7 @@ def name_rows(numbers: Indices, most: int = 5) -> str:
     return f"rows {', '.join(first)} and {last}" if first else f"row {last}"
 
 
-def undefined_figure_notices(model: LeastSquares, fit: Influence) -> list[Notice]:
+def undefined_figure_notices(model: Estimate, fit: Influence) -> list[Notice]:
     """Explain each kind of null among the figures of the rows."""
     notices, numbers = [], row_numbers(model)
     if fit.df and (alone := fit.leverage == 1).any():

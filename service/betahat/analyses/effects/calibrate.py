@@ -10,6 +10,7 @@ from pydantic import Field
 from betahat.analyses.effects.grid import Setting, columns_read
 from betahat.analyses.examples import SAMPLE
 from betahat.analyses.prediction.predict import Prediction, predict_rows
+from betahat.analyses.prediction.request import FittedOrExported
 from betahat.analyses.request import Confidence, IndependentErrorsRequest
 from betahat.analyses.result import Result
 from betahat.data.sources import as_table
@@ -39,7 +40,7 @@ _REMARKS: dict[Status, str] = {
 }
 
 
-class CalibrateRequest(Confidence, CovarianceFields, IndependentErrorsRequest):
+class CalibrateRequest(FittedOrExported, Confidence, CovarianceFields, IndependentErrorsRequest):
     example = {"data": SAMPLE, "formula": "price ~ area", "variable": "area", "observed": [250, 400]}
     needs_rows = True
 
@@ -100,8 +101,10 @@ class _Curve:
 
 def calibrate(source: Source, request: CalibrateRequest) -> Calibration:
     """Estimate the value of a predictor that gave each reading."""
-    source.table()
-    predictor = source.model(request.spec()).predictor
+    if request.model is None:
+        source.table()
+    predictor = request.predictor(source)
+    _require_independent_cases(predictor)
     curve, (low, high) = _Curve(predictor, request), _range_of(predictor, request)
     _require_usable(curve, low, high)
     readings, grid = _modelled(predictor, request), _grid(low, high)
@@ -147,6 +150,20 @@ def calibrate(source: Source, request: CalibrateRequest) -> Calibration:
         variable=request.variable,
         estimates=list(map(Calibrated, request.observed, estimates.tolist(), *np.array(ends).tolist(), statuses)),
     )
+
+
+def _require_independent_cases(predictor: Predictor) -> None:
+    """An exported model may be of a kind that the request's own fields cannot describe."""
+    parts, kind = predictor.parts, predictor.method
+    for is_so, what in (
+        (not kind.has_prediction_intervals, f"a {kind.name} fit, which has no prediction intervals to invert"),
+        (parts.series_end, "AR(1) errors"),
+        (parts.absorbed, "absorbed effects"),
+        (predictor.report.conventions.get("weights") == "sampling", "sampling weights"),
+        (predictor.max_leverage is None, "a `summary`, which holds no range to search"),
+    ):
+        if is_so:
+            raise InvalidRequest(f"`calibrate` cannot use a `model` from {what}. Fit the standards by least squares.")
 
 
 def _range_of(predictor: Predictor, request: CalibrateRequest) -> tuple[float, float]:

@@ -7,11 +7,13 @@ from typing import Self
 import numpy as np
 
 from betahat.analyses.diagnostics.observations import influence_in, row_numbers, undefined_figure_notices
+from betahat.analyses.prediction.request import CurveOrLinear
 from betahat.analyses.request import ModelRequest
 from betahat.engine.checks import scatter
 from betahat.engine.checks.influence import Influence
 from betahat.engine.linalg.dense import Array, Indices
 from betahat.model.estimators.least_squares import LeastSquares
+from betahat.model.estimators.nonlinear import Nonlinear
 from betahat.model.report import Notice
 from betahat.render.plots.vega_lite import INK, RED, Plot, Records, Spec, chart, layer, records, thinning
 
@@ -24,21 +26,27 @@ class PlotRequest(ModelRequest):
     absorbs = True
 
 
+class AnyFitPlotRequest(CurveOrLinear, PlotRequest):
+    """The fields of a plot that a nonlinear fit has too."""
+
+    absorbs = True
+
+
 @dataclass
 class Cloud:
     """One plot in the making."""
 
-    model: LeastSquares
+    model: LeastSquares | Nonlinear
     fit: Influence
     notes: list[str] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
 
     @classmethod
-    def of(cls, model: LeastSquares) -> Self:
+    def of(cls, model: LeastSquares | Nonlinear) -> Self:
         return cls(model, influence_in(model, "This plot"))
 
     @classmethod
-    def of_residuals(cls, model: LeastSquares, *, standardized: bool = False) -> Self:
+    def of_residuals(cls, model: LeastSquares | Nonlinear, *, standardized: bool = False) -> Self:
         """Start a plot that can do without exact leverages, where too many absorbed levels rule those out."""
         if model.absorbed is None or model.absorbed.effects.has_leverages:
             return cls.of(model)

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from betahat.analyses.plots.axes import PlotAxis, column_on_axis
-from betahat.analyses.plots.cloud import PlotRequest
+from betahat.analyses.plots.cloud import AnyFitPlotRequest, PlotRequest
 from betahat.analyses.plots.curves import (
     Curves,
     Groups,
@@ -47,7 +47,7 @@ from betahat.render.plots.vega_lite import (
 _MOST_CURVE_POINTS = 2_000
 
 
-class FitPlotRequest(Confidence, PlotRequest):
+class FitPlotRequest(Confidence, AnyFitPlotRequest):
     """The fields of the plot of a fit."""
 
     example = {**PlotRequest.example, "term": "area", "by": "district"}
@@ -65,7 +65,7 @@ class FitPlotRequest(Confidence, PlotRequest):
 
 def fitted_curve(source: Source, request: FitPlotRequest) -> Plot:
     """Plot the response against one variable, with the fitted curve and its confidence and prediction bands."""
-    model, level = source.model(request.spec()), request.confidence_level
+    model, level = request.estimate(source), request.confidence_level
     axis = column_on_axis(model, _column(model, request.term, request.by))
     if axis.title == request.by:
         raise InvalidRequest("`term` and `by` must be different columns.")

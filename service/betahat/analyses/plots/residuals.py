@@ -4,7 +4,7 @@ import numpy as np
 from scipy import special
 
 from betahat.analyses.plots.axes import PlotAxis, column_on_axis, expression_on_axis
-from betahat.analyses.plots.cloud import Cloud, PlotRequest, line
+from betahat.analyses.plots.cloud import AnyFitPlotRequest, Cloud, PlotRequest, line
 from betahat.analyses.request import Confidence
 from betahat.engine.checks.scatter import MOST_POINTS
 from betahat.engine.linalg.dense import Array, Indices
@@ -12,27 +12,27 @@ from betahat.errors import InvalidRequest, UnknownTerm, quote
 from betahat.formula.functions import basis_operand
 from betahat.formula.lookup import find_terms
 from betahat.formula.syntax import plain
-from betahat.model.estimators.least_squares import LeastSquares
+from betahat.model.estimate import Estimate
 from betahat.model.source import Source
 from betahat.render.plots.vega_lite import GREY, Plot, Spec, layer, quantity, records, rule
 
 _BAND_POINTS = 81
 
 
-class ResidualsPlotRequest(PlotRequest):
+class ResidualsPlotRequest(AnyFitPlotRequest):
     absorbs = True
 
     term: str | None = None
     """A term of one variable or any column of the data, to plot against in place of the fitted values."""
 
 
-class QqPlotRequest(Confidence, PlotRequest):
+class QqPlotRequest(Confidence, AnyFitPlotRequest):
     absorbs = True
 
 
 def residuals(source: Source, request: ResidualsPlotRequest) -> Plot:
     """Plot the residuals against the fitted values, a term or any column."""
-    model, term = source.model(request.spec()), request.term
+    model, term = request.estimate(source), request.term
     cloud = Cloud.of_residuals(model)
     axis = PlotAxis(_fitted_title(model), cloud.fitted) if term is None else _variable(model, term)
     x, y, key = axis.values, cloud.whitened, "fitted" if term is None else "value"
@@ -86,7 +86,7 @@ def observed_fitted(source: Source, request: PlotRequest) -> Plot:
 
 def qq(source: Source, request: QqPlotRequest) -> Plot:
     """Plot the standardized residuals against normal quantiles."""
-    model, confidence_level = source.model(request.spec()), request.confidence_level
+    model, confidence_level = request.estimate(source), request.confidence_level
     cloud = Cloud.of_residuals(model, standardized=True)
     y = cloud.fit.standardized
     rows = cloud.defined(y)
@@ -145,11 +145,11 @@ def _normal_reference(axes: dict[str, Spec], ordered: Array, copies: Array, conf
     return [band, line(axes, x[[0, -1]], centre + slope * x[[0, -1]])]
 
 
-def _fitted_title(model: LeastSquares) -> str:
+def _fitted_title(model: Estimate) -> str:
     return f"Fitted {plain(model.design.formula.response)}"
 
 
-def _variable(model: LeastSquares, name: str) -> PlotAxis:
+def _variable(model: Estimate, name: str) -> PlotAxis:
     columns = model.rows_for("This plot").sample.frame.names
     if name in columns:
         return column_on_axis(model, name)

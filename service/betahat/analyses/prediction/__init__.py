@@ -1,1 +1,1 @@
-"""Predictions for new rows."""
+"""Predictions for new rows, and how good they are."""

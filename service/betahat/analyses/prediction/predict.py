@@ -1,36 +1,39 @@
-"""Predictions for new rows, with confidence and prediction intervals."""
+"""Predictions for new rows, with their intervals and how the observed values compare."""
 
-from dataclasses import dataclass, replace
-from typing import Literal, get_args
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 import numpy as np
-from scipy import special
 
 from betahat.analyses.examples import SAMPLE
+from betahat.analyses.prediction.kept import KeptValue, as_sent
+from betahat.analyses.prediction.request import FittedOrExported
+from betahat.analyses.prediction.scoring import STATUSES, Scored, Simultaneous, Status, score, status_notices
 from betahat.analyses.request import Confidence, ModelRequest, TableField
 from betahat.analyses.result import Result
 from betahat.data.table import Table
-from betahat.engine.covariance.inference import t_multiplier
-from betahat.engine.linalg.dense import Array, lengths
-from betahat.errors import InvalidRequest, listing, quote
-from betahat.formula.inverse import logarithm_of
+from betahat.engine.linalg.dense import Array, Indices
+from betahat.errors import InvalidRequest, InvalidValue, UnknownColumn
 from betahat.limits import require
-from betahat.model.export import ExportedModel
-from betahat.model.new_rows import NewRows, new_variances, new_weights, replay
+from betahat.model.new_rows import Observed, has_response, observe
+from betahat.model.prediction.original_units import OriginalUnits
 from betahat.model.predictor import Predictor
-from betahat.model.report import Convention, Figures, Notice
-from betahat.model.series import SeriesEnd
+from betahat.model.report import Figures, Notice
 from betahat.model.source import Source
-from betahat.render.tables import ResultTable, ShownColumn, table
+from betahat.model.spec import OneOrMore
+from betahat.render.document import Block
+from betahat.render.tables import ResultTable, Shown, ShownColumn, table
 
-Simultaneous = Literal["none", "bonferroni", "scheffe"]
-Status = Literal["missing", "unknown_level", "out_of_domain", "not_estimable", "extrapolation", "ok"]
+_Columns = dict[str, Any]
 
-# A fitted row sent back must not pass the largest leverage by rounding.
-_LEVERAGE_SLACK = 1 + 1e-9
+_FIGURES_PER_ROW = 11
+_SIDES = np.array([None, "above", "below"], dtype=object)
+_STATUSES = np.array(STATUSES, dtype=object)
 
 
-class PredictRequest(Confidence, ModelRequest):
+class PredictRequest(FittedOrExported, Confidence, ModelRequest):
+    """The fields of a prediction."""
+
     example = {
         "data": SAMPLE,
         "formula": "log(price) ~ area + district",
@@ -38,26 +41,18 @@ class PredictRequest(Confidence, ModelRequest):
     }
     absorbs = True
 
-    new_data: TableField
-    """The rows to predict, in any form that `data` takes."""
-    model: ExportedModel | None = None
-    """In place of the data and all model fields: the `model` of a fit with `export`."""
+    new_data: TableField = None
+    """The rows to predict, in any form that `data` takes. By default, every row of the data itself."""
+    keep: OneOrMore[str] | None = None
+    """Columns of the new rows to hand back beside their predictions, such as an id."""
     simultaneous: Simultaneous = "none"
     """Widens the intervals so that they hold for all rows at once."""
-
-    def predictor(self, source: Source) -> Predictor:
-        """The exported model, or else the fit to the data."""
-        if self.model is None:
-            return source.model(self.spec()).predictor
-        sent = [f"`{name}`" for name in self.spec().model_dump(exclude_defaults=True)]
-        if sent or source.content is not None:
-            other = sent[0] if sent else "`data`, `dataset_id` or `summary`"
-            raise InvalidRequest(f"`model` is already fitted, so it cannot go with {other}. Send one.")
-        return self.model.predictor()
 
 
 @dataclass
 class Predictions:
+    """One entry for each new row, on the modelled scale."""
+
     estimate: Figures
     std_error: Figures
     """The standard error of `estimate`."""
@@ -66,12 +61,16 @@ class Predictions:
     pi_low: Figures
     pi_high: Figures
     status: list[Status]
+    status_column: list[str | None]
+    """The column that caused the status, if one did."""
 
 
 @dataclass
 class OriginalScale:
+    """The predictions of a transformed response, with the transform undone."""
+
     of: str
-    """What these figures measure: the column, or the expression, inside the logarithm."""
+    """What these figures measure: the column, or the expression, inside the transform."""
     median: Figures
     mean: Figures
     """By Duan's smearing."""
@@ -79,203 +78,187 @@ class OriginalScale:
     pi_high: Figures
 
 
+@dataclass
+class _Comparison:
+    observed: Figures
+    residual: Figures
+    """The observed value less the estimate, which in original units is the median."""
+    outside: list[Literal["below", "above"] | None]
+    """The side of the prediction interval on which the observed value lies, unless it is inside."""
+    outside_by: Figures
+    """The observed value less the end that it passes, or 0 inside the interval."""
+
+
+@dataclass
+class ObservedPredictions(_Comparison, Predictions):
+    """The predictions of rows that have the response."""
+
+
+@dataclass
+class ObservedOriginalScale(_Comparison, OriginalScale):
+    """The same in original units."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Prediction(Result):
+    """The answer to `predict`."""
+
     title = "Predictions"
 
-    predictions: Predictions
-    original_scale: OriginalScale | None
-    """For a log response."""
+    kept: dict[str, list[KeptValue]] = field(default_factory=dict)
+    """The columns in `keep`."""
+    predictions: ObservedPredictions | Predictions
+    original_scale: ObservedOriginalScale | OriginalScale | None
+    """For a response whose transform can be undone."""
 
-    def per_row(self) -> dict[str, Array | list[Status]]:
+    def per_row(self) -> dict[str, Any]:
+        """Give the kept columns, the predictions, and then how the observed values compare."""
         original = vars(self.original_scale) if self.original_scale else {}
-        return vars(self.predictions) | {
-            f"original_{name}": column for name, column in original.items() if name != "of"
-        }
+        figures = vars(self.predictions) | {f"original_{name}": original[name] for name in list(original)[1:]}
+        last = [*(name for name in figures if name.removeprefix("original_") in _Comparison.__annotations__)]
+        figures |= {name: figures.pop(name) for name in [*last, "status_column"]}
+        kept: dict[str, Any] = {}
+        for name, values in self.kept.items():
+            while name in figures or name in kept:
+                name = f"kept_{name}"
+            kept[name] = values
+        return kept | figures
 
     def tables(self) -> list[ResultTable]:
-        """Give the one table, with a row for each new row."""
-        notes = (
-            [f"Columns marked original are in the units of {self.original_scale.of}."] if self.original_scale else []
+        """Give a row for each new row and then, if they have the response, those outside their intervals."""
+        columns, original = self.per_row(), self.original_scale
+        # People want one scale, and the one that they know.
+        figures = vars(self.predictions) if original is None else vars(original)
+        figures = figures | {"status": self.predictions.status, "column": self.predictions.status_column}
+        notes = [f"In the units of {original.of}. CSV and JSON also have the modelled scale."] if original else []
+        rows = np.arange(len(self.predictions.estimate))
+        if "observed" not in figures:
+            keys = ["estimate", "std_error", "ci_low", "ci_high", "median", "pi_low", "pi_high", "mean"]
+            return [self._table("predictions", "", columns, figures, rows, [*keys, "status", "column"], notes)]
+
+        figures.pop("std_error", None)
+        keys, by = ["observed", "estimate", "median", "pi_low", "pi_high", "residual", "outside"], figures["outside_by"]
+        outside = np.flatnonzero(np.abs(by) > 0)
+        outside = outside[np.lexsort((-np.abs(by[outside]), by[outside] > 0))]
+        few, few_figures = (
+            {
+                name: np.asarray(values, getattr(values, "dtype", object))[outside]
+                for name, values in each.items()
+                if name != "of"
+            }
+            for each in (columns, figures)
         )
-        whole = table("predictions", "", self.per_row(), notes=notes)
-        rows = ShownColumn("Row", np.arange(len(self.predictions.estimate)), "value")
-        return [replace(whole, columns=[rows, *whole.columns])]
+        counts = f"{np.count_nonzero(by < 0):,} below and {np.count_nonzero(by > 0):,} above, the farthest first."
+        title = "Outside the prediction interval"
+        listed = self._table("outside", title, few, few_figures, outside, [*keys, "outside_by"], [counts, *notes])
+        return [
+            self._table("predictions", "All rows", columns, figures, rows, [*keys, "status", "column"], notes),
+            listed if self.kept else replace(listed, data={"row": outside, **few}),
+        ]
+
+    def _table(
+        self, name: str, title: str, data: _Columns, figures: _Columns, rows: Indices, keys: list[str], notes: list[str]
+    ) -> ResultTable:
+        """CSV gets `data`, and people see the kept columns or the row, and then the `keys` among `figures`."""
+        shown = [Shown(key, style="text" if key in ("outside", "status", "column") else "estimate") for key in keys]
+        seen = table(name, title, figures, *shown, notes=notes)
+        kept = [ShownColumn(heading, values) for heading, values in zip(self.kept, data.values(), strict=False)]
+        return replace(seen, data=data, columns=[*(kept or [ShownColumn("Row", rows, "value")]), *seen.columns])
+
+    def _blocks(self) -> list[Block]:
+        return [*reversed(self.tables())]
 
 
 def predict(source: Source, request: PredictRequest) -> Prediction:
     """Predict new rows, with intervals."""
-    found = predict_rows(request.predictor(source), request.new_data, request.confidence_level, request.simultaneous)
-    of_new_rows = [Notice(each.code, f"In `new_data`: {each.message}") for each in request.new_data.notices]
-    return replace(found, notices=[*found.notices, *of_new_rows])
+    predictor, rows, notices = request.predictor(source), request.new_data, []
+    if rows is not None:
+        notices = new_data_notices(rows)
+    elif not isinstance(rows := source.content, Table):
+        raise InvalidRequest("There are no rows to predict. Send `new_data` or `new_dataset_id`.")
+    if lacking := [name for name in request.keep or () if name not in rows.columns]:
+        raise UnknownColumn(lacking[0], rows.columns, "The data" if request.new_data is None else "`new_data`")
+    require("max_result_cells", len(request.keep or ()) * rows.n_rows, "The number of kept values")
+    observed = None
+    try:
+        observed = observe(predictor, rows) if has_response(predictor, rows) else None
+    except (InvalidValue, InvalidRequest) as fault:
+        notices.append(Notice("response_unreadable", f"The predictions are not compared with the response. {fault}"))
+    end = predictor.parts.series_end
+    found = predict_rows(
+        predictor,
+        rows,
+        request.confidence_level,
+        request.simultaneous,
+        # The data's own rows come after the series only where their times say so.
+        is_forecast=request.new_data is not None or bool(end and end.time),
+        observed=observed,
+    )
+    kept = {name: as_sent(rows.column(name).cells) for name in request.keep or ()}
+    return replace(found, kept=kept, notices=[*found.notices, *notices]) if kept or notices else found
+
+
+def new_data_notices(rows: Table) -> list[Notice]:
+    """Repeat what was noticed in reading the new rows."""
+    return [Notice(each.code, f"In `new_data`: {each.message}") for each in rows.notices]
 
 
 def predict_rows(
-    predictor: Predictor, table: Table, confidence_level: float, simultaneous: Simultaneous, *, is_forecast: bool = True
+    predictor: Predictor,
+    rows: Table,
+    confidence_level: float,
+    simultaneous: Simultaneous,
+    *,
+    is_forecast: bool = True,
+    observed: Observed | None = None,
 ) -> Prediction:
-    """The prediction for each row of a table, or the reason that it has none.
+    """Give the prediction for each row of a table, or the reason that it has none.
 
     Unless `is_forecast`, the rows do not come after a series, and its last residual says nothing about them.
     """
-    require("max_result_cells", 11 * table.n_rows, "The number of predicted figures")
-    covariance, method = predictor.covariance, predictor.method
-    if simultaneous != "none" and not method.has_mean_intervals:
-        raise InvalidRequest(f"A {method.name} model has no intervals, so `simultaneous` has no meaning for it.")
-    new = replay(predictor, table)
-    notices: list[Notice] = []
-    conventions: dict[str, Convention] = {"simultaneous": simultaneous, "method": method.name}
-
-    error_scale = np.ones(table.n_rows) if predictor.weights is None else _error_scales(predictor, table)
-    function = predictor.parts.variance
-    variance_ratio = new_variances(predictor, function, table) if function else np.ones(1)
-    spread = error_scale * np.sqrt(variance_ratio) * covariance.sigma if method.has_prediction_intervals else np.nan
-    # The share of an error's variance that the last residual says nothing about.
-    unknown_share: Array | float = 1.0
-    carried = None
-    if end := predictor.parts.series_end:
-        horizons = np.full(table.n_rows, np.inf)
-        if is_forecast:
-            horizons, conventions["horizon"], notices = _horizons(end, table)
-        correlation = np.where(np.isnan(error_scale), 0, end.rho**horizons)
-        carried, unknown_share = correlation * np.nan_to_num(error_scale), 1 - correlation**2
-        spread *= np.sqrt(unknown_share / (1 - end.rho**2))
-    estimate, std_error, status = _evaluate(predictor, new, carried)
-    notices += _status_notices(status)
-    if predictor.weights is not None:
-        notices += _weight_notices(predictor.weights, np.isnan(error_scale) & ~np.isnan(estimate))
-    if function and (lacking := np.count_nonzero(np.isnan(variance_ratio) & ~np.isnan(estimate))):
-        message = (
-            f"{lacking:,} row(s) have no prediction interval, because a new case's variance depends on "
-            f"{listing(function.columns)}. Give values in `new_data`, with only the levels that were fitted."
-        )
-        notices.append(Notice("variance_missing", message))
-
-    count = max(int(np.count_nonzero(~np.isnan(estimate))), 1)
-    rank = len(predictor.estimator.basis.matrix.hi) - 1
-    rank += predictor.parts.absorbed.parameters if predictor.parts.absorbed else 0
-    usable = 1 if covariance.sigma > 0 else np.nan
-    to_mean = usable * std_error * _multiplier(covariance.df, confidence_level, simultaneous, count, rank)
-    to_case = (
-        usable * np.hypot(std_error, spread) * _multiplier(covariance.df, confidence_level, simultaneous, count, count)
+    figures = _FIGURES_PER_ROW + (2 * len(_Comparison.__annotations__) if observed else 0)
+    require("max_result_cells", figures * rows.n_rows, "The number of predicted figures")
+    found = score(
+        predictor, rows, confidence_level, simultaneous, None if is_forecast else np.full(rows.n_rows, np.inf)
     )
-    names = np.array(get_args(Status), dtype=object)
-    predictions = Predictions(
-        estimate,
-        std_error,
-        estimate - to_mean,
-        estimate + to_mean,
-        estimate - to_case,
-        estimate + to_case,
-        names[status].tolist(),
-    )
+    estimate, notices = found.estimate, [*status_notices(found.status, found.column), *found.notices]
+    low, high = estimate - found.to_case, estimate + found.to_case
+    means = estimate, found.std_error, estimate - found.to_mean, estimate + found.to_mean
+    predictions = Predictions(*means, low, high, _STATUSES[found.status].tolist(), found.column.tolist())
+    if observed:
+        predictions = ObservedPredictions(**vars(predictions), **_compared(observed.modelled, estimate, low, high))
+    original = None
+    if units := predictor.original_units:
+        ends = units.interval(low, high)
+        original = OriginalScale(units.inverse.of, units.undo(estimate), _smeared(predictor, units, found), *ends)
+        if count := np.count_nonzero(np.isnan(units.inverse.undo(low) + units.inverse.undo(high)) & ~np.isnan(low)):
+            message = (
+                f"For {count:,} row(s) the interval reaches past all that the response can be, as below 0 for a root. "
+                "In `original_scale` a figure then stops at that edge, or is null if the edge is at infinity."
+            )
+            notices = [*notices, Notice("past_response_range", message)]
+        if observed and observed.original is not None:
+            original = ObservedOriginalScale(**vars(original), **_compared(observed.original, original.median, *ends))
     return Prediction(
-        **predictor.report.adding(
-            *notices, *_method_notices(predictor), **conventions, confidence_level=confidence_level
-        ),
-        predictions=predictions,
-        original_scale=_original_scale(
-            predictor, predictions, unknown_share * variance_ratio * (error_scale**2 if function else 1)
-        ),
+        **predictor.report.adding(*notices, **found.conventions), predictions=predictions, original_scale=original
     )
 
 
-def _evaluate(
-    predictor: Predictor, new: NewRows, carried: Array | None
-) -> tuple[Array, Array, np.typing.NDArray[np.intp]]:
-    """Each row's estimate, standard error and position in Status, with `carried` times a series' last residual."""
-    estimator, rows, end = predictor.estimator, new.rows, predictor.parts.series_end
-    estimate, std_error, size = np.empty((3, rows.n))
-    estimable = np.ones(rows.n, dtype=bool)
-    for span in rows.spans():
-        found = estimator.estimates(estimator.basis.of_rows(rows, span))
-        estimate[span], size[span] = found.values, lengths(found.coordinates)
-        uncertain = found.coordinates
-        if end and carried is not None:
-            estimate[span] += carried[span] * end.residual
-            # The last residual errs with the coefficients too, which cancels much of their error in the forecast.
-            if end.coordinates is not None:
-                uncertain = uncertain - np.outer(end.coordinates, carried[span])
-        std_error[span] = predictor.covariance.std_errors(uncertain)
-        if len(estimator.allowances):
-            vectors = rows.block(span, np.zeros(rows.width), estimator.basis.exact)
-            estimable[span] = estimator.is_estimable(vectors, found.coordinates)
-    limit = np.inf if predictor.max_leverage is None else predictor.max_leverage * _LEVERAGE_SLACK
-    if new.effects:
-        estimable &= ~new.effects.disconnected
-        std_error = np.hypot(std_error, predictor.covariance.sigma * np.sqrt(np.maximum(new.effects.variance, 0)))
-        # Without intervals the effects on each column are not kept, and so neither is a row's leverage known.
-        size[np.isnan(new.effects.variance)] = 0
-    faults = (new.missing, new.unknown_level, new.out_of_domain | ~np.isfinite(estimate + size), ~estimable)
-    status = np.argmax([*faults, new.out_of_range | (size**2 > limit), np.ones(rows.n, dtype=bool)], axis=0)
-    estimate[status < len(faults)] = std_error[status < len(faults)] = np.nan
-    return estimate, std_error, status
+def _compared(observed: Array, estimate: Array, low: Array, high: Array) -> dict[str, Any]:
+    # A lone end that is NaN is at infinity, and fmax and fmin pass over it.
+    by = np.where(np.isnan(low) & np.isnan(high), np.nan, observed - np.fmin(np.fmax(observed, low), high))
+    outside = _SIDES[(by > 0) + 2 * (by < 0)].tolist()
+    return vars(_Comparison(observed, observed - estimate, outside, by))
 
 
-def _multiplier(df: float, level: float, simultaneous: Simultaneous, count: int, dimension: int) -> float:
-    if simultaneous == "scheffe":
-        return float(np.sqrt(dimension * special.fdtri(dimension, df, level)))
-    return float(t_multiplier(df, 1 - (1 - level) / count if simultaneous == "bonferroni" else level))
-
-
-def _error_scales(predictor: Predictor, table: Table) -> Array:
-    weights = new_weights(predictor, table)
-    return np.where(weights > 0, weights, np.nan) ** -0.5
-
-
-def _weight_notices(weights: str, lacks_weight: np.typing.NDArray[np.bool_]) -> list[Notice]:
-    if not (lacking := np.count_nonzero(lacks_weight)):
-        return []
-    message = (
-        f"{lacking:,} row(s) have no prediction interval, because a new case's variance depends on its weight. "
-        f"Give the columns in `new_data` that make {quote(weights)} positive."
-    )
-    return [Notice("weights_missing", message)]
-
-
-def _horizons(end: SeriesEnd, table: Table) -> tuple[Array, str, list[Notice]]:
-    """How many steps past the series each row is, and how that was counted. No residual carries to infinity."""
-    if (horizons := end.horizons(table)) is None:
-        return np.arange(1.0, table.n_rows + 1), "1, 2, 3, … in the order sent", []
-    counted = f"steps of {end.step:.6g} {'in `time`' if end.unit == 'number' else f'{end.unit}(s)'} past the last row"
-    if not (unread := np.isnan(horizons)).any():
-        return horizons, counted, []
-    message = (
-        f"{np.count_nonzero(unread):,} row(s), the first being row {unread.argmax()}, have no time like those of the "
-        "fit. They are predicted as if far from the series, without its last residual."
-    )
-    return np.where(unread, np.inf, horizons), counted, [Notice("time_missing", message)]
-
-
-def _original_scale(predictor: Predictor, logs: Predictions, variance_ratio: Array | float) -> OriginalScale | None:
-    if not (logarithm := logarithm_of(predictor.design.formula.response, predictor.design.learned)):
-        return None
-    lift = np.log(np.power(predictor.smearing or np.nan, variance_ratio)) / (logarithm.log_rate or np.nan)
-    median, mean = logarithm.undo(logs.estimate), logarithm.undo(logs.estimate + lift)
-    return OriginalScale(logarithm.of, median, mean, *logarithm.interval(logs.pi_low, logs.pi_high))
-
-
-def _status_notices(status: np.typing.NDArray[np.intp]) -> list[Notice]:
-    *faults, extrapolated, _ = np.bincount(status, minlength=len(get_args(Status))).tolist()
-    notices = []
-    if sum(faults):
-        notices.append(Notice("rows_not_predicted", f"{sum(faults):,} row(s) have no prediction; `status` says why."))
-    if extrapolated:
-        message = f"{extrapolated:,} row(s) lie outside the fitted data, where the model may not hold."
-        notices.append(Notice("extrapolation", message))
-    return notices
-
-
-def _method_notices(predictor: Predictor) -> list[Notice]:
-    notices = []
-    if predictor.method.why_not:
-        notices.append(Notice("no_intervals", predictor.method.why_not))
-    elif (absorbed := predictor.parts.absorbed) and not absorbed.has_intervals:
-        cause = "they have too many levels" if predictor.covariance.root is None else "a sandwich does not cover them"
-        message = f"There are no intervals, because the uncertainty of the absorbed effects is not known: {cause}."
-        notices.append(Notice("no_intervals", message))
-    elif predictor.covariance.root is not None and not predictor.parts.variance:
-        message = "The covariance corrects intervals for the mean. Prediction intervals still assume one variance."
-        notices.append(Notice("common_variance", message))
-    if predictor.max_leverage is None:
-        notices.append(Notice("range_unknown", "A summary holds no ranges, so extrapolation is not detected."))
-    return notices
+def _smeared(predictor: Predictor, units: OriginalUnits, found: Scored) -> Array:
+    """The mean in original units: the average, over the fitted residuals, of the estimate with each added."""
+    if units.is_linear:
+        return units.undo(found.estimate)
+    if rate := units.inverse.log_rate:
+        return units.undo(found.estimate + np.log(predictor.smearing or np.nan) * found.error_variance / rate)
+    points = response.smearing if (response := predictor.parts.transformed_response) else []
+    mean, spread = np.full(len(found.estimate), 0.0 if points else np.nan), np.sqrt(found.error_variance)
+    for point in points:
+        mean += point.share * units.undo(found.estimate + spread * point.residual)
+    return mean

@@ -11,6 +11,9 @@ from betahat.analyses.diagnostics.observations import influence_in
 from betahat.analyses.examples import SAMPLE
 from betahat.analyses.inference.coefficients import Coefficient, coefficient_table
 from betahat.analyses.inference.fit import fit_figures
+from betahat.analyses.prediction.cross_validation import HeldOut, held_out, refit_linear
+from betahat.analyses.prediction.folds import FoldFields, make_folds
+from betahat.analyses.prediction.metrics import Metrics, OriginalMetrics
 from betahat.analyses.request import Confidence, Request
 from betahat.analyses.result import BaseResult
 from betahat.analyses.selection.jacobian import log_jacobian
@@ -18,7 +21,7 @@ from betahat.analyses.selection.nesting import absorbs_all_of, is_less_some_term
 from betahat.analyses.selection.side_by_side import side_by_side
 from betahat.data.table import Table
 from betahat.engine.covariance.inference import FTest, f_statistic
-from betahat.errors import InvalidFormula, UnknownColumn, quote
+from betahat.errors import InvalidFormula, InvalidRequest, UnknownColumn, quote
 from betahat.formula.functions import unwrapped
 from betahat.formula.syntax import Node
 from betahat.formula.terms import Formula, column_uses
@@ -38,7 +41,7 @@ from betahat.render.tables import INFERENCE, ResultTable, table
 _FIGURES_PER_COEFFICIENT = 11
 
 
-class CompareRequest(Confidence, ErrorFields, Request):
+class CompareRequest(FoldFields, Confidence, ErrorFields, Request):
     example = {"data": SAMPLE, "formulas": ["price ~ area", "price ~ area + age"]}
     absorbs = True
 
@@ -66,6 +69,10 @@ class ComparedModel:
     aic: Figure
     bic: Figure
     conventions: dict[str, Convention]
+    cross_validation: Metrics | None = None
+    """With `folds`: the errors in the held-out rows that every model predicts."""
+    original_scale: OriginalMetrics | None = None
+    """The same with a transform of the response undone."""
 
 
 @dataclass
@@ -125,9 +132,15 @@ def compare(source: Source, request: CompareRequest) -> Comparison:
     notices: list[Notice] = []
     names: set[str] = set()
     jacobians, previous = [], None
+    folds, validated = None, list[HeldOut]()
     for index, model in enumerate(_fits(data, each_fields, formulas)):
         own = [*model.report.notices, *_press_notices(model, press := _press(model))]
         compared.append(_compared(model, press, request.confidence_level))
+        if request.wants_folds():
+            sample = model.rows_for("`folds`").sample
+            folds = folds or make_folds(sample, fields, request)
+            validated.append(held_out(model, sample, folds, refit_linear(model), request.confidence_level))
+            own += validated[-1].notices
         names.update(model.design.coefficient_names)
         require("max_result_cells", _FIGURES_PER_COEFFICIENT * len(names) * len(texts), "Coefficients × `formulas`")
         jacobians.append(log_jacobian(model, column) if len(set(responses)) > 1 else 0)
@@ -151,6 +164,9 @@ def compare(source: Source, request: CompareRequest) -> Comparison:
         if all(other.conventions.get(name) == value for other in compared)
     }
     conventions["likelihood_scale"], rescaled = _put_on_one_scale(compared, responses, jacobians, column)
+    if folds:
+        conventions |= folds.conventions
+        notices += [*folds.notices, *_add_errors(compared, validated)]
     if len({model.conventions["r_squared"] for model in compared}) > 1:
         message = "R² is about the mean for some models and about 0 for others, so it cannot be compared among them."
         notices.append(Notice("mixed_r_squared", message))
@@ -162,6 +178,20 @@ def compare(source: Source, request: CompareRequest) -> Comparison:
         models=compared,
         tests=tests,
     )
+
+
+def _add_errors(models: Sequence[ComparedModel], validated: Sequence[HeldOut]) -> list[Notice]:
+    """Measures every model on the same held-out rows, since one that predicts fewer could look better for it."""
+    shared = np.logical_and.reduce([each.modelled.is_scored for each in validated])
+    if not shared.any():
+        raise InvalidRequest("No held-out row is predicted by every model. Try each in `evaluate` to see why.")
+    for model, each in zip(models, validated, strict=True):
+        model.cross_validation = each.modelled.among(shared).overall()
+        model.original_scale = each.original.among(shared).in_original_units() if each.original else None
+    if shared.all():
+        return []
+    message = f"{np.count_nonzero(~shared):,} held-out row(s) that some model cannot predict count for none of them."
+    return [Notice("rows_not_predicted", message)]
 
 
 def _formula(index: int, fields: ModelSpec, columns: Sequence[str], index_names: Sequence[str]) -> Formula:

@@ -111,6 +111,8 @@ class _Endpoint:
         request = parse_request(request_type, fields | tables)
         source = CachedSource(context, summaries or data)
         every_table = [each for each in (source.content, *tables.values()) if isinstance(each, Table)]
+        if model := getattr(request, "model", None):
+            fields["model"] = model.outline()
         return _Job(source, request, self._place_for(every_table, fields, body))
 
     def _place_for(self, tables: list[Table], fields: dict[str, Any], body: Upload) -> Place:

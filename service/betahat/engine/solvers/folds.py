@@ -52,18 +52,22 @@ def fold_members(n: int, count: int, seed: int) -> Iterator[Indices]:
         yield members[members < n]
 
 
-def _folds(rows: Rows, counted: bool, count: int, seed: int) -> Iterator[Rows]:
-    if not counted or rows.weights is None:
-        yield from map(rows.take, fold_members(rows.n, count, seed))
-        return
-    # Deals the copies just as if they were written out, by counting each fold's share up to every row's last.
-    runs, rest = np.divmod(np.append(0, rows.weights.astype(np.int64).cumsum()), count)
+def fold_copies(counts: Array, count: int, seed: int) -> Iterator[tuple[Indices, Array]]:
+    """Give each fold's rows and its number of copies of each, dealt just as if the copies were written out."""
+    # Counts each fold's share up to every row's last copy.
+    runs, rest = np.divmod(np.append(0, counts.astype(np.int64).cumsum()), count)
     turns = _turns(runs, count, seed)
     for fold in range(count):
         checkpoint()
         copies = np.diff(runs + ((fold - turns) % count < rest))
         members = copies.nonzero()[0]
-        yield replace(rows.take(members), weights=copies[members].astype(float))
+        yield members, copies[members].astype(float)
+
+
+def _folds(rows: Rows, counted: bool, count: int, seed: int) -> Iterator[Rows]:
+    if not counted or rows.weights is None:
+        return map(rows.take, fold_members(rows.n, count, seed))
+    return (replace(rows.take(members), weights=copies) for members, copies in fold_copies(rows.weights, count, seed))
 
 
 def _turns(runs: Indices, count: int, seed: int) -> Indices:
