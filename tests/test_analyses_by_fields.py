@@ -44,6 +44,7 @@ ANALYSES = {
     "predict": ({"new_data": columns(TABLE[:2])}, (), ()),
     "compare": ({"formula": None, "formulas": ["y ~ x", "y ~ x + z + g"]}, (), ()),
     "select": ({}, LIKELIHOOD, ()),
+    "summarize": ({}, LIKELIHOOD, ()),
     "importance": ({}, DEPENDENCE, ()),
     "means": ({"variable": "g"}, (), ()),
     "slopes": ({"variable": "x"}, (), ()),
@@ -117,7 +118,7 @@ def test_a_field_is_honoured_or_refused_by_name(ask, path, name):
         assert content(answer) != content(ask(path))
 
 
-@pytest.mark.parametrize("path", [path for path in ANALYSES if not path.startswith(("plots/", "rows"))])
+@pytest.mark.parametrize("path", [path for path in ANALYSES if not path.startswith(("plots/", "rows", "summarize"))])
 def test_filters_and_counts_equal_the_rows_that_they_stand_for(ask, path):
     def numbers(answer):
         # Row numbers and the steps of an iteration depend on how the rows were sent.

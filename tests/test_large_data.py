@@ -1,83 +1,82 @@
-"""The recipes of docs/large-data.md, run as they stand against a real server."""
+"""Real Spark and DuckDB give the answers of the table in memory. The data is made up."""
 
-import re
+import json
 import sys
-from pathlib import Path
 
-import httpx
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tests.made_up import field
-from tests.servers import running_service
+import betahat
+from betahat.errors import InvalidValue, TooFewRows
+from tests.made_up import assert_same_answer, sales
 
 # Spark leaves sockets and processes for the collector, and warns of its own deprecations.
 pytestmark = [pytest.mark.integration, pytest.mark.filterwarnings("ignore")]
 
-ROWS = 10_000_000
-FORMULA = "y ~ time + a + b"
-
-
-@pytest.fixture(scope="module")
-def recipes():
-    page = (Path(__file__).parents[1] / "docs/large-data.md").read_text()
-    defined = {}
-    exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), defined)
-    return defined
-
-
-@pytest.fixture(scope="module")
-def url():
-    with running_service(max_body_mb=512, cache_mb=0) as service:
-        yield service.url
+TABLE = sales(n=300_000).rename(columns={"z": "z.1"}).assign(code=lambda table: "0" + table["count"].astype(str))
+REQUESTS = [
+    {"formula": "y ~ x * g + `z.1` + when + stamp:h + flag + code", "weights": "w", "covariance": "HC3"},
+    {"formula": "log(y) ~ poly(x, 3) + month(when)", "where": 'h == "p"', "covariance": "CR1", "cluster": "site"},
+]
 
 
 @pytest.fixture(scope="module")
 def parquet(tmp_path_factory):
-    rng = np.random.default_rng(0)
-    time, a = 1.7e9 + 3.0 * np.arange(ROWS), rng.normal(50, 10, ROWS)
-    b = 0.5 * a + rng.normal(0, 3, ROWS)
-    y = 7 + 1e-6 * time + 2 * a - b + rng.normal(0, 5, ROWS)
-    table = pa.table({"y": y, "time": time, "a": a, "b": pa.array(b, mask=rng.random(ROWS) < 0.001)})
     path = tmp_path_factory.mktemp("large") / "made-up.parquet"
-    pq.write_table(table, path, row_group_size=ROWS // 8, use_dictionary=False)
-    return path
+    pq.write_table(pa.table(TABLE), path, row_group_size=40_000, coerce_timestamps="us")
+    return str(path)
 
 
 @pytest.fixture(scope="module")
-def direct(url, parquet):
-    with parquet.open("rb") as file:
-        return httpx.post(f"{url}/v1/fit", files={"data": file}, data={"formula": FORMULA}, timeout=300).json()
-
-
-def assert_same_fit(answer, direct):
-    assert answer["fit"]["n"] == direct["fit"]["n"] > 0.99 * ROWS
-    for key in ("estimate", "std_error"):
-        assert field(answer["coefficients"], key) == pytest.approx(field(direct["coefficients"], key), rel=1e-9, abs=0)
-
-
-def test_spark(recipes, url, parquet, direct, monkeypatch):
+def spark():
     from pyspark.sql import SparkSession
 
-    monkeypatch.setenv("PYSPARK_PYTHON", sys.executable)
-    monkeypatch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
     settings = {
         "spark.ui.enabled": "false",
-        "spark.sql.files.maxPartitionBytes": "48m",
+        "spark.sql.files.maxPartitionBytes": "4m",
         "spark.driver.host": "127.0.0.1",
     }
-    with SparkSession.builder.master("local[2]").config(map=settings).getOrCreate() as spark:
-        answer = recipes["fit_spark"](spark.read.parquet(str(parquet)), FORMULA, url)
-    assert_same_fit(answer, direct)
-    assert answer["rows"]["missing"] == direct["rows"]["missing"]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYSPARK_PYTHON", sys.executable)
+        patch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
+        with SparkSession.builder.master("local[2]").config(map=settings).getOrCreate() as session:
+            yield session
 
 
-@pytest.mark.parametrize("threads", [1, 2, 3])
-def test_duckdb_however_it_splits_the_rows(recipes, url, parquet, direct, threads):
+@pytest.mark.parametrize("fields", REQUESTS)
+def test_spark(spark, parquet, fields):
+    assert_same_answer(betahat.fit(spark.read.parquet(parquet), **fields), betahat.fit(TABLE, **fields))
+
+
+def test_spark_merges_many_partitions_of_which_most_are_empty(spark, parquet):
+    frame = spark.read.parquet(parquet).repartition(20, "g")
+    summary = betahat.summarize(frame, "y ~ x * g").to_dict()["summary"]
+    assert_same_answer(betahat.fit(summary=summary), betahat.fit(TABLE, "y ~ x * g"))
+
+
+def test_spark_reads_only_the_columns_used_and_raises_the_typed_errors(spark, parquet):
+    frame = spark.read.parquet(parquet).selectExpr("y", "x", "raise_error('This column was read.') AS other")
+    with pytest.raises(InvalidValue, match="not a finite real number"):
+        betahat.fit(frame, "y ~ log(x - 10)")
+    with pytest.raises(TooFewRows):
+        betahat.fit(frame.limit(0), "y ~ x")
+
+
+def test_spark_can_still_send_the_moments_of_each_partition(spark, parquet):
+    def moments(batches):
+        yield pa.record_batch({"summary": [json.dumps(betahat.summarize(batches))]})
+
+    rows = spark.read.parquet(parquet).select("y", "x").mapInArrow(moments, "summary string").collect()
+    found = betahat.fit(summary=[json.loads(row.summary) for row in rows], formula="y ~ x")
+    assert_same_answer(found, betahat.fit(TABLE, "y ~ x"))
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("fields", REQUESTS)
+def test_duckdb(parquet, fields, threads):
     import duckdb
 
     with duckdb.connect(config={"threads": threads}) as connection:
-        connection.read_parquet(str(parquet)).create_view("sales")
-        assert_same_fit(recipes["fit_sql"](connection, "sales", ["y", "time", "a", "b"], FORMULA, url), direct)
+        relation = connection.read_parquet(parquet).project("*, error('This column was read.') AS other")
+        assert_same_answer(betahat.fit(relation, **fields), betahat.fit(TABLE, **fields))

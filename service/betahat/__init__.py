@@ -14,10 +14,9 @@ from betahat.errors import BetahatError as BetahatError
 if TYPE_CHECKING:
     from betahat.analyses.analysis import read as read
     from betahat.analyses.registry import *  # noqa: F403
-    from betahat.model.summarizing import summarize as summarize
 else:
     # On first use, so that the service can tune its process before numpy starts.
-    _MODULES = {"read": "betahat.analyses.analysis", "summarize": "betahat.model.summarizing"}
+    _MODULES = {"read": "betahat.analyses.analysis"}
 
     def __getattr__(name: str) -> object:
         # `from betahat import limits` asks here first, and must not start on the registry.

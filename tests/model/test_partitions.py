@@ -211,6 +211,15 @@ def test_the_command_takes_a_folder(tmp_path, monkeypatch):
     assert_same_answer(json.loads((tmp_path / "fit.json").read_text()), expected)
 
 
+def test_a_dataset_keeps_its_filter_its_partition_keys_and_columns_that_a_file_lacks(tmp_path):
+    table = pa.table(TABLE[["y", "x", "g"]].assign(h=pd.Categorical(TABLE.h, ["q", "p"], ordered=True)))
+    pq.write_to_dataset(table, tmp_path, ["g"], row_group_size=50)
+    pq.write_table(table.select(["y"]), tmp_path / "g=c/older.parquet")
+    whole = ds.dataset(tmp_path, partitioning=ds.HivePartitioning.discover(infer_dictionary=True))
+    for dataset in (whole, whole.filter(ds.field("x") > 9)):
+        assert_same_answer(betahat.fit(dataset, "y ~ x + g + h"), betahat.fit(dataset.to_table(), "y ~ x + g + h"))
+
+
 def test_a_folder_of_other_files_or_none_is_refused(tmp_path):
     with pytest.raises(UnreadableFile, match="no Parquet file"):
         betahat.fit(tmp_path, "y ~ x")

@@ -16,6 +16,7 @@ from betahat.analyses.inference import fit as _fit
 from betahat.analyses.inference import hypothesis as _hypothesis
 from betahat.analyses.inference import partial_r2 as _partial_r2
 from betahat.analyses.inference import standardized as _standardized
+from betahat.analyses.inference import summarize as _summarize
 from betahat.analyses.plots import drivers as _drivers
 from betahat.analyses.plots import effects as _effects
 from betahat.analyses.plots import estimates as _estimates
@@ -63,6 +64,8 @@ calibrate = Analysis("calibrate", "Effects", _calibrate.CalibrateRequest, _calib
 fit_groups = Analysis("fit-groups", "Selection", _groups.FitGroupsRequest, _groups.fit_groups)
 
 rows = Analysis("rows", "Data", _rows.RowsRequest, _rows.rows)
+summarize = _summarize.Summarize("summarize", "Large data", _summarize.SummarizeRequest, _summarize.summarize)
+
 report = Analysis("report", "Report", _report.ReportRequest, _report.report)
 
 

@@ -32,6 +32,8 @@ def covering(formulas: Sequence[Formula], with_margins: bool = False) -> Formula
         require("max_design_columns", 2 ** len(moving) - 1, "The number of margins of a term")
         for dropped in (each for count in range(len(moving)) for each in combinations(moving, count + 1)):
             terms.append(tuple(node for node in term if node not in dropped))
+        if moving:
+            require("max_design_columns", len(set(terms)) - 1, "The number of terms and their margins")
     numbers = [node for formula in formulas for node in (formula.response, *formula.offsets) if node != response]
     # The sign makes numbers of a boolean, which as a term would be a factor.
     terms += [(Unary("+", node),) for node in numbers]

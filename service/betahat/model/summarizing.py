@@ -18,8 +18,8 @@ from betahat.model.summary import Partition, Summary, merge
 
 
 @np.errstate(all="ignore")
-def summarize(batches: Iterable[pa.RecordBatch], columns: Sequence[str] | None = None) -> dict[str, Any]:
-    """One `summary` of Arrow batches, ready to be written as JSON. Only one batch is in memory at a time.
+def moments_of(batches: Iterable[pa.RecordBatch], columns: Sequence[str] | None = None) -> dict[str, Any]:
+    """Give the moments of Arrow batches as a `summary`, ready for JSON. Only one batch is in memory at a time.
 
     `columns`, by default all, must hold numbers, dates or booleans. A row that lacks any of them is left out
     and counted in `missing`.

@@ -9,6 +9,7 @@ import numpy as np
 
 from betahat.engine.linalg.dense import Array
 from betahat.engine.linalg.double_double import DoubleDouble
+from betahat.engine.linalg.factor import OutOfRange
 from betahat.errors import InvalidValue, quote
 from betahat.formula.evaluation import Evaluator
 from betahat.formula.functions import operands_of, transform_of
@@ -74,6 +75,8 @@ class Sketch:
         if not self.transform.is_polynomial or len(self.values) <= count:
             return self
         centre, _, *steps = OrthogonalPolynomials(count).learn(self.values, self.counts)
+        if not np.isfinite(steps[:-1]).all():
+            raise OutOfRange(0, quote(show(self.call)))
         nodes, vectors = np.linalg.eigh(np.diag(steps[::2]) + np.diag(steps[1:-1:2], -1))
         origin = self.origin + centre
         nodes += centre - (origin - self.origin)
@@ -98,6 +101,8 @@ class Sketch:
         known = np.vstack([roots, before]).T
         norms = np.linalg.norm(known, axis=0)
         norms[norms == 0] = 1
+        if not (np.isfinite(norms).all() and np.isfinite(after).all()):
+            raise OutOfRange(0, quote(show(self.call)))
         return np.asarray(np.linalg.lstsq(known / norms, after.T)[0] / norms[:, None])
 
 

@@ -4,7 +4,8 @@ import os
 import pickle
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
 from functools import partial
 from typing import Any, Protocol, Self, TypeVar
 
@@ -100,7 +101,7 @@ class _Stream(Partitions):
     def reduce(self, step: str, columns: Sequence[str], work: Callable[[Any], PartT]) -> PartT | None:
         import pyarrow as pa
 
-        def counted() -> Iterator[Any]:
+        def counted() -> Generator[Any]:
             try:
                 for batch in self._batches(columns):
                     yield batch
@@ -108,8 +109,9 @@ class _Stream(Partitions):
             except (pa.ArrowException, OSError) as error:
                 raise UnreadableFile(f"The rows cannot be read: {error}") from None
 
-        with progress(step, "rows", self._count) as done:
-            return fold(counted(), work)
+        # A pass that stops early must let go of its reader, or DuckDB would refuse the connection's next query.
+        with progress(step, "rows", self._count) as done, closing(counted()) as batches:
+            return fold(batches, work)
 
     @abstractmethod
     def _batches(self, columns: Sequence[str]) -> Iterable[Any]: ...
@@ -128,25 +130,43 @@ class _Dataset(_Stream):
         self._dataset = dataset
 
     def _batches(self, columns: Sequence[str]) -> Iterable[Any]:
+        size = _batch_rows(len(columns))
+        if (files := self._parquet_files()) is None:
+            yield from self._dataset.to_batches(columns=list(columns), batch_size=size, fragment_readahead=1)
+        for file in files or ():
+            yield from _parquet_batches(file, [self._dataset.schema.field(name) for name in columns], size)
+
+    def _parquet_files(self) -> list[Any] | None:
         import pyarrow.dataset as ds
 
-        # By default a scan holds whole files, and many at once.
-        options = ds.ParquetFragmentScanOptions(pre_buffer=False, use_buffered_stream=True, buffer_size=2**20)
-        batches: Iterable[Any] = self._dataset.to_batches(
-            columns=list(columns),
-            batch_size=_batch_rows(len(columns)),
-            batch_readahead=2,
-            fragment_readahead=1,
-            fragment_scan_options=options if self._is_parquet else None,
-        )
-        return batches
-
-    @property
-    def _is_parquet(self) -> bool:
-        return getattr(getattr(self._dataset, "format", None), "default_extname", "") == "parquet"
+        if not isinstance(getattr(self._dataset, "format", None), ds.ParquetFileFormat):
+            return None
+        try:
+            return list(self._dataset.get_fragments())
+        except ValueError:
+            # A filtered dataset does not give its files.
+            return None
 
     def _count(self) -> int | None:
-        return int(self._dataset.count_rows()) if self._is_parquet else None
+        return None if self._parquet_files() is None else int(self._dataset.count_rows())
+
+
+def _parquet_batches(file: Any, fields: list[Any], size: int) -> Iterator[Any]:
+    """Arrow's scanner would read ahead to the end of the file, however large it is."""
+    import pyarrow as pa
+    import pyarrow.dataset as ds
+    import pyarrow.parquet as pq
+
+    in_path, schema = ds.get_partition_keys(file.partition_expression), pa.schema(fields)
+    with file.open() as opened:
+        reader = pq.ParquetFile(opened, buffer_size=2**20, pre_buffer=False)
+        stored = [name for name in schema.names if name in reader.schema_arrow.names]
+        for batch in reader.iter_batches(size, [group.id for group in file.row_groups], stored):
+            arrays = [
+                batch[each.name] if each.name in stored else pa.repeat(in_path.get(each.name), len(batch))
+                for each in fields
+            ]
+            yield pa.record_batch(arrays, schema.names).cast(schema)
 
 
 def _parquet_folder(path: str) -> Any:
@@ -182,15 +202,29 @@ class _SparkFrame(Partitions):
         self._frame, self._tasks = frame, 0
 
     def reduce(self, step: str, columns: Sequence[str], work: Callable[[Any], PartT]) -> PartT | None:
+        # Under plain names, since mapInArrow takes a dot in a name for the field of a struct.
         chosen = self._frame.select(*(_quoted(name, "`") for name in columns))
+        chosen = chosen.toDF(*(f"c{at}" for at in range(len(columns))))
+        task = partial(fold, work=partial(_under_names, list(columns), work))
         with progress(step):
-            # Spark Connect does not tell the number of partitions, so it gets one level of merging.
-            self._tasks = self._tasks or (chosen.rdd.getNumPartitions() if hasattr(chosen, "rdd") else _FAN_IN**2)
-            parts, count = chosen.mapInArrow(partial(_as_task, partial(fold, work=work)), "part binary"), self._tasks
+            self._tasks = self._tasks or _partition_count(chosen)
+            parts, count = chosen.mapInArrow(partial(_as_task, task), "part binary"), self._tasks
             while count > _FAN_IN:
                 count = -(-count // _FAN_IN)
                 parts = parts.repartition(count).mapInArrow(partial(_as_task, _merge_sent), "part binary")
             return merge_all(_received(row.part) for row in parts.collect())
+
+
+def _partition_count(frame: Any) -> int:
+    try:
+        return int(frame.rdd.getNumPartitions())
+    except (AttributeError, NotImplementedError):
+        # Spark Connect does not tell, so it gets one level of merging.
+        return _FAN_IN**2
+
+
+def _under_names(names: list[str], work: Callable[[Any], PartT], arrow: Any) -> PartT:
+    return work(arrow.rename_columns(names))
 
 
 def _as_task(run: Callable[[Iterable[Any]], Mergeable | None], batches: Iterable[Any]) -> Iterator[Any]:
