@@ -1,1 +1,1 @@
-"""One function per analysis: a fitted model in, a named result out."""
+"""One module for each analysis, with its request, its function and its result. `registry.py` lists them."""

@@ -1,1 +1,1 @@
-"""HTTP: the app, its routes and schemas by topic, and the guards around them."""
+"""HTTP: the app, its routes, and the guards around them."""

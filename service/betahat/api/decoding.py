@@ -15,7 +15,7 @@ from pydantic.fields import FieldInfo
 from betahat.analyses.request import COMMON_FIELDS, kinds_in, kinds_of
 from betahat.analyses.validation import explain, refuse_unknown
 from betahat.api.cache.memory import Dataset
-from betahat.api.table_span import span_of_columns
+from betahat.api.table_span import JSON_STRING, span_of_columns
 from betahat.api.uploads import Upload
 from betahat.data.readers.files import ReadOptions, read_file
 from betahat.data.readers.json_table import table_from_json
@@ -30,7 +30,7 @@ _NULL = msgspec.Raw(b"null")
 _TABLE_CUT_OUT = b'"\\u0000"'
 _BYTES_WORTH_CUTTING = 1 << 17
 _NO_OPTIONS = ReadOptions()
-_JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
+_JSON_STRING = re.compile(JSON_STRING)
 _ALL_BUT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 
 

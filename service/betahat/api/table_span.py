@@ -4,8 +4,8 @@ import re
 
 import numpy as np
 
-_TEXT = rb'"(?:[^"\\]++|\\.)*+"'
-_PLAIN_MEMBER = rb"\s*+%b\s*+:\s*+(?:%b|[-+.\w]++|\[(?:[\s,]++|%b)*+\])\s*+," % (_TEXT, _TEXT, _TEXT)
+JSON_STRING = rb'"(?:[^"\\]++|\\.)*+"'
+_PLAIN_MEMBER = rb"\s*+%b\s*+:\s*+(?:%b|[-+.\w]++|\[(?:[\s,]++|%b)*+\])\s*+," % (JSON_STRING, JSON_STRING, JSON_STRING)
 _BEFORE_DATA = re.compile(rb'\s*+\{(?:%b)*+\s*+"data"\s*+:\s*+(?=\{)' % _PLAIN_MEMBER)
 _BLOCK_BYTES = 1 << 17
 

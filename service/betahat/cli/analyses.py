@@ -16,9 +16,9 @@ from betahat.data.options import ReadOptions
 from betahat.data.table import Table
 from betahat.model.partitions.progress import progress
 from betahat.render.escaping import one_line
+from betahat.render.formats import SUFFIXES
 
 _PLOTS = "plots"
-_FORMAT_OF_SUFFIX = {"txt": "text", "md": "markdown", "htm": "html", "tex": "latex"}
 
 
 def command_names() -> list[str]:
@@ -116,7 +116,7 @@ def _run(
 
 def _format_for(output: str | None, formats: tuple[str, ...]) -> str:
     suffix = Path(output or "").suffix.lower().removeprefix(".")
-    if (format := _FORMAT_OF_SUFFIX.get(suffix, suffix)) and format not in formats:
+    if (format := SUFFIXES.get(suffix, suffix)) and format not in formats:
         raise click.UsageError(f"This result cannot be a .{suffix} file. Its formats are {', '.join(formats)}.")
     return format or formats[0]
 

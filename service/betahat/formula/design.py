@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import combinations, product
@@ -20,7 +20,7 @@ from betahat.formula.evaluation import Evaluator
 from betahat.formula.frame import Frame, missing_in, relabel, without_unused_levels
 from betahat.formula.functions import column_of, reference_of, transform_of
 from betahat.formula.syntax import Name, Node, plain, show
-from betahat.formula.terms import Formula
+from betahat.formula.terms import Formula, columns_in
 from betahat.formula.transforms.protocol import Learned
 from betahat.limits import checkpoint, current_limits, require, reserve
 
@@ -129,6 +129,10 @@ class Design:
             for index, variable in enumerate(self.variables)
             if index in contrasted and variable.levels
         }
+
+    def columns_read_by(self, term: Term, columns: Collection[str]) -> set[str]:
+        """Names the columns of the data on which a term depends."""
+        return set(columns_in((self.variables[index].node for index in term.variables), columns))
 
     def rows(
         self, values: Sequence[DoubleDouble | Categories], response: DoubleDouble, weights: Array | None = None

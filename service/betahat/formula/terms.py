@@ -87,6 +87,11 @@ def column_uses(node: Node, columns: Collection[str], *, looking_back: bool = Tr
                 yield from column_uses(child, columns, looking_back=looking_back)
 
 
+def columns_in(expressions: Iterable[Node], columns: Collection[str]) -> list[str]:
+    """Lists the columns that any of the expressions reads, each once, in the order of first mention."""
+    return list(dict.fromkeys(name for node in expressions for name, _ in column_uses(node, columns)))
+
+
 def require_columns(node: Node, columns: Collection[str]) -> None:
     """Refuses an expression that reads a column which the data lacks."""
     for name, _ in column_uses(node, columns):
@@ -131,7 +136,7 @@ def _expand(text: str, columns: Collection[str], reserved: Collection[str]) -> F
         absorbed = _absorbed(right.operands[1], columns)
         right = right.operands[0]
     taken = (response, *(node for effects in absorbed for node in effects))
-    excluded = {*reserved, *(name for node in taken for name, _ in column_uses(node, columns))}
+    excluded = {*reserved, *columns_in(taken, columns)}
     expansion = _Expansion(columns, excluded)
     masks = sorted(expansion.terms(right, adding=True), key=int.bit_count)
     variables = tuple(expansion.variables)

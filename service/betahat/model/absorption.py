@@ -16,7 +16,7 @@ from betahat.errors import InvalidFormula, InvalidRequest, TooFewRows, quote
 from betahat.formula.grammar import parse
 from betahat.formula.syntax import Chain, plain, show
 from betahat.formula.terms import Formula
-from betahat.model.ids import Cells
+from betahat.model.ids import CrossedVariables
 from betahat.model.report import Convention, Notice
 from betahat.model.sample import Sample
 from betahat.model.spec import ModelSpec
@@ -109,6 +109,6 @@ def fit_within(sample: Sample, formula: Formula, spec: ModelSpec, rows: Rows) ->
     return Absorption(sets, effects, swept.explained_norm), swept
 
 
-def name_of(cells: Cells) -> str:
+def name_of(cells: CrossedVariables) -> str:
     """Name a set of effects as a term is named."""
     return ":".join(map(plain, cells))

@@ -53,7 +53,7 @@ _CLUSTER_KINDS = {
 
 
 @dataclass(frozen=True)
-class Estimated:
+class EstimatedCovariance:
     """A covariance with what a result says about it."""
 
     covariance: Covariance
@@ -91,42 +91,42 @@ def classical(solution: Solution, n: int) -> Covariance:
 
 
 def estimate_covariance(
-    fields: ModelSpec, sample: Sample, rows: Rows, factor: Factor, solution: Solution, absorbed: Absorbed | None = None
-) -> Estimated:
+    spec: ModelSpec, sample: Sample, rows: Rows, factor: Factor, solution: Solution, absorbed: Absorbed | None = None
+) -> EstimatedCovariance:
     """Estimate the covariance that the fields ask for, from the residuals of this solution on these rows."""
-    kind, plain = fields.covariance, classical(solution, sample.n - (absorbed.parameters if absorbed else 0))
+    kind, plain = spec.covariance, classical(solution, sample.n - (absorbed.parameters if absorbed else 0))
     conventions: dict[str, Convention] = {"covariance": kind}
     if kind == "classical" or not plain.sigma > 0 or not solution.rank:
-        return Estimated(plain, conventions)
+        return EstimatedCovariance(plain, conventions)
     scores = Scores(rows, solution.estimator.basis, sample.n, sample.counted, absorbed)
-    if fields.cluster is not None:
-        return clustered(kind, [_clusters(sample, name, scores) for name in fields.clusters], plain.sigma)
+    if spec.cluster is not None:
+        return clustered(kind, [_clusters(sample, name, scores) for name in spec.clusters], plain.sigma)
 
     if kind != "HAC":
         return heteroscedastic(kind, sandwich.heteroscedastic(scores, plain.sigma, kind))
 
     conventions |= {"df": "n - k", "small_sample_factor": "none"}
-    conventions |= {"kernel": "bartlett", "prewhitening": "none" if fields.lags is not None else "VAR(1)"}
-    if fields.lags is None:
+    conventions |= {"kernel": "bartlett", "prewhitening": "none" if spec.lags is not None else "VAR(1)"}
+    if spec.lags is None:
         covariance, lags = sandwich.prewhitened_newey_west(scores, plain.sigma, _summed_slopes(factor, solution))
-        return Estimated(covariance, conventions | {"lags": lags, "lag_selection": "automatic"})
-    if fields.lags >= rows.n:
+        return EstimatedCovariance(covariance, conventions | {"lags": lags, "lag_selection": "automatic"})
+    if spec.lags >= rows.n:
         raise InvalidRequest(f"`lags` must be below the number of rows, {rows.n:,}.")
-    conventions |= {"lags": fields.lags, "lag_selection": "given", "small_sample_factor": "n / (n - k)"}
-    return Estimated(sandwich.newey_west(scores, plain.sigma, fields.lags), conventions)
+    conventions |= {"lags": spec.lags, "lag_selection": "given", "small_sample_factor": "n / (n - k)"}
+    return EstimatedCovariance(sandwich.newey_west(scores, plain.sigma, spec.lags), conventions)
 
 
-def heteroscedastic(kind: str, covariance: Covariance) -> Estimated:
+def heteroscedastic(kind: str, covariance: Covariance) -> EstimatedCovariance:
     """Add to an HC covariance what a result says about it."""
     factor = "n / (n - k)" if kind == "HC1" else "none"
     conventions: dict[str, Convention] = {"covariance": kind, "df": "n - k", "small_sample_factor": factor}
     if covariance.unsupported is None:
-        return Estimated(covariance, conventions)
+        return EstimatedCovariance(covariance, conventions)
     message = (
         f"{len(covariance.unsupported):,} row(s) have leverage 1, so their residuals say nothing of their "
         "variance. Estimates that rest on them have no standard error."
     )
-    return Estimated(covariance, conventions, (Notice("leverage_one", message),))
+    return EstimatedCovariance(covariance, conventions, (Notice("leverage_one", message),))
 
 
 def few_clusters_notices(kind: str, count: int) -> list[Notice]:
@@ -176,7 +176,7 @@ def _clusters(sample: Sample, column: str, scores: Scores) -> Clusters:
     return Clusters(scores, found.codes, found.count)
 
 
-def clustered(kind: str, ways: Sequence[Clusters], sigma: float) -> Estimated:
+def clustered(kind: str, ways: Sequence[Clusters], sigma: float) -> EstimatedCovariance:
     """Estimate CR1, CR2 or CR3 over one or two ways of clustering."""
     count, rules = min(way.count for way in ways), _CLUSTER_KINDS[kind]
     notices = few_clusters_notices(kind, count)
@@ -196,4 +196,4 @@ def clustered(kind: str, ways: Sequence[Clusters], sigma: float) -> Estimated:
         "df": rules.df,
         "small_sample_factor": rules.small_sample_factor,
     }
-    return Estimated(covariance, conventions, tuple(notices), tuple(ways))
+    return EstimatedCovariance(covariance, conventions, tuple(notices), tuple(ways))

@@ -13,7 +13,7 @@ from betahat.formula.design import Design, build, lay_out
 from betahat.formula.syntax import Name, show
 from betahat.formula.terms import Formula
 from betahat.model.absorption import Absorption, fit_within, without_singletons
-from betahat.model.covariance import Estimated, classical, estimate_covariance
+from betahat.model.covariance import EstimatedCovariance, classical, estimate_covariance
 from betahat.model.degeneracy import degeneracy_notices
 from betahat.model.estimate import Data
 from betahat.model.estimators.least_squares import LeastSquares, with_intercept
@@ -103,7 +103,7 @@ def _fit_summary(partitions: Sequence[Summary], spec: ModelSpec, allow_wide: boo
     if missing:
         notices.append(Notice("rows_dropped", f"{missing:,} rows were left out of the summary for missing values."))
     fit = FactorAndSolution(factor, solve(factor, design.columns))
-    estimated = Estimated(classical(fit.solution, pooled.n), {"covariance": "classical"})
+    estimated = EstimatedCovariance(classical(fit.solution, pooled.n), {"covariance": "classical"})
     return assemble(spec, design, fit, factor, estimated, pooled.n, Report(formula.text, counts, {}, notices), None)
 
 
@@ -121,7 +121,7 @@ def assemble(
     design: Design,
     fit: FactorAndSolution,
     moments: Factor,
-    estimated: Estimated,
+    estimated: EstimatedCovariance,
     n: int,
     report: Report,
     data: Data | None,

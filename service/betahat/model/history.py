@@ -22,7 +22,7 @@ from betahat.formula.transforms.lags import Timeline
 from betahat.model.series import TimeColumn, on_calendar, times_of
 from betahat.model.spec import Fields
 
-Columns = Mapping[tuple[str, bool], Numbers | Categories]
+ColumnValues = Mapping[tuple[str, bool], Numbers | Categories]
 """By name, and by whether the column is read as categories whatever it holds."""
 
 
@@ -118,7 +118,7 @@ class History:
 
     last: PastRows
     periods: Array
-    columns: Columns
+    columns: ColumnValues
 
     @classmethod
     def of(cls, frame: Frame, time: str | None, expressions: Sequence[Node]) -> History | None:
@@ -153,7 +153,7 @@ class History:
         columns = {(each.name, each.as_categories): each.read() for each in last.columns}
         return cls(last, np.array(last.periods), columns)
 
-    def behind(self, table: Table, new: Columns, expressions: Sequence[Node]) -> tuple[Columns, Timeline]:
+    def behind(self, table: Table, new: ColumnValues, expressions: Sequence[Node]) -> tuple[ColumnValues, Timeline]:
         """Puts the fitted rows behind the new ones, whose columns are `new`, and places all of them in time."""
         last, n = self.last, table.n_rows
         calendar = Calendar(last.unit, last.step, last.time.high)

@@ -10,7 +10,7 @@ from betahat.formula.evaluation import Evaluator
 from betahat.formula.frame import Frame
 from betahat.formula.syntax import Call, Name, Node
 
-Cells = tuple[Node, ...]
+CrossedVariables = tuple[Node, ...]
 """Variables, each combination of whose values is one level."""
 
 
@@ -19,7 +19,7 @@ class Numbering:
     """Numbers levels on rows that have no missing value, each variable only once."""
 
     frame: Frame
-    found: dict[Cells, Ids] = field(default_factory=dict)
+    found: dict[CrossedVariables, Ids] = field(default_factory=dict)
 
     def of(self, *cells: Node) -> Ids:
         """Number the levels of one variable, or the combinations of several."""
@@ -28,7 +28,7 @@ class Numbering:
             self.found[cells] = crossed(self.of(*others), self.of(last)) if others else self._of_variable(last)
         return self.found[cells]
 
-    def of_each(self, sets: Sequence[Cells]) -> list[Ids]:
+    def of_each(self, sets: Sequence[CrossedVariables]) -> list[Ids]:
         """Number several sets at once."""
         return in_parallel(lambda cells: self.of(*cells), sets, is_large(self.frame.n))
 

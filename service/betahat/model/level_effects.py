@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
-from betahat.engine.absorption.ids import Codes, compact, crossed
+from betahat.engine.absorption.ids import compact, crossed
 from betahat.engine.absorption.within import WithinRows
-from betahat.engine.linalg.dense import Array
+from betahat.engine.linalg.dense import Array, Codes
 from betahat.engine.linalg.rows import Rows
 from betahat.engine.linalg.solution import Estimator
 from betahat.errors import InvalidRequest
@@ -21,7 +21,7 @@ from betahat.formula.frame import relabel
 from betahat.formula.grammar import parse
 from betahat.formula.syntax import show
 from betahat.limits import require
-from betahat.model.ids import Cells, categories_of
+from betahat.model.ids import CrossedVariables, categories_of
 from betahat.model.spec import Fields
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ class AbsorbedEffects(Fields):
         """Whether the uncertainty of the effects was kept."""
         return self.sets[0].variances is not None
 
-    def cells(self) -> tuple[Cells, ...]:
+    def cells(self) -> tuple[CrossedVariables, ...]:
         """Give the variables of each set, as the formula has them."""
         require("max_formula_length", sum(len(text) for each in self.sets for text in each.variables), "`model`")
         return tuple(tuple(parse(text, "model") for text in each.variables) for each in self.sets)
@@ -142,7 +142,9 @@ class NewEffects:
     """What the effects add to the variance of each estimate, in units of sigma². NaN where that is not known."""
 
 
-def new_effects(absorbed: AbsorbedEffects, cells: tuple[Cells, ...], evaluator: Evaluator, rows: Rows) -> NewEffects:
+def new_effects(
+    absorbed: AbsorbedEffects, cells: tuple[CrossedVariables, ...], evaluator: Evaluator, rows: Rows
+) -> NewEffects:
     """Look up the levels of new rows, and take their effects out."""
     layers = []
     slack, variance = np.zeros((2, rows.n))
@@ -162,7 +164,7 @@ def new_effects(absorbed: AbsorbedEffects, cells: tuple[Cells, ...], evaluator: 
     return NewEffects(within, [codes < 0 for codes, _ in layers], np.abs(slack) > _NO_SLACK, variance)
 
 
-def _levels_of(fitted: LevelEffects, variables: Cells, evaluator: Evaluator) -> Codes:
+def _levels_of(fitted: LevelEffects, variables: CrossedVariables, evaluator: Evaluator) -> Codes:
     """Each new row's position among a set's levels, or -1. The levels and the rows are numbered together."""
     count, together = len(fitted.slack), None
     for node, labels in zip(variables, fitted.levels, strict=True):

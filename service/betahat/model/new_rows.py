@@ -5,13 +5,12 @@ from dataclasses import dataclass, field, replace
 from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from betahat.data.cells import Cells
 from betahat.data.column import Column
 from betahat.data.table import Table
 from betahat.data.values import Categories, Numbers
-from betahat.engine.linalg.dense import Array
+from betahat.engine.linalg.dense import Array, Mask
 from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.engine.linalg.rows import Rows
 from betahat.errors import InvalidRequest, InvalidValue, UnknownColumn, quote
@@ -25,13 +24,10 @@ from betahat.formula.grammar import parse
 from betahat.formula.syntax import Name, Node, Text, show, walk
 from betahat.formula.terms import column_uses
 from betahat.limits import require
-from betahat.model.history import Columns, History
+from betahat.model.history import ColumnValues, History
 from betahat.model.level_effects import NewEffects, new_effects
 from betahat.model.predictor import InputColumn, Predictor
 from betahat.model.variance_terms import VarianceFunction
-
-Mask = NDArray[np.bool_]
-
 
 FaultKind = Literal["missing", "unknown_level", "out_of_domain", "out_of_range"]
 
@@ -72,7 +68,7 @@ class _NewFrame(Frame):
     """Holds each column as the type it had when fitted, whatever these few rows look like."""
 
     is_new: ClassVar[bool] = True
-    columns: Columns = field(default_factory=dict)
+    columns: ColumnValues = field(default_factory=dict)
 
     @property
     def names(self) -> Collection[str]:

@@ -7,14 +7,13 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 from propcache.api import cached_property
 
 from betahat.data.missing_codes import suspect_codes
 from betahat.data.periods import as_dates
 from betahat.data.table import Table
 from betahat.data.values import Categories, label_of
-from betahat.engine.linalg.dense import Array
+from betahat.engine.linalg.dense import Array, Mask
 from betahat.errors import InvalidFormula, InvalidRequest, InvalidValue, TooFewRows, UnknownColumn, listing, quote
 from betahat.formula.evaluation import Evaluator
 from betahat.formula.frame import Frame, without_unused_levels
@@ -29,8 +28,6 @@ from betahat.model.report import Notice, RowCounts
 from betahat.model.series import gap_notices, in_time_order, repeats_in_time
 from betahat.model.spec import ModelSpec
 from betahat.model.variance_terms import variance_terms
-
-Mask = NDArray[np.bool_]
 
 _FEWEST_IDENTIFIERS = 8
 _DISTINCT_SHARE = 0.8
@@ -80,91 +77,90 @@ class Sample:
 
     def categories(self, column: str) -> Categories:
         """A column with no missing value in these rows, as the levels that occur."""
-        found = self.frame.read(column, as_categories=True)
-        assert isinstance(found, Categories)
+        found = self.frame.categories(column)
         return without_unused_levels(self.frame.ordered(column, found))
 
 
-def formula_of(fields: ModelSpec, columns: Collection[str], reserved: Iterable[str] = ()) -> Formula:
+def formula_of(spec: ModelSpec, columns: Collection[str], reserved: Iterable[str] = ()) -> Formula:
     """`reserved` are further columns that `.` leaves out."""
-    left_out = {*reserved, *filter(None, (fields.weights, *fields.clusters, fields.time))}
-    if fields.formula is not None:
-        formula = expand(fields.formula, columns, left_out)
+    left_out = {*reserved, *filter(None, (spec.weights, *spec.clusters, spec.time))}
+    if spec.formula is not None:
+        formula = expand(spec.formula, columns, left_out)
         # Absorbed effects span the constant, whatever the formula says of it.
         return replace(formula, intercept=True) if formula.absorbed else formula
-    if fields.response is None:
+    if spec.response is None:
         raise InvalidRequest("Say which model to fit: send `formula`, such as y ~ a + b, or `response`.")
-    return from_names(fields.response, fields.predictors, fields.intercept is not False, columns, left_out)
+    return from_names(spec.response, spec.predictors, spec.intercept is not False, columns, left_out)
 
 
-def sample_of(table: Table, fields: ModelSpec, expressions: Sequence[Node]) -> Sample:
+def sample_of(table: Table, spec: ModelSpec, expressions: Sequence[Node]) -> Sample:
     """The rows that pass `where`, have every value that the expressions and fields use, and weigh something."""
-    complete, counts = chosen_rows(table, fields, expressions)
-    return ordered_sample(complete, fields, expressions, counts, code_notices(complete, expressions))
+    complete, counts = chosen_rows(table, spec, expressions)
+    return ordered_sample(complete, spec, expressions, counts, code_notices(complete, expressions))
 
 
-def chosen_rows(table: Table, fields: ModelSpec, expressions: Sequence[Node]) -> tuple[Frame, RowCounts]:
+def chosen_rows(table: Table, spec: ModelSpec, expressions: Sequence[Node]) -> tuple[Frame, RowCounts]:
     """Choose the rows of a sample, which may be none, and count those that are left out."""
-    frame = Frame(table, level_orders(table, fields))
-    if fields.where is not None:
-        passed = passing(frame, fields.where)
+    frame = Frame(table, level_orders(table, spec))
+    if spec.where is not None:
+        passed = passing(frame, spec.where)
         frame = _kept(Frame(table.within(passed), frame.levels), passed)
     filtered = table.n_rows - frame.n
 
     # Before the missing values: a row of weight 0 is as good as deleted, whatever else it holds.
-    if (weights := weights_of(frame, fields)) is not None:
+    if (weights := weights_of(frame, spec)) is not None:
         frame = _kept(frame, weights != 0)
     zero_weight = table.n_rows - filtered - frame.n
 
-    frame = with_timeline(frame, fields.time, expressions)
-    complete, by_column = complete_rows(frame, needed(table, fields, expressions), fields.missing == "error")
+    frame = with_timeline(frame, spec.time, expressions)
+    complete, by_column = complete_rows(frame, needed(table, spec, expressions), spec.missing == "error")
     return complete, RowCounts(table.n_rows, complete.n, frame.n - complete.n, filtered, zero_weight, by_column)
 
 
 def ordered_sample(
-    frame: Frame, fields: ModelSpec, expressions: Sequence[Node], counts: RowCounts, warnings: Sequence[Notice] = ()
+    frame: Frame, spec: ModelSpec, expressions: Sequence[Node], counts: RowCounts, warnings: Sequence[Notice] = ()
 ) -> Sample:
     """Make the sample of rows that are already chosen, in the order of `time` if there is one."""
     if not counts.used:
         raise TooFewRows(f"No row is left to fit{account_for(counts)}.")
     notices = [*row_notices(frame.table, counts), *warnings]
-    is_one_series = fields.covariance == "HAC" or fields.errors == "ar1"
-    if fields.time and not is_one_series and frame.timeline is None and repeats_in_time(frame, fields.time):
-        message = f"Rows share values of {quote(fields.time)}, as in a panel, so they are taken in the order sent."
+    is_one_series = spec.covariance == "HAC" or spec.errors == "ar1"
+    if spec.time and not is_one_series and frame.timeline is None and repeats_in_time(frame, spec.time):
+        message = f"Rows share values of {quote(spec.time)}, as in a panel, so they are taken in the order sent."
         notices.append(Notice("time_repeats", message))
-    elif fields.time is not None or is_one_series:
-        if fields.time is not None:
-            frame = (None if is_one_series else in_panel_order(frame)) or in_time_order(frame, fields.time)
+    elif spec.time is not None or is_one_series:
+        if spec.time is not None:
+            frame = (None if is_one_series else in_panel_order(frame)) or in_time_order(frame, spec.time)
         # A lag does not reach across a gap, so it needs no warning of one.
         if is_one_series or frame.timeline is None:
-            notices += gap_notices(frame, fields.time)
+            notices += gap_notices(frame, spec.time)
     _refuse_identifiers(frame, expressions)
-    return weighted_sample(frame, fields, counts, notices)
+    return weighted_sample(frame, spec, counts, notices)
 
 
-def weighted_sample(frame: Frame, fields: ModelSpec, counts: RowCounts, notices: Sequence[Notice] = ()) -> Sample:
+def weighted_sample(frame: Frame, spec: ModelSpec, counts: RowCounts, notices: Sequence[Notice] = ()) -> Sample:
     """Give the sample of exactly these rows, in this order, with the weights that the fields name."""
-    weights, sampled = weights_of(frame, fields), fields.weight_kind == "sampling"
+    weights, sampled = weights_of(frame, spec), spec.weight_kind == "sampling"
     if sampled and weights is not None:
         # So that sigma estimates the spread in the population, whatever the weights add up to.
         weights = weights / (weights / len(weights)).sum()
-    return Sample(frame, weights, fields.weight_kind == "frequency", counts, tuple(notices), sampled=sampled)
+    return Sample(frame, weights, spec.weight_kind == "frequency", counts, tuple(notices), sampled=sampled)
 
 
 def passing(frame: Frame, where: str) -> Mask:
     return np.equal(Evaluator(frame, strict=False).truth(parse(where, "where")), 1)
 
 
-def needed(table: Table, fields: ModelSpec, expressions: Sequence[Node]) -> list[Node]:
+def needed(table: Table, spec: ModelSpec, expressions: Sequence[Node]) -> list[Node]:
     """Lists all that a row must have a value for: the expressions, its weight, variance terms, cluster and time."""
     nodes = [*expressions]
-    if fields.weights is not None:
-        nodes.append(weights_expression(fields.weights, table.columns))
-    nodes += [Call("C", (Name(name),)) for name in fields.clusters]
-    if fields.variance is not None:
-        nodes += variance_terms(fields.variance, table.columns).variables
-    if fields.time is not None:
-        nodes.append(Name(table.column(fields.time).name))
+    if spec.weights is not None:
+        nodes.append(weights_expression(spec.weights, table.columns))
+    nodes += [Call("C", (Name(name),)) for name in spec.clusters]
+    if spec.variance is not None:
+        nodes += variance_terms(spec.variance, table.columns).variables
+    if spec.time is not None:
+        nodes.append(Name(table.column(spec.time).name))
     return nodes
 
 
@@ -220,18 +216,18 @@ def account_for(counts: RowCounts) -> str:
     return f": of {counts.total:,} rows, {lost}" if lost else ""
 
 
-def level_orders(table: Table, fields: ModelSpec) -> dict[str, tuple[str, ...]]:
+def level_orders(table: Table, spec: ModelSpec) -> dict[str, tuple[str, ...]]:
     orders = {}
-    for name, levels in (fields.levels or {}).items():
+    for name, levels in (spec.levels or {}).items():
         table.column(name)
         orders[name] = tuple(map(label_of, levels))
         if len(set(orders[name])) < len(levels):
             raise InvalidRequest(f"`levels` names a level of {quote(name)} twice.")
-    if fields.time and fields.time not in orders:
+    if spec.time and spec.time not in orders:
         # An ordered category, such as a file's own "before" and "after", needs no `levels` to serve as time.
-        column = table.column(fields.time)
+        column = table.column(spec.time)
         if column.cells.declared_order and as_dates(column.read()) is None:
-            orders[fields.time] = column.cells.declared_order
+            orders[spec.time] = column.cells.declared_order
     return orders
 
 
@@ -239,13 +235,13 @@ def _kept(frame: Frame, keep: Mask) -> Frame:
     return frame if keep.all() else frame.take(np.flatnonzero(keep))
 
 
-def weights_of(frame: Frame, fields: ModelSpec) -> Array | None:
-    if fields.weights is None:
+def weights_of(frame: Frame, spec: ModelSpec) -> Array | None:
+    if spec.weights is None:
         return None
-    node = weights_expression(fields.weights, frame.names)
+    node = weights_expression(spec.weights, frame.names)
     weights = Evaluator(frame).numbers(node).hi
     faults = [(weights < 0, "A weight cannot be negative.")]
-    if fields.weight_kind == "frequency":
+    if spec.weight_kind == "frequency":
         faults += [
             (weights % 1 > 0, "A frequency weight is a whole number; for inverse variances use `precision`."),
             (weights > _MOST_COPIES / max(frame.n, 1), "That is too many rows to count exactly."),
@@ -255,7 +251,7 @@ def weights_of(frame: Frame, fields: ModelSpec) -> Array | None:
             row = fault.argmax()
             source = "Column" if isinstance(node, Name) else "The weight"
             raise InvalidValue(
-                f"{source} {quote(fields.weights)} holds {weights[row]:g} in row {frame.row_numbers[row]}. {reason}"
+                f"{source} {quote(spec.weights)} holds {weights[row]:g} in row {frame.row_numbers[row]}. {reason}"
             )
     return weights
 

@@ -8,7 +8,7 @@ from propcache.api import cached_property
 
 from betahat.data.table import Table
 from betahat.data.values import Categories, Numbers
-from betahat.engine.linalg.dense import Indices
+from betahat.engine.linalg.dense import Indices, Mask
 from betahat.errors import Busy, InvalidFormula, InvalidRequest, TooFewRows, TooSlow, listing
 from betahat.formula.evaluation import Evaluator
 from betahat.formula.frame import Frame, relabel
@@ -18,7 +18,6 @@ from betahat.limits import checkpoint, require
 from betahat.model.history import with_timeline
 from betahat.model.report import Notice, RowCounts
 from betahat.model.sample import (
-    Mask,
     Sample,
     account_for,
     code_notices,

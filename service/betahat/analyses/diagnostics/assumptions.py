@@ -232,9 +232,9 @@ class Assumptions:
 
     def covariance_of(self, wider: Auxiliary, kind: CovarianceKind, cluster: str | None = None) -> Covariance:
         """Estimate that kind of covariance for a regression on the model's rows, by default with its own clusters."""
-        fields = self.model.spec.model_copy(update={"covariance": kind, "cluster": cluster or self.model.spec.cluster})
+        spec = self.model.spec.model_copy(update={"covariance": kind, "cluster": cluster or self.model.spec.cluster})
         sample = self.model.rows_for("A test").sample
-        return estimate_covariance(fields, sample, wider.rows, wider.factor, wider.solution).covariance
+        return estimate_covariance(spec, sample, wider.rows, wider.factor, wider.solution).covariance
 
     def _outlier(self) -> Outcome:
         largest, df = float(np.fmax.reduce(np.abs(self.fit.studentized))), self.fit.df - 1

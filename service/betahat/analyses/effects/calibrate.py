@@ -26,13 +26,13 @@ from betahat.model.source import Source
 from betahat.model.spec import CovarianceFields, OneOrMore
 from betahat.render.tables import ResultTable, Shown, table
 
-Status = Literal["no_solution", "not_unique", "unbounded", "extrapolation", "ok"]
+ReadingStatus = Literal["no_solution", "not_unique", "unbounded", "extrapolation", "ok"]
 
 _POINTS = 256
 # The search goes out to a billion times the range of the data, in steps of this ratio.
 _STEP, _STEPS = 2**0.25, 120
 _ROUNDING = 1e-12
-_REMARKS: dict[Status, str] = {
+_REMARKS: dict[ReadingStatus, str] = {
     "no_solution": "lie beyond anything that the curve reaches, so they have no estimate",
     "not_unique": "fit more than one value in the range of the data, so they have no estimate. Narrow it with `where`",
     "unbounded": "have an interval without an end: the curve is too flat there, beside its errors, to bound the value",
@@ -62,7 +62,7 @@ class Calibrated:
     estimate: Figure
     ci_low: Figure
     ci_high: Figure
-    status: Status
+    status: ReadingStatus
     """The first of these that holds."""
 
 
@@ -132,7 +132,7 @@ def calibrate(source: Source, request: CalibrateRequest) -> Calibration:
         ends.append(np.where(beyond.any(axis=1), _zeros(excess, last_inside, points[first]), np.nan))
 
     slack = _ROUNDING * (high - low)
-    holds: dict[Status, Any] = {
+    holds: dict[ReadingStatus, Any] = {
         "no_solution": ~crosses.any(axis=1),
         "not_unique": inside > 1,
         "unbounded": np.isnan(ends).any(axis=0),
@@ -234,7 +234,7 @@ def _zeros(function: Callable[[Array], Array], first: Array, second: Array) -> A
     return np.where(at_first == 0, first, second)
 
 
-def _notices(statuses: list[Status]) -> Iterator[Notice]:
+def _notices(statuses: list[ReadingStatus]) -> Iterator[Notice]:
     for status, remark in _REMARKS.items():
         if count := statuses.count(status):
             yield Notice(status, f"{count:,} reading(s) {remark}.")

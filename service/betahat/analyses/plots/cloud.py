@@ -69,8 +69,8 @@ class Cloud:
     @property
     def whitening(self) -> str:
         """What was done to the rows, as a remark for an axis's title."""
-        fields = self.model.spec
-        is_weighted = fields.weights is not None and fields.weight_kind == "precision"
+        spec = self.model.spec
+        is_weighted = spec.weights is not None and spec.weight_kind == "precision"
         steps = ["weighted"] * is_weighted + ["AR(1) removed"] * bool(self.model.rho)
         return f" ({', '.join(steps)})" if steps else ""
 

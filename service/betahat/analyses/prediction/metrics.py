@@ -5,8 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from betahat.engine.linalg.dense import Array, Indices
-from betahat.model.new_rows import Mask
+from betahat.engine.linalg.dense import Array, Indices, Mask
 from betahat.model.report import Figure
 
 

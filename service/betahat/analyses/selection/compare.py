@@ -117,12 +117,12 @@ class Comparison(BaseResult):
 
 def compare(source: Source, request: CompareRequest) -> Comparison:
     """Compare several formulas."""
-    fields, data, texts = request.spec(), source.data(), request.formulas
+    spec, data, texts = request.spec(), source.data(), request.formulas
     require("max_formula_length", sum(map(len, texts)), "The length of all `formulas` together")
     summary = data if isinstance(data, Sequence) else None
     columns, index_names = (pool(data).columns, ()) if isinstance(data, Sequence) else (data.columns, data.index_names)
-    each_fields = [fields.model_copy(update={"formula": text}) for text in texts]
-    formulas = [_formula(index, own, list(columns), index_names) for index, own in enumerate(each_fields)]
+    specs = [spec.model_copy(update={"formula": text}) for text in texts]
+    formulas = [_formula(index, own, list(columns), index_names) for index, own in enumerate(specs)]
     responses = [unwrapped(formula.response) for formula in formulas]
     uses = Counter(name for node in responses for name in dict(column_uses(node, columns)))
     column = next((name for name, _ in uses.most_common(1)), "")
@@ -133,12 +133,12 @@ def compare(source: Source, request: CompareRequest) -> Comparison:
     names: set[str] = set()
     jacobians, previous = [], None
     folds, validated = None, list[HeldOut]()
-    for index, model in enumerate(_fits(data, each_fields, formulas)):
+    for index, model in enumerate(_fits(data, specs, formulas)):
         own = [*model.report.notices, *_press_notices(model, press := _press(model))]
         compared.append(_compared(model, press, request.confidence_level))
         if request.wants_folds():
             sample = model.rows_for("`folds`").sample
-            folds = folds or make_folds(sample, fields, request)
+            folds = folds or make_folds(sample, spec, request)
             validated.append(held_out(model, sample, folds, refit_linear(model), request.confidence_level))
             own += validated[-1].notices
         names.update(model.design.coefficient_names)
@@ -194,26 +194,26 @@ def _add_errors(models: Sequence[ComparedModel], validated: Sequence[HeldOut]) -
     return [Notice("rows_not_predicted", message)]
 
 
-def _formula(index: int, fields: ModelSpec, columns: Sequence[str], index_names: Sequence[str]) -> Formula:
+def _formula(index: int, spec: ModelSpec, columns: Sequence[str], index_names: Sequence[str]) -> Formula:
     checkpoint()
     try:
-        return formula_of(fields, dict.fromkeys(columns), index_names)
+        return formula_of(spec, dict.fromkeys(columns), index_names)
     except (InvalidFormula, UnknownColumn) as error:
         error.args = (f"In `formulas[{index}]`: {error}",)
         raise
 
 
 def _fits(
-    source: Table | Unloaded | Sequence[Summary], each_fields: Sequence[ModelSpec], formulas: Sequence[Formula]
+    source: Table | Unloaded | Sequence[Summary], specs: Sequence[ModelSpec], formulas: Sequence[Formula]
 ) -> Iterator[LeastSquares]:
     """One at a time, since each holds its transformed columns."""
     if isinstance(source, Unloaded):
-        return source.fits(each_fields)
+        return source.fits(specs)
     if not isinstance(source, Table):
-        return (fit_model(source, fields) for fields in each_fields)
+        return (fit_model(source, spec) for spec in specs)
     expressions = list(dict.fromkeys(node for formula in formulas for node in formula.expressions))
-    sample = without_singletons(sample_of(source, each_fields[0], expressions), formulas)
-    return (fit_sample(sample, formula, fields) for formula, fields in zip(formulas, each_fields, strict=True))
+    sample = without_singletons(sample_of(source, specs[0], expressions), formulas)
+    return (fit_sample(sample, formula, spec) for formula, spec in zip(formulas, specs, strict=True))
 
 
 def _compared(model: LeastSquares, press: float, confidence_level: float) -> ComparedModel:

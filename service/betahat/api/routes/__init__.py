@@ -1,1 +1,1 @@
-"""Every module here that has a `router` is served."""
+"""The routes, which `api/app.py` puts together."""

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from betahat.engine.absorption.ids import Codes, Ids
-from betahat.engine.linalg.dense import Array
+from betahat.engine.absorption.ids import Ids
+from betahat.engine.linalg.dense import Array, Codes
 from betahat.limits import checkpoint
 
 _SAMPLED_LINKS_PER_LEVEL = 24

@@ -9,9 +9,9 @@ from scipy import sparse
 
 from betahat.engine.absorption.connections import essential, free_levels
 from betahat.engine.absorption.elimination import Elimination
-from betahat.engine.absorption.ids import Codes, Ids
+from betahat.engine.absorption.ids import Ids
 from betahat.engine.absorption.solver import Solver
-from betahat.engine.linalg.dense import Array, Indices
+from betahat.engine.linalg.dense import Array, Codes, Indices
 from betahat.errors import TooLarge
 from betahat.limits import current_limits, paced
 

@@ -9,9 +9,9 @@ import numpy as np
 from propcache.api import cached_property
 from scipy import sparse
 
-from betahat.engine.absorption.ids import Codes, Ids
+from betahat.engine.absorption.ids import Ids
 from betahat.engine.absorption.system import FEW_LEVELS, Sparse, System, rows_of
-from betahat.engine.linalg.dense import Array
+from betahat.engine.linalg.dense import Array, Codes
 from betahat.engine.threads import in_parallel, is_large, shares
 from betahat.limits import checkpoint
 

@@ -6,10 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from propcache.api import cached_property
 
-from betahat.engine.linalg.dense import Array, Indices
+from betahat.engine.linalg.dense import Array, Codes, Indices
 from betahat.limits import checkpoint
-
-Codes = NDArray[np.int32]
 
 _GLANCE = 4096
 

@@ -4,8 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from betahat.engine.absorption.ids import Codes
-from betahat.engine.linalg.dense import Array
+from betahat.engine.linalg.dense import Array, Codes
 from betahat.engine.threads import in_parallel, shares
 from betahat.limits import checkpoint
 

@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from propcache.api import cached_property
 
-from betahat.engine.absorption.ids import Codes
-from betahat.engine.linalg.dense import Array, gram_of
+from betahat.engine.linalg.dense import Array, Codes, gram_of
 from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.engine.linalg.rows import RowIndex, Rows
 from betahat.engine.threads import in_parallel, shares

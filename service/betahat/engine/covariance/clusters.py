@@ -12,10 +12,20 @@ from scipy.linalg import eigh
 from betahat.engine.absorption.sums import level_sums
 from betahat.engine.covariance.inference import Covariance
 from betahat.engine.covariance.satterthwaite import ClusterLeverage
-from betahat.engine.covariance.scores import Codes, Scores
+from betahat.engine.covariance.scores import Scores
 from betahat.engine.covariance.two_way import two_way_root
 from betahat.engine.linalg.basis import FULL_LEVERAGE
-from betahat.engine.linalg.dense import Array, Indices, cholesky, gram_of, gram_root, lengths, triangle, triangles_of
+from betahat.engine.linalg.dense import (
+    Array,
+    Codes,
+    Indices,
+    cholesky,
+    gram_of,
+    gram_root,
+    lengths,
+    triangle,
+    triangles_of,
+)
 from betahat.errors import TooLarge
 from betahat.limits import checkpoint, require
 

@@ -5,15 +5,11 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
 from betahat.engine.linalg.basis import Basis
-from betahat.engine.linalg.dense import Array, Indices, triangle, trusted_cholesky
+from betahat.engine.linalg.dense import Array, Codes, Indices, triangle, trusted_cholesky
 from betahat.engine.linalg.factor import shifted_gram
 from betahat.engine.linalg.rows import RowIndex, Rows
-
-Codes = NDArray[np.int32]
-"""Each row's cluster, numbered from 0 with no gaps."""
 
 
 class Absorbed(Protocol):

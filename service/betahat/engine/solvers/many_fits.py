@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from betahat.engine.covariance.clusters import cr1_factor
 from betahat.engine.covariance.inference import f_statistic
 from betahat.engine.covariance.sandwich import INFLATION
-from betahat.engine.covariance.scores import Codes
-from betahat.engine.linalg.dense import Array, Indices, triangles_of
+from betahat.engine.linalg.dense import Array, Codes, Indices, triangles_of
 from betahat.engine.linalg.rows import Rows
 from betahat.limits import checkpoint
 

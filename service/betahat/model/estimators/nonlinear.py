@@ -19,7 +19,7 @@ from betahat.formula.curve import Curve, Tangent, curve_of
 from betahat.formula.evaluation import Evaluator
 from betahat.formula.syntax import Name, Number
 from betahat.limits import checkpoint, current_limits, require
-from betahat.model.covariance import Estimated, classical, estimate_covariance
+from betahat.model.covariance import EstimatedCovariance, classical, estimate_covariance
 from betahat.model.estimate import Data, Estimate
 from betahat.model.predictor import METHODS
 from betahat.model.report import Convention, Notice, Report
@@ -97,7 +97,7 @@ def fit_curve_to(
     if held and has_sandwich:
         estimated = estimate_covariance(fields, sample, held, fit.factor, fit.solution)
     else:
-        estimated = Estimated(classical(fit.solution, sample.n), {"covariance": fields.covariance})
+        estimated = EstimatedCovariance(classical(fit.solution, sample.n), {"covariance": fields.covariance})
 
     design = Tangent.at(curve, dict(zip(names, point.parameters.tolist(), strict=True)), rows.learned)
     step = fit.solution.coefficients(design.columns)

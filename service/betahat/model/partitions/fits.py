@@ -27,7 +27,7 @@ from betahat.formula.syntax import Name, Node, show
 from betahat.formula.terms import Formula, column_uses
 from betahat.formula.transforms.protocol import Learned
 from betahat.formula.transforms.seasons import SEASONS
-from betahat.model.covariance import Estimated, classical
+from betahat.model.covariance import EstimatedCovariance, classical
 from betahat.model.estimators.least_squares import LeastSquares
 from betahat.model.fitting import assemble, require_rows
 from betahat.model.partitions.batches import IN_MEMORY, Batch, Passes, learning_calls
@@ -193,10 +193,10 @@ class _AbsentRows:
     def covariance_of(self, solution: Solution) -> Covariance:
         return self.estimated(solution).covariance
 
-    def estimated(self, solution: Solution) -> Estimated:
+    def estimated(self, solution: Solution) -> EstimatedCovariance:
         plain = classical(solution, self.piece.n)
         if self.passes is None or self.spec.covariance == "classical" or not plain.sigma > 0 or not solution.rank:
-            return Estimated(plain, {"covariance": self.spec.covariance})
+            return EstimatedCovariance(plain, {"covariance": self.spec.covariance})
         basis = self._for_rows(solution.estimator.basis)
         whole = Scores(self.stand_ins, basis, self.piece.n, self.spec.weight_kind == "frequency")
         shown = solution.coefficients(self.design.columns).coordinates

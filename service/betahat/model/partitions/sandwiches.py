@@ -18,7 +18,7 @@ from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.engine.linalg.stacking import StandIns
 from betahat.errors import InvalidValue, NeedsRows
 from betahat.formula.frame import without_unused_levels
-from betahat.model.covariance import Estimated, clustered, heteroscedastic, require_two_clusters
+from betahat.model.covariance import EstimatedCovariance, clustered, heteroscedastic, require_two_clusters
 from betahat.model.partitions.batches import CHANGED, Batch, Passes
 
 _MOST_HELD_NUMBERS = 2**24
@@ -103,7 +103,9 @@ class _Summed(Clusters):
         return np.asarray(self.sums[self.scores.rank + 1 + (self.directions.T @ directions).argmax(axis=0)])
 
 
-def sandwich_by_passes(passes: Passes, scores_of: ScoresOf, whole: Scores, sigma: float, shown: Array) -> Estimated:
+def sandwich_by_passes(
+    passes: Passes, scores_of: ScoresOf, whole: Scores, sigma: float, shown: Array
+) -> EstimatedCovariance:
     """Estimate the covariance that the request asks for.
 
     `whole` is the fit's scores on its stand-ins. `shown` has the coordinates of the coefficients, one a column.
