@@ -29,7 +29,7 @@ from betahat.formula.operands import (
 )
 from betahat.formula.slips import misplaced_text
 from betahat.formula.syntax import Call, Chain, Group, Name, Node, Number, Text, Unary, show
-from betahat.formula.terms import CONSTANTS, column_uses, require_columns
+from betahat.formula.terms import CONSTANTS, columns_in, require_columns
 from betahat.formula.transforms.protocol import CannotLearn, Learned, Operands, State, Transform
 from betahat.formula.transforms.seasons import IN_YEARS, SEASONS, calendar
 from betahat.limits import checkpoint
@@ -283,7 +283,7 @@ class Evaluator:
         faults = np.broadcast_to(~np.atleast_2d(defined).all(axis=0) & ~missing & self.strict, self.frame.n)
         if not faults.any():
             return values.map(lambda part: np.where(defined & ~missing, part, np.nan))
-        columns = listing(dict.fromkeys(name for name, _ in column_uses(node, self.frame.names)))
+        columns = listing(columns_in([node], self.frame.names))
         raise InvalidValue(
             f"{quote(show(node))} {fault or 'is not a finite real number'} in row "
             f"{self.frame.row_numbers[faults.argmax()]}{columns and f' of column {columns}'}. "

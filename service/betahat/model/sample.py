@@ -36,6 +36,8 @@ _MOST_COPIES = 2.0**53
 
 @dataclass(frozen=True)
 class Sample:
+    """The rows that a model uses, with their weights and an account of the others."""
+
     frame: Frame
     """The rows in use, in the order of `time` if there is one."""
     weights: Array | None
@@ -76,13 +78,13 @@ class Sample:
         return Numbering(self.frame)
 
     def categories(self, column: str) -> Categories:
-        """A column with no missing value in these rows, as the levels that occur."""
+        """Read a column that has no missing value in these rows, as the levels that occur."""
         found = self.frame.categories(column)
         return without_unused_levels(self.frame.ordered(column, found))
 
 
 def formula_of(spec: ModelSpec, columns: Collection[str], reserved: Iterable[str] = ()) -> Formula:
-    """`reserved` are further columns that `.` leaves out."""
+    """Read the spec's formula, or make it from `response`. `reserved` are further columns that `.` leaves out."""
     left_out = {*reserved, *filter(None, (spec.weights, *spec.clusters, spec.time))}
     if spec.formula is not None:
         formula = expand(spec.formula, columns, left_out)
@@ -94,7 +96,7 @@ def formula_of(spec: ModelSpec, columns: Collection[str], reserved: Iterable[str
 
 
 def sample_of(table: Table, spec: ModelSpec, expressions: Sequence[Node]) -> Sample:
-    """The rows that pass `where`, have every value that the expressions and fields use, and weigh something."""
+    """Choose the rows that pass `where`, have every value that the model reads, and weigh something."""
     complete, counts = chosen_rows(table, spec, expressions)
     return ordered_sample(complete, spec, expressions, counts, code_notices(complete, expressions))
 
@@ -148,6 +150,7 @@ def weighted_sample(frame: Frame, spec: ModelSpec, counts: RowCounts, notices: S
 
 
 def passing(frame: Frame, where: str) -> Mask:
+    """Mark the rows for which the filter is true."""
     return np.equal(Evaluator(frame, strict=False).truth(parse(where, "where")), 1)
 
 
@@ -184,6 +187,7 @@ def weights_expression(text: str, columns: Collection[str]) -> Node:
 
 
 def row_notices(table: Table, counts: RowCounts) -> list[Notice]:
+    """Say how the table was read, and how many rows were dropped for missing values."""
     notices = list(table.notices)
     if counts.missing:
         message = (
@@ -206,7 +210,7 @@ def code_notices(frame: Frame, expressions: Sequence[Node]) -> list[Notice]:
 
 
 def account_for(counts: RowCounts) -> str:
-    """Where the other rows went, as a clause for a message."""
+    """Say where the other rows went, as a clause for a message."""
     reasons = (
         (counts.filtered, "did not pass `where`"),
         (counts.missing, f"lack a value in {listing(counts.missing_by_column) or 'some column'}"),
@@ -217,6 +221,7 @@ def account_for(counts: RowCounts) -> str:
 
 
 def level_orders(table: Table, spec: ModelSpec) -> dict[str, tuple[str, ...]]:
+    """Give the order of levels for each column in `levels`."""
     orders = {}
     for name, levels in (spec.levels or {}).items():
         table.column(name)
@@ -236,6 +241,7 @@ def _kept(frame: Frame, keep: Mask) -> Frame:
 
 
 def weights_of(frame: Frame, spec: ModelSpec) -> Array | None:
+    """Compute each row's weight, and refuse one that its kind of weight cannot be."""
     if spec.weights is None:
         return None
     node = weights_expression(spec.weights, frame.names)

@@ -12,7 +12,7 @@ from betahat.engine.linalg.solution import Solution
 from betahat.engine.solvers.variance import estimate_variance
 from betahat.errors import InvalidFormula, InvalidRequest, NotConverged, NotEstimable, listing, quote
 from betahat.formula.design import build
-from betahat.formula.terms import Formula, column_uses
+from betahat.formula.terms import Formula, columns_in
 from betahat.model.report import Figure, Notice
 from betahat.model.sample import Sample
 from betahat.model.variance_terms import VarianceFunction, variance_terms
@@ -48,8 +48,8 @@ def fit_variance(
     """Estimate the variance terms from a fit with equal variances, and give each row's new weight."""
     columns = sample.frame.names
     terms = replace(variance_terms(text, columns), response=formula.response)
-    explained = {name for name, _ in column_uses(formula.response, columns)}
-    used = {name for node in terms.variables for name, _ in column_uses(node, columns)}
+    explained = set(columns_in([formula.response], columns))
+    used = set(columns_in(terms.variables, columns))
     if len(explained) == 1 and explained & used:
         raise InvalidFormula(
             f"`variance` cannot use the response {listing(explained)}. Name what its spread varies with."

@@ -13,7 +13,6 @@ from betahat.analyses.diagnostics.linearity import missing_patterns
 from betahat.analyses.diagnostics.variance import local_spread, unequal_spread, variance_finding, widens_without
 from betahat.analyses.inference.collinearity import HIGH_VIF, variance_inflation
 from betahat.errors import listing
-from betahat.formula.terms import column_uses
 from betahat.model.estimators.least_squares import LeastSquares
 from betahat.model.spec import CovarianceKind
 
@@ -85,10 +84,7 @@ def _collinearity(model: LeastSquares) -> Finding | None:
         return None
     # A variable overlaps with its own powers and products by construction, which harms nothing.
     names = model.rows_for("Collinearity").sample.frame.names
-    uses = [
-        {name for index in term.variables for name, _ in column_uses(design.variables[index].node, names)}
-        for term in design.terms
-    ]
+    uses = [design.columns_read_by(term, names) for term in design.terms]
     high = [index for index in suspects if sum(not uses[index].isdisjoint(other) for other in uses) == 1]
     if not high:
         return None

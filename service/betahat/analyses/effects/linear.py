@@ -30,6 +30,8 @@ _FAR = 2
 
 @dataclass
 class Interval:
+    """An estimate with its confidence interval."""
+
     estimate: Figure
     ci_low: Figure
     ci_high: Figure
@@ -59,7 +61,7 @@ def _mapped(model: Estimate, rows: DoubleDouble) -> Array:
 
 
 def differences(names: Sequence[str]) -> tuple[Indices, Indices, list[str]]:
-    """Each pair of entries as the later's position, the earlier's, and the name of the later less the earlier."""
+    """List every pair of entries: the later's position, the earlier's, and the name of their difference."""
     require("max_result_cells", len(names) ** 2 // 2 * _FIGURES_PER_CONTRAST, "Contrasts × the figures behind each")
     reserve(len(names) * sum(map(len, names)), "the names of the contrasts")
     earlier, later = np.triu_indices(len(names), 1)
@@ -67,7 +69,7 @@ def differences(names: Sequence[str]) -> tuple[Indices, Indices, list[str]]:
 
 
 def in_percent(found: Inference, logarithm: Inverse | None) -> Sequence[Interval | None]:
-    """Differences in a log response as percent changes."""
+    """Turn differences in a log response into percent changes."""
     if logarithm is None or logarithm.log_rate is None:
         return [None] * len(found.estimate)
     estimate, *ends = (

@@ -52,6 +52,8 @@ CURVE_POINTS = 101
 
 
 class SlopesRequest(GridFields, Confidence, ModelRequest):
+    """A model, and the column by which to take its slope."""
+
     example = {"data": SAMPLE, "formula": "price ~ area * age + district", "variable": "area", "at": {"age": [10, 40]}}
     needs_rows = True
     absorbs = True
@@ -80,6 +82,8 @@ class Slope:
 
 @dataclass
 class Region:
+    """A range of the moderator over which the slope has one verdict."""
+
     low: float
     high: float
     slope: Literal["negative", "unclear", "positive"]
@@ -98,6 +102,8 @@ class JohnsonNeyman:
 
 @dataclass(frozen=True, kw_only=True)
 class Slopes(Result):
+    """The average slopes by one column, and the differences between them."""
+
     title = "Slopes"
 
     variable: str
@@ -169,7 +175,7 @@ def average_slopes(model: Estimate, request: SlopesRequest, *, with_contrasts: b
 
 
 def moderator_of(model: Estimate, request: SlopesRequest) -> str | None:
-    """The one numeric column with which the slope varies: another if there is one, or else the variable itself."""
+    """Find the one numeric column with which the slope varies: another if any, or else the variable itself."""
     design, names = model.design, model.rows_for("A slope").sample.frame.names
     numeric = {column.name for column in model.predictor.columns if column.low is not None}
     reads = [set() if each.levels else columns_read(each.node, names) & numeric for each in design.variables]
@@ -188,7 +194,7 @@ def moderator_of(model: Estimate, request: SlopesRequest) -> str | None:
 def slopes_along(
     averaging: Averaging, axes: Sequence[Axis], request: SlopesRequest, moderator: str, values: Array
 ) -> Inference:
-    """The slope at these values of a moderator, which vary slowest, for each other setting and each group."""
+    """Estimate the slope at these values of a moderator, which vary slowest, for each other setting and group."""
     others = [axis for axis in axes if axis.name != moderator]
     along = numeric_axis(moderator, values, _is_date(averaging.model, moderator))
     vectors = averaging.mean_rows([along, *others], by=request.variable)
@@ -196,7 +202,7 @@ def slopes_along(
 
 
 def observed_range(model: Estimate, column: str) -> Array:
-    """Evenly spaced values from a column's least to its greatest."""
+    """Give evenly spaced values from a column's least to its greatest."""
     fitted = next(each for each in model.predictor.columns if each.name == column)
     assert fitted.low is not None
     assert fitted.high is not None

@@ -22,6 +22,8 @@ _FEWEST_FOR_TREND = 10
 
 
 class PlotRequest(ModelRequest):
+    """A model whose rows are to be plotted."""
+
     needs_rows = True
     absorbs = True
 
@@ -43,6 +45,7 @@ class Cloud:
 
     @classmethod
     def of(cls, model: LeastSquares | Nonlinear) -> Self:
+        """Start a plot of the model's rows, with their exact leverages."""
         return cls(model, influence_in(model, "This plot"))
 
     @classmethod
@@ -59,11 +62,12 @@ class Cloud:
 
     @property
     def fitted(self) -> Array:
+        """The fitted value of each row."""
         return self.model.observed() - self.fit.residual
 
     @property
     def whitened(self) -> Array:
-        """The residuals on the scale where they should be alike and apart."""
+        """The residuals on the scale where they should be uncorrelated and of equal variance."""
         return self.fit.scaled * self.fit.sigma if self.whitening and self.fit.sigma > 0 else self.fit.residual
 
     @property
@@ -75,7 +79,7 @@ class Cloud:
         return f" ({', '.join(steps)})" if steps else ""
 
     def defined(self, *figures: Array) -> Indices:
-        """The rows that have all the figures."""
+        """List the rows that have all the figures, and note why any others are left out."""
         rows = np.flatnonzero(np.logical_and.reduce([np.isfinite(each) for each in figures]))
         if not self.fit.sigma > 0:
             self.notes.append("The model fits every row exactly, so there are no residuals to judge.")
@@ -90,7 +94,7 @@ class Cloud:
         return self.kept(rows[scatter.thin(x[rows], y[rows], self.fit.cooks_distance[rows])], len(rows))
 
     def kept(self, rows: Indices, count: int) -> Indices:
-        """Says so if these rows are fewer than `count`."""
+        """Pass on the rows to draw, with a notice if they are fewer than `count`."""
         if len(rows) < count:
             self.notices.append(
                 thinning(self.notes, f"Thinned to {len(rows):,} of {count:,} rows, keeping the extreme ones.")
@@ -98,12 +102,13 @@ class Cloud:
         return rows
 
     def records(self, rows: Indices, **figures: Array) -> Records:
+        """Make a record of each of these rows, with its number and its figures."""
         if self.fit.copies is not None:
             figures["count"] = self.fit.copies
         return records(row=row_numbers(self.model)[rows], **{name: each[rows] for name, each in figures.items()})
 
     def trend(self, axes: Mapping[str, Spec], x: Array, y: Array) -> list[Spec]:
-        """A layer, where there are rows enough for one."""
+        """Draw a smooth trend through the points, if there are enough of them."""
         rows = np.flatnonzero(np.isfinite(x) & np.isfinite(y))
         if len(rows) < _FEWEST_FOR_TREND:
             return []
@@ -120,7 +125,7 @@ class Cloud:
         below: Sequence[Spec] = (),
         above: Sequence[Spec] = (),
     ) -> Plot:
-        """The few records of greatest `prominence` are labelled with their row."""
+        """Finish the plot, labelling the few records of greatest `prominence` with their row."""
         many = len(values) > 500
         tooltip = list(values[0]) if values else []
         points = layer("circle", axes, tooltip=tooltip, size=16 if many else 45, opacity=0.4 if many else 0.75)
@@ -131,5 +136,6 @@ class Cloud:
 
 
 def line(axes: Mapping[str, Spec], x: Array, y: Array, color: str = RED, **style: object) -> Spec:
+    """Draw a line through the points."""
     values = records(**{axes["x"]["field"]: x, axes["y"]["field"]: y})
     return layer("line", axes, tooltip=(), values=values, color=color, strokeWidth=1.5, **style)

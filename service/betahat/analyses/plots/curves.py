@@ -15,7 +15,7 @@ from betahat.data.values import Categories
 from betahat.engine.linalg.dense import Array, Indices
 from betahat.errors import InvalidRequest, UnknownColumn, quote
 from betahat.formula.frame import relabel
-from betahat.formula.terms import column_uses
+from betahat.formula.terms import columns_in
 from betahat.model.estimate import Estimate
 from betahat.model.sample import needed
 from betahat.render.plots.vega_lite import MOST_COLOURS
@@ -49,7 +49,7 @@ class Curves:
 def predictor_columns(model: Estimate) -> list[str]:
     """List the columns that the right side of the formula reads."""
     formula, names = model.design.formula, model.rows_for("This plot").sample.frame.names
-    return list(dict.fromkeys(name for node in formula.expressions[1:] for name, _ in column_uses(node, names)))
+    return columns_in(formula.expressions[1:], names)
 
 
 def groups_by(model: Estimate, column: str | None) -> Groups:
@@ -132,7 +132,7 @@ def _needed_columns(model: Estimate, time: str | None) -> list[str]:
         update={"cluster": None, "time": time, "weights": spec.weights if spec.weight_kind == "precision" else None}
     )
     nodes = needed(sample.frame.table, spec, model.design.formula.expressions[1:])
-    return list(dict.fromkeys(name for node in nodes for name, _ in column_uses(node, sample.frame.names)))
+    return columns_in(nodes, sample.frame.names)
 
 
 def _read(table: Table, axis: PlotAxis) -> Array:

@@ -24,7 +24,6 @@ from betahat.errors import InvalidRequest, UnknownTerm, listing, quote
 from betahat.formula.functions import lags_in
 from betahat.formula.inverse import own_units
 from betahat.formula.lookup import find_terms
-from betahat.formula.terms import column_uses
 from betahat.model.estimate import Estimate
 from betahat.model.report import Notice
 from betahat.model.source import Source
@@ -112,7 +111,7 @@ def _column(model: Estimate, term: str | None, by: str | None) -> str:
         (found,) = find_terms(design, [term], "term")
     except UnknownTerm:
         raise UnknownTerm(term, [*predictor_columns(model), *(each.name for each in design.terms)]) from None
-    read = {name for index in found.variables for name, _ in column_uses(design.variables[index].node, names)}
+    read = design.columns_read_by(found, names)
     if len(read) != 1:
         raise InvalidRequest(
             f"{quote(term)} has no one axis. Name one of {listing(sorted(read))}, and another in `by`."

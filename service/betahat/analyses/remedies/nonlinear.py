@@ -19,6 +19,8 @@ from betahat.render.tables import INFERENCE, ResultTable, table
 
 
 class NonlinearRequest(Exporting, Confidence, CovarianceFields, Request):
+    """A curve, and the starting values of its parameters."""
+
     example = {"data": SAMPLE, "formula": "price ~ a * area^b", "start": {"a": 3, "b": 1}}
     needs_rows = True
 
@@ -30,6 +32,8 @@ class NonlinearRequest(Exporting, Confidence, CovarianceFields, Request):
 
 @dataclass
 class NonlinearFigures:
+    """The figures of the whole nonlinear fit."""
+
     n: int
     df_residual: int
     ss_error: Figure
@@ -46,6 +50,8 @@ class NonlinearFigures:
 
 @dataclass(frozen=True, kw_only=True)
 class NonlinearFit(Result):
+    """The estimated parameters of a curve."""
+
     title = "Nonlinear regression"
 
     coefficients: list[Coefficient]

@@ -21,7 +21,7 @@ from betahat.formula.frame import relabel
 from betahat.formula.functions import column_of, function_of, operands_of, unwrapped
 from betahat.formula.inverse import logarithm_of
 from betahat.formula.syntax import Call, Name, Node, children, plain
-from betahat.formula.terms import column_uses
+from betahat.formula.terms import column_uses, columns_in
 from betahat.formula.transforms.seasons import IN_YEARS, SEASONS
 from betahat.limits import checkpoint
 from betahat.model.estimate import Estimate
@@ -48,7 +48,7 @@ class Input:
     def columns(self) -> list[str]:
         """The columns of the data behind it."""
         names = self.model.data.sample.frame.names if self.model.data else ()
-        return list(dict.fromkeys(name for node in self.sources for name, _ in column_uses(node, names)))
+        return columns_in(self.sources, names)
 
     @cached_property
     def values(self) -> dict[int, DoubleDouble | Categories]:

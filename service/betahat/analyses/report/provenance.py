@@ -12,7 +12,7 @@ from betahat.analyses.plots.axes import column_on_axis
 from betahat.analyses.request import Request
 from betahat.data.options import Reading
 from betahat.engine.linalg.dense import Indices
-from betahat.formula.terms import column_uses
+from betahat.formula.terms import columns_in
 from betahat.model.estimate import Estimate
 from betahat.render.digits import in_words
 from betahat.render.document import Block, Code, Paragraph
@@ -87,8 +87,7 @@ def _runs(rows: Indices) -> str:
 
 def _columns(model: Estimate) -> ResultTable:
     sample = model.rows_for("The report").sample
-    uses = (name for node in model.design.formula.expressions for name, _ in column_uses(node, sample.frame.names))
-    names, records = list(dict.fromkeys(uses)), []
+    names, records = columns_in(model.design.formula.expressions, sample.frame.names), []
     for name in names[:_MOST_COLUMNS]:
         axis = column_on_axis(model, name)
         known = ~np.isnan(axis.values)

@@ -42,6 +42,8 @@ _FIGURES_PER_COEFFICIENT = 11
 
 
 class CompareRequest(FoldFields, Confidence, ErrorFields, Request):
+    """Several formulas to fit to the same rows."""
+
     example = {"data": SAMPLE, "formulas": ["price ~ area", "price ~ area + age"]}
     absorbs = True
 
@@ -51,6 +53,8 @@ class CompareRequest(FoldFields, Confidence, ErrorFields, Request):
 
 @dataclass
 class ComparedModel:
+    """One of the compared models, with its coefficients and figures."""
+
     formula: str
     coefficients: list[Coefficient]
     absorbed: list[AbsorbedSet]
@@ -77,6 +81,8 @@ class ComparedModel:
 
 @dataclass
 class NestedTest:
+    """The F test of a model against a neighbour that it contains."""
+
     f: Figure
     df: int
     df_residual: Figure
@@ -89,6 +95,8 @@ class NestedTest:
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison(BaseResult):
+    """Several models on the same rows, with a test for each neighbouring pair that is nested."""
+
     title = "Comparison of models"
 
     models: list[ComparedModel]

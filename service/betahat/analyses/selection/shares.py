@@ -14,7 +14,6 @@ from betahat.engine.search import shapley
 from betahat.engine.search.resampling import resampled
 from betahat.engine.search.subsets import Candidates
 from betahat.errors import InvalidRequest, TooSlow
-from betahat.formula.terms import column_uses
 from betahat.limits import require
 from betahat.model.estimators.least_squares import LeastSquares
 from betahat.model.report import Convention, Figure, Notice
@@ -114,10 +113,7 @@ def _directions(model: LeastSquares) -> Iterator[Direction | None]:
     """A coefficient's sign is the direction of the effect only where no other column moves with its own."""
     design, estimable = model.design, model.estimable
     names = model.data.sample.frame.names if model.data else ()
-    read = [
-        {name for index in term.variables for name, _ in column_uses(design.variables[index].node, names)}
-        for term in design.terms
-    ]
+    read = [design.columns_read_by(term, names) for term in design.terms]
     readers = Counter(name for columns in read for name in columns)
     for term, columns in zip(design.terms, read, strict=True):
         position = term.columns[0] - design.columns[0]
