@@ -24,7 +24,8 @@ from betahat.analyses.plots import fit as _fit_plot
 from betahat.analyses.plots import influence as _influence
 from betahat.analyses.plots import remedies as _remedies
 from betahat.analyses.plots import residuals as _residuals
-from betahat.analyses.plots.cloud import PlotRequest
+from betahat.analyses.plots.cloud import AnyFitPlotRequest, PlotRequest
+from betahat.analyses.prediction import evaluate as _evaluate
 from betahat.analyses.prediction import predict as _predict
 from betahat.analyses.remedies import box_cox as _box_cox
 from betahat.analyses.remedies import lasso as _lasso
@@ -47,6 +48,7 @@ collinearity = Analysis("collinearity", "Fit and tests", _collinearity.Collinear
 diagnostics = Analysis("diagnostics", "Diagnostics", _diagnose.DiagnosticsRequest, _diagnose.diagnostics)
 
 predict = Analysis("predict", "Prediction", _predict.PredictRequest, _predict.predict)
+evaluate = Analysis("evaluate", "Prediction", _evaluate.EvaluateRequest, _evaluate.evaluate)
 
 ridge = Analysis("ridge", "Remedies", _ridge.RidgeRequest, _ridge.ridge)
 lasso = Analysis("lasso", "Remedies", _lasso.LassoRequest, _lasso.lasso)
@@ -75,8 +77,8 @@ class plots:  # noqa: N801
     fit = Analysis("plots/fit", "Plots", _fit_plot.FitPlotRequest, _fit_plot.fitted_curve)
     residuals = Analysis("plots/residuals", "Plots", _residuals.ResidualsPlotRequest, _residuals.residuals)
     qq = Analysis("plots/qq", "Plots", _residuals.QqPlotRequest, _residuals.qq)
-    scale_location = Analysis("plots/scale-location", "Plots", PlotRequest, _residuals.scale_location)
-    observed_fitted = Analysis("plots/observed-fitted", "Plots", PlotRequest, _residuals.observed_fitted)
+    scale_location = Analysis("plots/scale-location", "Plots", AnyFitPlotRequest, _residuals.scale_location)
+    observed_fitted = Analysis("plots/observed-fitted", "Plots", AnyFitPlotRequest, _residuals.observed_fitted)
     leverage = Analysis("plots/leverage", "Plots", PlotRequest, _influence.leverage)
     cooks = Analysis("plots/cooks", "Plots", PlotRequest, _influence.cooks)
     dffits = Analysis("plots/dffits", "Plots", PlotRequest, _influence.dffits)

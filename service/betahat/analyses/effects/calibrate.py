@@ -118,6 +118,11 @@ def calibrate(source: Source, request: CalibrateRequest) -> Calibration:
     cell, inside = distances.argmin(axis=1), np.count_nonzero(distances == 0, axis=1)
     is_found = crosses.any(axis=1) & (inside <= 1)
     estimates = np.where(is_found, _zeros(lambda x: curve(x)[0] - readings, grid[cell], grid[cell + 1]), np.nan)
+    # A curve also changes sides at a pole, as x / (k + x) does at -k, without passing through the reading.
+    each = np.arange(len(readings))
+    nearest = np.fmin(np.abs(gaps[each, cell]), np.abs(gaps[each, cell + 1])) + _ROUNDING * np.abs(readings)
+    is_pole = is_found & ~(np.abs(curve(np.where(is_found, estimates, low))[0] - readings) <= nearest)
+    is_found, estimates[is_pole] = is_found & ~is_pole, np.nan
 
     def excess(values: Array) -> Array:
         """How far each reading is outside the band. Where the curve ends, so does the interval."""
@@ -133,7 +138,7 @@ def calibrate(source: Source, request: CalibrateRequest) -> Calibration:
 
     slack = _ROUNDING * (high - low)
     holds: dict[ReadingStatus, Any] = {
-        "no_solution": ~crosses.any(axis=1),
+        "no_solution": ~crosses.any(axis=1) | is_pole,
         "not_unique": inside > 1,
         "unbounded": np.isnan(ends).any(axis=0),
         "extrapolation": (estimates < low - slack) | (estimates > high + slack),

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import special
 
 from betahat.analyses.plots.axes import PlotAxis, column_on_axis, expression_on_axis
-from betahat.analyses.plots.cloud import AnyFitPlotRequest, Cloud, PlotRequest, line
+from betahat.analyses.plots.cloud import AnyFitPlotRequest, Cloud, line
 from betahat.analyses.request import Confidence
 from betahat.engine.checks.scatter import MOST_POINTS
 from betahat.engine.linalg.dense import Array, Indices
@@ -54,9 +54,9 @@ def residuals(source: Source, request: ResidualsPlotRequest) -> Plot:
     return cloud.draw(title, values, axes, np.abs(y[rows]), below=[rule(y=0)], above=above)
 
 
-def scale_location(source: Source, request: PlotRequest) -> Plot:
+def scale_location(source: Source, request: AnyFitPlotRequest) -> Plot:
     """Plot the size of the residuals against the fitted values."""
-    model = source.model(request.spec())
+    model = request.estimate(source)
     cloud = Cloud.of_residuals(model, standardized=True)
     x, y = cloud.fitted, np.sqrt(np.abs(cloud.fit.standardized))
     rows = cloud.thinned(x, y)
@@ -68,9 +68,9 @@ def scale_location(source: Source, request: PlotRequest) -> Plot:
     return cloud.draw("Scale and location", values, axes, y[rows], above=cloud.trend(axes, x, y))
 
 
-def observed_fitted(source: Source, request: PlotRequest) -> Plot:
+def observed_fitted(source: Source, request: AnyFitPlotRequest) -> Plot:
     """Plot the response against the fitted values."""
-    model = source.model(request.spec())
+    model = request.estimate(source)
     cloud = Cloud.of_residuals(model)
     x, y, residual = cloud.fitted, model.observed(), cloud.fit.residual
     rows = cloud.thinned(x, y)

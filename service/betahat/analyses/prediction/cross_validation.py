@@ -146,33 +146,37 @@ class _FromOneFit:
         self._solver = solver = FoldSolver(model.rows_for("`folds`").rows, model.solution)
         self._sample, self._rank, self._level = sample, model.solution.rank, confidence_level
         self._looks_back = folds.lead_in is not None
-        self._gram, self._n = solver.whole, sample.n
+        self._gram, self._size = solver.whole, np.full(2, float(sample.n))
         if folds.lead_in is not None:
-            self._gram, self._n = self._measured(Fold(folds.lead_in), solver.mapped(folds.lead_in))
+            self._gram, self._size = self._measured(Fold(folds.lead_in), solver.mapped(folds.lead_in))
 
     def predict(self, fold: Fold) -> tuple[Array, Array] | None:
         block, sample = self._solver.mapped(fold.members), self._sample
-        gram, n = self._measured(fold, block)
+        gram, size = self._measured(fold, block)
         if self._looks_back:
-            training, used = self._gram, self._n
-            self._gram, self._n = training + gram, used + n
+            training, (used, total) = self._gram, self._size
+            self._gram, self._size = training + gram, self._size + size
         else:
-            training, used = self._gram - gram, self._n - n
+            training, (used, total) = self._gram - gram, self._size - size
         if used <= self._rank or (found := self._solver.errors(training, block)) is None:
             return None
-        is_precision = sample.weights is not None and sample.averaging_weights is None
-        own_variance = 1 / sample.weights[fold.members] if is_precision and sample.weights is not None else 1
+        own_variance: Array | float = 1.0
+        if sample.sampled:
+            # A refit would scale the training rows' weights to average 1.
+            own_variance = used / total
+        elif sample.weights is not None and not sample.counted:
+            own_variance = 1 / sample.weights[fold.members]
         df = used - self._rank
         spread = found.residual_norm / np.sqrt(df) * t_multiplier(df, self._level)
         return found.residual, spread * np.sqrt(found.leverage + own_variance)
 
-    def _measured(self, fold: Fold, block: Array) -> tuple[Array, int]:
-        """The fold's Gram matrix and its number of observations."""
+    def _measured(self, fold: Fold, block: Array) -> tuple[Array, Array]:
+        """The fold's Gram matrix, and its number of observations with their total weight."""
         weights = fold.copies
         if weights is None and self._sample.weights is not None:
             weights = self._sample.weights[fold.members]
-        n = int(weights.sum()) if self._sample.counted and weights is not None else len(block)
-        return self._solver.gram(block, weights), n
+        total = len(block) if weights is None else weights.sum()
+        return self._solver.gram(block, weights), np.array([total if self._sample.counted else len(block), total])
 
 
 def _subsample(sample: Sample, copies: Array) -> Sample:

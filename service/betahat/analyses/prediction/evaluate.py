@@ -169,7 +169,7 @@ def _cross_validated(data: Table, request: EvaluateRequest) -> tuple[Report, Hel
     else:
         curve = read_curve(data, spec, start)
         sample = _sample(data, spec, (curve.response, *curve.inputs))
-        refit = partial(fit_curve_to, curve=curve, fields=with_classical_errors(spec), start=start)
+        refit = partial(fit_curve_to, curve=curve, spec=with_classical_errors(spec), start=start)
         model = refit(sample)
     folds = make_folds(sample, spec, request)
     found = held_out(model, sample, folds, refit, request.confidence_level)

@@ -7,12 +7,13 @@ import numpy as np
 from propcache.api import cached_property
 
 from betahat.data.table import Table
+from betahat.engine.linalg.basis import Basis
 from betahat.engine.linalg.dense import Array, lengths, power_of_two
 from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.engine.linalg.factor import Factor
 from betahat.engine.linalg.least_squares import FactorAndSolution, least_squares
 from betahat.engine.linalg.rows import Rows
-from betahat.engine.linalg.solution import Estimates, Solution, solve
+from betahat.engine.linalg.solution import Estimates, Estimator, Solution
 from betahat.engine.solvers.nonlinear import ACCEPTED, Descent, Linearization
 from betahat.errors import InvalidRequest, InvalidValue, NotConverged, NotEstimable, TooFewRows, listing, quote
 from betahat.formula.curve import Curve, Tangent, curve_of
@@ -47,27 +48,27 @@ class Nonlinear(Estimate):
         return Estimates(self.parameters, self.estimator.coefficients(self.design.columns).coordinates)
 
 
-def read_curve(table: Table, fields: ModelSpec, start: Mapping[str, float]) -> Curve:
+def read_curve(table: Table, spec: ModelSpec, start: Mapping[str, float]) -> Curve:
     """Compile the formula of a curve, and refuse the fields that only a linear model honours."""
-    if fields.formula is None:
+    if spec.formula is None:
         raise InvalidRequest("`start` needs `formula`, the curve, such as y ~ a * exp(b * x).")
-    if fields.errors != "independent" or fields.variance is not None:
-        name = "`variance`" if fields.errors == "independent" else "`errors` ar1"
+    if spec.errors != "independent" or spec.variance is not None:
+        name = "`variance`" if spec.errors == "independent" else "`errors` ar1"
         raise InvalidRequest(
             f"{name} is for linear models, so it cannot go with `start`. Use `weights` or `covariance`."
         )
-    return curve_of(fields.formula, start, table.columns)
+    return curve_of(spec.formula, start, table.columns)
 
 
-def fit_curve(table: Table, fields: ModelSpec, start: Mapping[str, float], *, keeps_rows: bool = True) -> Nonlinear:
+def fit_curve(table: Table, spec: ModelSpec, start: Mapping[str, float], *, keeps_rows: bool = True) -> Nonlinear:
     """Fit a curve to a table. Unless it `keeps_rows`, the derivatives need never be in memory all at once."""
-    curve = read_curve(table, fields, start)
-    sample = sample_of(table, fields, (curve.response, *curve.inputs))
-    return fit_curve_to(sample, curve, fields, start, keeps_rows=keeps_rows)
+    curve = read_curve(table, spec, start)
+    sample = sample_of(table, spec, (curve.response, *curve.inputs))
+    return fit_curve_to(sample, curve, spec, start, keeps_rows=keeps_rows)
 
 
 def fit_curve_to(
-    sample: Sample, curve: Curve, fields: ModelSpec, start: Mapping[str, float], *, keeps_rows: bool = True
+    sample: Sample, curve: Curve, spec: ModelSpec, start: Mapping[str, float], *, keeps_rows: bool = True
 ) -> Nonlinear:
     """Fit a curve to rows that are already chosen."""
     names = list(start)
@@ -89,20 +90,20 @@ def fit_curve_to(
     df = sample.n - len(names)
     is_noisy = bool(df and point.residual_norm)
     is_refined = is_noisy and point.has_lost_digits and rows.fit_in_memory
-    has_sandwich = is_noisy and fields.covariance != "classical"
+    has_sandwich = is_noisy and spec.covariance != "classical"
     held = rows.held(point.parameters, exact=is_refined) if keeps_rows or is_refined or has_sandwich else None
     fit = least_squares(held, intercept=False) if held and is_refined else _tangent_fit(point)
     if len(fit.solution.aliased):
         raise NotEstimable("The gradient is singular to within rounding. Centre the data, or remove a parameter.")
     if held and has_sandwich:
-        estimated = estimate_covariance(fields, sample, held, fit.factor, fit.solution)
+        estimated = estimate_covariance(spec, sample, held, fit.factor, fit.solution)
     else:
-        estimated = EstimatedCovariance(classical(fit.solution, sample.n), {"covariance": fields.covariance})
+        estimated = EstimatedCovariance(classical(fit.solution, sample.n), {"covariance": spec.covariance})
 
     design = Tangent.at(curve, dict(zip(names, point.parameters.tolist(), strict=True)), rows.learned)
     step = fit.solution.coefficients(design.columns)
     conventions: dict[str, Convention] = {
-        **fields.scope(),
+        **spec.scope(),
         **estimated.conventions,
         "algorithm": "Levenberg-Marquardt with exact derivatives",
         "convergence": f"relative offset below {ACCEPTED:g}, or within rounding",
@@ -112,7 +113,7 @@ def fit_curve_to(
     notices += estimated.cluster_notices(names, names, step.coordinates)
     return Nonlinear(
         method=METHODS["nonlinear"],
-        spec=fields,
+        spec=spec,
         design=design,
         estimator=fit.solution.estimator,
         aliased=fit.solution.aliased,
@@ -132,11 +133,28 @@ def fit_curve_to(
 
 def _tangent_fit(point: Linearization) -> FactorAndSolution:
     """The regression on the derivatives, from the search's own last factor. It has no constant and no step left."""
-    root = np.zeros((len(point.root) + 1,) * 2)
+    count = len(point.parameters)
+    root = np.zeros((count + 2, count + 2))
     root[1:-1, 1:-1], root[-1, -1] = point.root[:-1, :-1], point.residual_norm
     scale = power_of_two(np.array([1, *point.norms[:-1], point.residual_norm or 1]))
     factor = Factor(DoubleDouble(root / scale), np.zeros(len(root)), scale)
-    return FactorAndSolution(factor, solve(factor, range(1, len(root) - 1)))
+    # The search has inverted the root already, which `solve` would do again in double-double.
+    matrix = np.eye(count + 1, count + 2, 1)
+    matrix[:-1, 1:-1] = point.coordinates * scale[1:-1]
+    basis = Basis(factor.shift, scale, DoubleDouble(matrix), exact=False)
+    solution = Solution(
+        columns=factor.root[:, 1:],
+        kept=np.arange(count),
+        aliased=np.arange(0),
+        q=np.eye(count + 2, count, -1),
+        effects=np.zeros(count),
+        residual_norm=point.residual_norm,
+        rounding=point.rounding,
+        column_basis=basis.matrix[:, 1:],
+        column_dependencies=matrix[:0, 1:],
+        estimator=Estimator(basis, basis.outputs(slice(0)), np.zeros(0)),
+    )
+    return FactorAndSolution(factor, solution)
 
 
 class _CurveRows:

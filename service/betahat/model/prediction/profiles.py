@@ -14,6 +14,8 @@ from betahat.formula.terms import column_uses
 from betahat.model.sample import Sample
 from betahat.model.spec import Fields
 
+_MOST_OTHER_LEVELS = 5
+
 
 class ColumnProfile(Fields):
     """A column in some rows: its mean, spread and range, or else the share of each level."""
@@ -34,10 +36,12 @@ def profiles_of(sample: Sample, design: Design) -> list[ColumnProfile]:
     nodes: Sequence[Node] = (formula.response, *formula.variables, *formula.offsets)
     factors = {column_of(each.node) for each in design.variables if each.levels}
     names = dict(use for node in nodes for use in column_uses(node, frame.names))
-    return [
+    profiles = (
         profile(name, frame.read(name, as_categories or name in factors), sample.averaging_weights, sample.counted)
         for name, as_categories in names.items()
-    ]
+    )
+    # A formula that only asks is.na(email) must not put every address in the model.
+    return [each for each in profiles if each.name in factors or len(each.shares or ()) <= _MOST_OTHER_LEVELS]
 
 
 def profile(name: str, column: Numbers | Categories, weights: Array | None, counted: bool) -> ColumnProfile:
