@@ -97,6 +97,10 @@ def test_a_long_list_stops_at_its_first_fault_even_in_a_nested_object(refusal):
     assert detail == "`summary.means[0]` should be a valid number."
 
 
+def test_an_unknown_field_lists_those_of_the_route_first(refusal):
+    assert re.search(r"It has ('\w+', )?'test'", refusal("extra-ss", **HOUSES, remove="area")["detail"])
+
+
 def test_an_unknown_path_suggests_the_nearest(refusal):
     problem = refusal("/v1/fits", **HOUSES)
     assert (problem["status"], problem["code"]) == (404, "not_found")

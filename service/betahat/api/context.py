@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections.abc import Callable
-from enum import Enum, auto
+from enum import IntEnum, auto
 from functools import partial
 from random import getrandbits
 from time import monotonic
@@ -27,8 +27,8 @@ SMALL_TABLE = 2 * MEGABYTE
 _PLAIN_ID = re.compile(rb"[\w.-]{1,64}")
 
 
-class Place(Enum):
-    """Where work runs. Small work has threads of its own, so that it never waits behind large work."""
+class Place(IntEnum):
+    """Where work runs, lightest first. Small work has threads of its own, so that it never waits behind large work."""
 
     EVENT_LOOP = auto()
     SMALL_THREADS = auto()
@@ -85,7 +85,7 @@ class Context:
     async def run(self, place: Place, work: Callable[[], T]) -> T:
         """Do the work within the request's time and memory."""
         service, ticket = self.service, self.ticket
-        if place is Place.EVENT_LOOP and service.is_idle:
+        if place is Place.EVENT_LOOP:
             deadline = monotonic() + service.settings.max_compute_seconds
             return run_within(Budget(service.settings, deadline, partial(ticket.reserve, seconds=0)), work)
         workers = service.large_workers if place is Place.LARGE_THREADS else service.small_workers

@@ -19,6 +19,7 @@ from betahat.api.negotiation import choose_format, formats_of
 from betahat.api.openapi import declare_analysis
 from betahat.api.responses import result_response
 from betahat.api.route import TableRoute
+from betahat.api.service import Service
 from betahat.api.source import CachedSource
 from betahat.api.uploads import Upload
 from betahat.data.options import ReadOptions
@@ -57,7 +58,8 @@ class _Endpoint:
     @cached_property
     def _fields(self) -> dict[str, FieldInfo]:
         """The request's fields on the wire, where each table has a twin that takes its id."""
-        fields = _SourceFields.model_fields | self._analysis.request_type.model_fields
+        own = self._analysis.request_type.model_fields
+        fields = own | {name: field for name, field in _SourceFields.model_fields.items() if name not in own}
         for name in BodyDecoder(fields).table_fields:
             meaning = Field(default=None, description=f"In place of `{name}`: the id that an earlier response gave.")
             fields[_twin(name)] = FieldInfo.from_annotated_attribute(str | None, meaning)  # type: ignore[arg-type]
@@ -78,18 +80,15 @@ class _Endpoint:
         if "table" in asked and format in ("json", "svg", "png"):
             raise InvalidRequest(f"`table` has no meaning for {format}. Leave it out, or ask for another `format`.")
         body = await context.body()
-        read = partial(self._read, context, body, options)
         respond = partial(self._respond, context, format, asked.get("table"))
-        if not body.is_small:
-            return await context.run(Place.LARGE_THREADS, lambda: respond(read()))
-        is_tiny = body.size <= _TINY_BODY and not body.is_form and not context.service.cache.shared
-        job = await context.run(Place.EVENT_LOOP if is_tiny else Place.SMALL_THREADS, read)
-        if format in ("svg", "png"):
-            # Images are drawn one at a time, so a few would take up all the threads for small work.
-            job.place = Place.LARGE_THREADS
-        elif job.place is Place.EVENT_LOOP and not (is_tiny and format == "json"):
-            job.place = Place.SMALL_THREADS
-        return await context.run(job.place, partial(respond, job))
+        here = _place_to_read(body, format, context.service)
+
+        def begin() -> Response | _Job:
+            job = self._read(context, body, options)
+            return job if job.place > here else respond(job)
+
+        outcome = await context.run(here, begin)
+        return await context.run(outcome.place, partial(respond, outcome)) if isinstance(outcome, _Job) else outcome
 
     def _read(self, context: Context, body: Upload, options: ReadOptions) -> _Job:
         fields, sent = self._decoder.decode(body, options)
@@ -128,6 +127,15 @@ class _Endpoint:
     def _respond(self, context: Context, format: str, table: str | None, job: _Job) -> Response:
         result = self._analysis.run(job.source, job.request)
         return result_response(result, format, table, job.source.keep(), job.place is Place.EVENT_LOOP)
+
+
+def _place_to_read(body: Upload, format: str, service: Service) -> Place:
+    """The work stays there, unless the tables and the model that it reads call for a heavier place."""
+    # Images are drawn one at a time, so a few would take up all the threads for small work.
+    if not body.is_small or format in ("svg", "png"):
+        return Place.LARGE_THREADS
+    is_tiny = body.size <= _TINY_BODY and not body.is_form and format == "json"
+    return Place.EVENT_LOOP if is_tiny and service.is_idle and not service.cache.shared else Place.SMALL_THREADS
 
 
 def _twin(table_field: str) -> str:
