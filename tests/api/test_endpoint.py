@@ -82,9 +82,8 @@ def test_small_requests_do_not_wait_behind_a_large_one(client, post, hold):
         assert waiting.result()["dataset_id"] == large
 
 
-@pytest.mark.parametrize("fields", [{}, {"new_data": None}])
-def test_a_required_table_is_asked_for(refusal, fields):
-    assert "`new_data` is required" in refusal("predict", **HOUSES, **fields)["detail"]
+def test_a_null_table_is_one_left_out(post):
+    assert post("predict", **HOUSES, new_data=None, dataset_id=None) == post("predict", **HOUSES)
 
 
 def test_every_table_may_come_as_its_id(post, refusal):
