@@ -2,10 +2,9 @@
 
 import numpy as np
 import pytest
-from starlette.testclient import TestClient
 
-from betahat.api.app import create_app
-from betahat.settings import Settings
+from betahat.analyses import registry
+from betahat.errors import BetahatError
 from tests.made_up import columns, figures, staff
 
 TABLE = staff(n=80).assign(y=lambda table: table.y + np.sin(table.t / 3))
@@ -55,12 +54,15 @@ ANALYSES = {
     "robust-fit": ({}, LIKELIHOOD, ()),
     "box-cox": ({}, LIKELIHOOD, ()),
     "nonlinear": ({"formula": "y ~ a * x^b + k * z", "start": {"a": 10, "b": 0.5, "k": 0}}, ("ar1", "variance"), ()),
+    "report": ({}, (), ()),
     "rows": ({}, (), FIELDS.keys() - {"where"}),
     "plots/residuals": ({}, (), SANDWICHES),
     "plots/qq": ({}, (), SANDWICHES),
     "plots/scale-location": ({}, (), SANDWICHES),
     "plots/leverage": ({}, (), SANDWICHES),
     "plots/cooks": ({}, (), SANDWICHES),
+    "plots/dffits": ({}, (), SANDWICHES),
+    "plots/fit": ({"term": "x"}, (), ()),
     "plots/observed-fitted": ({}, (), SANDWICHES),
     "plots/added-variable": ({"term": "x"}, (), ()),
     "plots/coefficients": ({}, (), ()),
@@ -74,18 +76,13 @@ ANALYSES = {
 }
 
 
-@pytest.fixture(scope="module")
-def app_client():
-    with TestClient(create_app(Settings(access_log=False))) as client:
-        yield client
-
-
 @pytest.fixture
-def ask(app_client):
+def ask(analyse):
     def ask(path, table=TABLE, **fields):
-        return app_client.post(
-            f"/v1/{path}", json={"data": columns(table), **BASE, **ANALYSES[path][0], **fields}
-        ).json()
+        try:
+            return analyse(path, **{"data": columns(table), **BASE, **ANALYSES[path][0], **fields})
+        except BetahatError as error:
+            return {"code": error.code, "detail": str(error)}
 
     return ask
 
@@ -99,9 +96,8 @@ def content(answer):
     }
 
 
-def test_the_table_has_every_analysis(app_client):
-    paths = {path.removeprefix("/v1/") for path in app_client.app.openapi()["paths"] if path.startswith("/v1/")}
-    assert paths - {"datasets", "datasets/{dataset_id}"} == set(ANALYSES)
+def test_the_table_has_every_analysis():
+    assert set(registry.ANALYSES) == set(ANALYSES)
 
 
 @pytest.mark.parametrize("name", FIELDS)
@@ -142,10 +138,10 @@ def test_filters_and_counts_equal_the_rows_that_they_stand_for(ask, path):
 def test_the_answer_is_the_same_with_the_cache_off_cold_or_warm(client_with, path):
     request = {**BASE, **ANALYSES[path][0], "weights": "w"}
     cached, data = client_with(access_log=False), {"data": columns(TABLE.assign(y=TABLE.y + 20 * (TABLE.t == 5)))}
-    off = client_with(access_log=False, cache_mb=0).post(f"/v1/{path}", json=request | data).json()
-    cold = cached.post(f"/v1/{path}", json=request | data).json()
+    off = client_with(access_log=False, cache_mb=0).post(f"/v1/{path}?format=json", json=request | data).json()
+    cold = cached.post(f"/v1/{path}?format=json", json=request | data).json()
     dataset_id = cached.post("/v1/fit", json=BASE | data | {"weights": "w", "export": True}).json()["dataset_id"]
-    warm = cached.post(f"/v1/{path}", json=request | {"dataset_id": dataset_id}).json()
+    warm = cached.post(f"/v1/{path}?format=json", json=request | {"dataset_id": dataset_id}).json()
     assert off | {"dataset_id": None} == cold | {"dataset_id": None} == warm | {"dataset_id": None}
     assert content(off)
     assert off.get("findings", True)

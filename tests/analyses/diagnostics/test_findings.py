@@ -5,6 +5,7 @@ from scipy.signal import lfilter
 
 from betahat.analyses.diagnostics.diagnose import diagnose
 from betahat.data.readers.json_table import table_from_json
+from betahat.errors import BetahatError
 from betahat.model.fitting import fit_model
 from betahat.model.spec import ModelSpec
 from tests.made_up import columns
@@ -44,13 +45,13 @@ def test_sound_models_seldom_have_a_finding(n, runs):
     assert sum(bool(findings(sample(seed, n))) for seed in range(runs)) <= runs / 10
 
 
-def test_a_trivial_departure_at_huge_n_is_significant_but_no_finding(post):
+def test_a_trivial_departure_at_huge_n_is_significant_but_no_finding(analyse):
     def response(a, b, e, rng):
         errors = lfilter([1], [1, -0.04], e + 0.03 * e**2)
         return a + 0.03 * a**2 + errors * (1 + 0.03 * a)
 
     table = sample(0, 60_000, response)
-    result = post("diagnostics", data=columns({name: table[name] for name in "aby"}), formula="y ~ a + b")
+    result = analyse("diagnostics", data=columns({name: table[name] for name in "aby"}), formula="y ~ a + b")
     significant = {test["assumption"] for test in result["tests"] if (test["p_value"] or 1) < 0.001}
     assert significant >= {"linearity", "constant_variance", "independence", "normality"}
     assert result["findings"] == []
@@ -74,11 +75,12 @@ def test_a_real_fault_is_found(fault):
     ],
     ids=["plain", "named", "clustered", "counted", "ar1"],
 )
-def test_every_remedy_runs_as_it_stands(post, fault, fields):
+def test_every_remedy_runs_as_it_stands(analyse, fault, fields):
     assumption, path, response = FAULTS[fault]
-    result = post("diagnostics", data=columns(sample(1, 300, response)), **fields)
+    data = columns(sample(1, 300, response))
+    result = analyse("diagnostics", data=data, **fields)
     for finding in result["findings"]:
-        answer = post(finding["remedy"]["path"], dataset_id=result["dataset_id"], **finding["remedy"]["fields"])
+        answer = analyse(finding["remedy"]["path"], data=data, **finding["remedy"]["fields"])
         assert answer.get("usermeta", answer)["rows"] == result["rows"]
     if len(fields) == 1:
         assert (assumption, path) in [(each["assumption"], each["remedy"]["path"]) for each in result["findings"]]
@@ -121,30 +123,30 @@ def test_an_added_power_survives_any_units(unit, origin, term):
     assert "linearity" not in findings(table, **remedy.fields)
 
 
-def test_a_shape_that_no_power_fits_points_to_the_residual_plot(post):
+def test_a_shape_that_no_power_fits_points_to_the_residual_plot(analyse):
     x = np.arange(60) % 12
     table = {"x": x, "y": x + 2 * (-1) ** x + np.random.default_rng(0).normal(size=60) - 5}
     remedy = findings(table, "y ~ x")["linearity"].remedy
-    assert post(remedy.path, data=columns(table), **remedy.fields)["title"]["text"].startswith("Residuals")
+    assert analyse(remedy.path, data=columns(table), **remedy.fields)["title"]["text"].startswith("Residuals")
 
 
-def test_errors_that_ar1_cannot_fit_get_hac(post, refusal):
+def test_errors_that_ar1_cannot_fit_get_hac(analyse, error_of):
     data = {"y": (1.2 ** np.arange(40)).tolist()}
-    assert refusal("fit", data=data, formula="y ~ 1", errors="ar1")["code"] == "not_converged"
-    found = {each["assumption"]: each for each in post("diagnostics", data=data, formula="y ~ 1")["findings"]}
-    assert post("fit", data=data, **found["independence"]["remedy"]["fields"])["conventions"]["covariance"] == "HAC"
+    assert error_of("fit", data=data, formula="y ~ 1", errors="ar1")["code"] == "not_converged"
+    found = {each["assumption"]: each for each in analyse("diagnostics", data=data, formula="y ~ 1")["findings"]}
+    assert analyse("fit", data=data, **found["independence"]["remedy"]["fields"])["conventions"]["covariance"] == "HAC"
 
 
-def test_collinearity_points_to_ridge_unless_it_is_by_construction(post):
+def test_collinearity_points_to_ridge_unless_it_is_by_construction(analyse):
     table = sample(0, 100)
     table["c"] = table["a"] + np.random.default_rng(1).normal(0, 0.05, 100)
     finding = findings(table, "y ~ a + b + c", covariance="HC3")["collinearity"]
     assert "'a', 'c'" in finding.message
-    assert post(finding.remedy.path, data=columns(table), **finding.remedy.fields)["penalty"] >= 0
+    assert analyse(finding.remedy.path, data=columns(table), **finding.remedy.fields)["penalty"] >= 0
     assert "collinearity" not in findings(table | {"a": table["a"] + 50}, "y ~ a * b + I(a^2)")
 
 
-def test_odd_small_tables_get_an_answer_and_remedies_that_run(client):
+def test_odd_small_tables_get_an_answer_and_remedies_that_run(analyse, error_of):
     rng = np.random.default_rng(0)
     formulas = ["y ~ a", "y ~ 0 + a", "y ~ a * b", "y ~ C(a)", "y ~ 1", "y ~ 0 + I(0 * a)", "y ~ a + offset(b)"]
     options = [{}, {"weights": "w"}, {"weights": "w", "weight_kind": "frequency"}, {"errors": "ar1"}]
@@ -154,14 +156,16 @@ def test_odd_small_tables_get_an_answer_and_remedies_that_run(client):
         n = int(rng.choice([1, 2, 3, 4, 5, 6, 8, 15, 40]))
         data = columns({name: rng.integers(1, rng.choice([2, 3, 4, 30]), n) ** rng.choice([1, 4]) for name in "abwy"})
         fields = {"formula": str(rng.choice(formulas)), **options[rng.integers(len(options))]}
-        response = client.post("/v1/diagnostics", json={"data": data, **fields})
-        assert response.status_code == client.post("/v1/fit", json={"data": data, **fields}).status_code, (data, fields)
-        if response.status_code == 200:
-            answered += 1
-            for test in response.json()["tests"]:
-                assert test["reason"] or (test["statistic"] is not None and 0 <= test["p_value"] <= 1), (data, fields)
-            for remedy in (finding["remedy"] for finding in response.json()["findings"]):
-                assert client.post(remedy["path"], json={"data": data, **remedy["fields"]}).is_success, (data, remedy)
+        try:
+            analyse("fit", data=data, **fields)
+        except BetahatError as error:
+            assert error_of("diagnostics", data=data, **fields)["code"] == error.code, (data, fields)  # noqa: PT017
+            continue
+        result, answered = analyse("diagnostics", data=data, **fields), answered + 1
+        for test in result["tests"]:
+            assert test["reason"] or (test["statistic"] is not None and 0 <= test["p_value"] <= 1), (data, fields)
+        for remedy in (finding["remedy"] for finding in result["findings"]):
+            assert analyse(remedy["path"], data=data, **remedy["fields"]), (data, remedy)
     assert answered > 100
 
 

@@ -23,11 +23,11 @@ def t_tests(fit, vectors):
 
 @pytest.mark.parametrize("within", [None, "h"])
 @pytest.mark.parametrize("formula", ["y ~ g + h + a", "y ~ a * h * g + b:c", "y ~ 0 + h + g + g:a:b"])
-def test_means_average_the_predictions_with_the_level_set(post, formula, within):
+def test_means_average_the_predictions_with_the_level_set(analyse, formula, within):
     frame = pd.DataFrame(table(n=70))
     fit = smf.wls(formula, frame, weights=frame.w).fit(cov_type="HC1")
     fields = {"weights": "w", "covariance": "HC1", "variable": "g", "within": within}
-    result = post("means", data=table(n=70), formula=formula, **fields)
+    result = analyse("means", data=table(n=70), formula=formula, **fields)
     coding = patsy.dmatrix(formula.partition("~")[2], frame).design_info
     for stratum in ("u", "v") if within else (None,):
         changed = {level: frame.assign(g=level, h=stratum or frame.h) for level in "pqr"}
@@ -44,55 +44,55 @@ def test_means_average_the_predictions_with_the_level_set(post, formula, within)
 
 
 @pytest.mark.parametrize("fields", [{"covariance": "CR2", "cluster": "site"}, {"errors": "ar1"}])
-def test_offsets_transforms_and_error_models(post, fields):
+def test_offsets_transforms_and_error_models(analyse, fields):
     fields = {"data": table(), "formula": "y ~ C(k) + poly(a, 2) + offset(w)", **fields}
-    result, coefficient = post("means", variable="k", **fields), post("fit", **fields)["coefficients"][1]
+    result, coefficient = analyse("means", variable="k", **fields), analyse("fit", **fields)["coefficients"][1]
     names = ("estimate", "std_error", "df", "p_value")
     assert figures(result["contrasts"][:1], *names) == approx(figures([coefficient], *names))
     if "errors" not in fields:
-        predicted = post("predict", new_data=table() | {"k": [2] * 60}, **fields)["predictions"]["estimate"]
+        predicted = analyse("predict", new_data=table() | {"k": [2] * 60}, **fields)["predictions"]["estimate"]
         assert result["means"][1]["estimate"] == approx(np.mean(predicted))
 
 
-def test_a_log_response_gives_percent_differences(post):
+def test_a_log_response_gives_percent_differences(analyse):
     data = table()
     geometric = np.exp(np.log(pd.DataFrame(data).w).groupby(data["h"]).mean())
     for function in ("log", "log10"):
-        result = post("means", data=data, formula=f"{function}(w) ~ h", variable="h")
+        result = analyse("means", data=data, formula=f"{function}(w) ~ h", variable="h")
         assert [each["original_scale"]["estimate"] for each in result["means"]] == approx(geometric.tolist())
         percent = result["contrasts"][0]["percent_difference"]
         assert percent["estimate"] == approx(100 * (geometric.v / geometric.u - 1))
         assert percent["ci_low"] < percent["estimate"] < percent["ci_high"]
 
 
-def test_an_empty_cell_nulls_only_what_rests_on_it(post):
+def test_an_empty_cell_nulls_only_what_rests_on_it(analyse):
     fields = {"data": table(), "formula": "y ~ g * sparse + a + total + b", "variable": "g"}
-    result = post("means", **fields)
+    result = analyse("means", **fields)
     assert [each["estimate"] is None for each in result["means"]] == [False, False, True]
     first, *others = result["contrasts"]
     assert first["adjusted_p_value"] == first["p_value"] > 0
     assert [each["estimate"] for each in others] == [None, None]
     assert "not_estimable" in [notice["code"] for notice in result["notices"]]
-    cells = post("means", **fields, within="sparse")["means"]
+    cells = analyse("means", **fields, within="sparse")["means"]
     assert [(each["name"], each["within"], each["n"]) for each in cells if each["estimate"] is None] == [("r", "v", 0)]
 
 
-def test_repeated_rows_level_order_units_and_origins_change_nothing(post):
+def test_repeated_rows_level_order_units_and_origins_change_nothing(analyse):
     data, fields = table(), {"formula": "y ~ g * a + I(a^2) + b", "variable": "g"}
     a = np.rint(np.array(data["a"]) * 1e6)
     data["a"] = a.tolist()
-    expected = post("means", data=repeated(data), **fields)
+    expected = analyse("means", data=repeated(data), **fields)
     fields |= {"weights": "k", "weight_kind": "frequency"}
-    reordered = post("means", data=data, levels={"g": list("rqp")}, **fields)
+    reordered = analyse("means", data=data, levels={"g": list("rqp")}, **fields)
     assert figures(reordered["means"])[::-1] == approx(figures(expected["means"]), rel=1e-10)
     moved = {"a": a + 1.7e12, "y": np.array(data["y"]) * 1e150, "b": np.array(data["b"]) * 1e-100}
-    found = post("means", data=data | {name: values.tolist() for name, values in moved.items()}, **fields)
+    found = analyse("means", data=data | {name: values.tolist() for name, values in moved.items()}, **fields)
     for key in ("means", "contrasts"):
         assert figures(found[key]) / 1e150 == approx(figures(expected[key]), rel=1e-10)
 
 
-def test_one_level_has_a_mean_and_no_contrast(post):
-    result = post("means", data=table(), formula="y ~ g + a", variable="g", where='g == "p"')
+def test_one_level_has_a_mean_and_no_contrast(analyse):
+    result = analyse("means", data=table(), formula="y ~ g + a", variable="g", where='g == "p"')
     assert (figures(result["means"], "estimate")[0], result["contrasts"]) == (approx([np.mean(table()["y"][::3])]), [])
 
 
