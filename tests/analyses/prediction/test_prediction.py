@@ -129,7 +129,7 @@ def test_an_exported_model_does_not_grow_with_the_rows(analyse):
 
 
 @pytest.mark.parametrize(
-    "saved", sorted(Path(__file__).with_name("saved_models").glob("*.json")), ids=lambda path: path.stem
+    "saved", sorted((Path(__file__).parents[1] / "saved_models").glob("*.json")), ids=lambda path: path.stem
 )
 def test_models_saved_by_earlier_releases_still_predict(analyse, saved):
     """The files are fits of made-up data. They are never regenerated."""
