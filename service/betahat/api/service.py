@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 from betahat.api.cache.memory import MemoryCache
 from betahat.api.ops.admission import Admission
 from betahat.api.ops.allocator import release_free_pages
-from betahat.api.ops.metrics import Metrics
+from betahat.api.ops.metrics import ServiceMetrics
 from betahat.api.ops.workers import Workers
 from betahat.settings import MEGABYTE, Settings
 
@@ -28,7 +28,7 @@ class Service:
         self.large_workers = Workers(settings, settings.threads)
         # More of these, since a few small requests that prove long must not hold up the rest.
         self.small_workers = Workers(settings, 2 * settings.threads)
-        self.metrics = Metrics()
+        self.metrics = ServiceMetrics()
 
     @property
     def is_idle(self) -> bool:

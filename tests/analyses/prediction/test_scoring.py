@@ -11,7 +11,7 @@ from scipy import optimize, stats
 
 import betahat
 from betahat.errors import BetahatError
-from tests.analyses.test_evaluate import TABLE, codes, orders
+from tests.analyses.prediction.test_evaluate import TABLE, codes, orders
 
 CURVE = {"formula": "y ~ top * x / (half + x)", "start": {"top": 20, "half": 1}}
 

@@ -41,6 +41,8 @@ _REMARKS: dict[ReadingStatus, str] = {
 
 
 class CalibrateRequest(FittedOrExported, Confidence, CovarianceFields, IndependentErrorsRequest):
+    """A fitted curve, and the readings to trace back along it."""
+
     example = {"data": SAMPLE, "formula": "price ~ area", "variable": "area", "observed": [250, 400]}
     needs_rows = True
 
@@ -58,6 +60,8 @@ class CalibrateRequest(FittedOrExported, Confidence, CovarianceFields, Independe
 
 @dataclass
 class Calibrated:
+    """The value of the variable that gave one reading, with its interval."""
+
     observed: float
     estimate: Figure
     ci_low: Figure
@@ -68,6 +72,8 @@ class Calibrated:
 
 @dataclass(frozen=True, kw_only=True)
 class Calibration(Result):
+    """The value of a predictor that gave each reading."""
+
     title = "Calibration"
 
     variable: str

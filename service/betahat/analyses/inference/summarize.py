@@ -17,6 +17,8 @@ from betahat.render.tables import ResultTable, table
 
 
 class SummarizeRequest(IndependentErrorsRequest):
+    """A model whose rows are to be summarized."""
+
     summary: SummaryField | None = None
     """An earlier summary to add the rows to, or a list of them to merge. It brings its own model fields."""
 

@@ -20,6 +20,8 @@ _BAND_POINTS = 81
 
 
 class ResidualsPlotRequest(AnyFitPlotRequest):
+    """A model, and what to plot its residuals against."""
+
     absorbs = True
 
     term: str | None = None
@@ -27,6 +29,8 @@ class ResidualsPlotRequest(AnyFitPlotRequest):
 
 
 class QqPlotRequest(Confidence, AnyFitPlotRequest):
+    """A model whose residuals are to be plotted against normal quantiles."""
+
     absorbs = True
 
 
