@@ -2,6 +2,7 @@
 
 import json
 import sys
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -10,6 +11,8 @@ import pytest
 import betahat
 from betahat.errors import InvalidValue, TooFewRows
 from tests.made_up import assert_same_answer, sales
+from tests.servers import running_service
+from tests.test_manual import BLOCK
 
 # Spark leaves sockets and processes for the collector, and warns of its own deprecations.
 pytestmark = [pytest.mark.integration, pytest.mark.filterwarnings("ignore")]
@@ -80,3 +83,23 @@ def test_duckdb(parquet, fields, threads):
     with duckdb.connect(config={"threads": threads}) as connection:
         relation = connection.read_parquet(parquet).project("*, error('This column was read.') AS other")
         assert_same_answer(betahat.fit(relation, **fields), betahat.fit(TABLE, **fields))
+
+
+def test_the_manuals_examples_run(spark, tmp_path, monkeypatch):
+    import duckdb
+    import httpx
+    import pyarrow.dataset
+
+    columns = {"price": TABLE["y"].abs() + 1, "area": TABLE["x"] + 20, "region": TABLE["g"], "shop": TABLE["site"]}
+    table = pa.table({**columns, "units": TABLE["w"], "year": 2023 + TABLE.index.to_numpy() % 2}).drop_null()[:5_000]
+    monkeypatch.chdir(tmp_path)
+    Path("sales").mkdir()
+    pq.write_table(table, "sales/part.parquet")
+    spark.read.parquet(str(tmp_path / "sales")).createOrReplaceTempView("sales")
+    names = {"betahat": betahat, "spark": spark, "duckdb": duckdb, "httpx": httpx, "pyarrow": pyarrow}
+    page = Path(__file__).parents[1] / "docs/large-data.md"
+    code = "".join(block for language, block in BLOCK.findall(page.read_text()) if language == "python")
+    with running_service() as service:
+        names |= {"url": service.url, "this_month": table[:100], "offers": table[:3].to_pylist()}
+        exec(code.replace("httpx.post(", "response = httpx.post("), names)
+    assert names["response"].json()["rows"]["used"] == 5_100

@@ -81,6 +81,8 @@ class Importance(Result):
         tables = [table("terms", "", self.terms, *shown, notes=[f"R² is {show_cell(self.r_squared, 'share')}."])]
         if by_group := [{"group": group.name, **vars(term)} for group in self.groups for term in group.terms]:
             tables.append(table("groups", "By group", by_group, "group", *shown))
+            fits = [{"group": each.name, "n": each.rows.used, "r_squared": each.r_squared} for each in self.groups]
+            tables.append(table("fits", "Fits", fits))
         return tables
 
 
