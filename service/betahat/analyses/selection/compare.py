@@ -17,10 +17,9 @@ from betahat.analyses.prediction.metrics import Metrics, OriginalMetrics
 from betahat.analyses.request import Confidence, Request
 from betahat.analyses.result import BaseResult
 from betahat.analyses.selection.jacobian import log_jacobian
-from betahat.analyses.selection.nesting import absorbs_all_of, is_less_some_terms, restriction
+from betahat.analyses.selection.nesting import NestedTest, nested_test
 from betahat.analyses.selection.side_by_side import side_by_side
 from betahat.data.table import Table
-from betahat.engine.covariance.inference import FTest, f_statistic
 from betahat.errors import InvalidFormula, InvalidRequest, UnknownColumn, quote
 from betahat.formula.functions import unwrapped
 from betahat.formula.syntax import Node
@@ -77,20 +76,6 @@ class ComparedModel:
     """With `folds`: the errors in the held-out rows that every model predicts."""
     original_scale: OriginalMetrics | None = None
     """The same with a transform of the response undone."""
-
-
-@dataclass
-class NestedTest:
-    """The F test of a model against a neighbour that it contains."""
-
-    f: Figure
-    df: int
-    df_residual: Figure
-    """The denominator df of F."""
-    p_value: Figure
-    ss: Figure
-    larger: int
-    """The position in `models` of the one that supplies the MSE or the sandwich."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -154,7 +139,7 @@ def compare(source: Source, request: CompareRequest) -> Comparison:
         jacobians.append(log_jacobian(model, column) if len(set(responses)) > 1 else 0)
         if previous is not None:
             same = responses[index - 1] == responses[index]
-            test = _nested_test(previous, model, index, summary) if same else "the responses differ"
+            test = nested_test(previous, model, index, summary) if same else "the responses differ"
             if isinstance(test, str):
                 notices.append(Notice("not_nested", f"`tests[{index - 1}]` is null because {test}."))
             else:
@@ -261,38 +246,6 @@ def _press_notices(model: LeastSquares, press: float) -> list[Notice]:
 def _about(index: int, notice: Notice) -> Notice:
     is_general = notice.code in ("no_press", "few_clusters", "rows_dropped")
     return notice if is_general else Notice(notice.code, f"`models[{index}]`: {notice.message}")
-
-
-def _nested_test(
-    first: LeastSquares, second: LeastSquares, index: int, summary: Sequence[Summary] | None
-) -> tuple[NestedTest, FTest] | str:
-    """The test, or why there is none. `index` is the second's position."""
-    if not (absorbs_all_of(first, second) and absorbs_all_of(second, first)):
-        return _test_of_effects(first, second, index)
-    smaller, larger = (second, first) if first.solution.rank > second.solution.rank else (first, second)
-    if (extra := restriction(smaller, larger, summary)) is None:
-        return "neither model's columns span the other's"
-    covariance = larger.covariance
-    test, df = covariance.f_test(extra), covariance.denominator_df(extra)
-    return NestedTest(test.f, extra.df, df, test.p_value, extra.norm**2, index - (larger is first)), test
-
-
-def _test_of_effects(first: LeastSquares, second: LeastSquares, index: int) -> tuple[NestedTest, FTest] | str:
-    """Absorbed effects have no covariance matrix to test them by, so this compares the two sums of squares."""
-    smaller, larger = (second, first) if absorbs_all_of(first, second) else (first, second)
-    if not (absorbs_all_of(larger, smaller) and is_less_some_terms(smaller.design, larger.design)):
-        return "the models absorb different effects, and neither has all the terms and effects of the other"
-    if larger.spec.covariance != "classical":
-        return "the models absorb different effects, which only the classical covariance can test"
-    df, more, less = (
-        smaller.df_residual - larger.df_residual,
-        smaller.solution.residual_norm,
-        larger.solution.residual_norm,
-    )
-    norm = np.sqrt(max(more - less, 0)) * np.sqrt(more + less) * (df > 0)
-    f, p_value = map(float, f_statistic(norm / (larger.covariance.sigma or np.nan), df, larger.df_residual))
-    test = FTest(f, p_value) if df > 0 else FTest(np.nan, np.nan, "no_df")
-    return NestedTest(test.f, max(df, 0), larger.df_residual, test.p_value, norm**2, index - (larger is first)), test
 
 
 def _put_on_one_scale(

@@ -1,10 +1,11 @@
 """Whether one model is a restriction of another on the same rows, and what the restriction costs."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from betahat.engine.covariance.inference import FTest, f_statistic
 from betahat.engine.linalg.dense import Array, Indices, length, lengths, qr
 from betahat.engine.linalg.factor import Factor
 from betahat.engine.linalg.least_squares import least_squares
@@ -14,6 +15,7 @@ from betahat.formula.submodels import span
 from betahat.formula.syntax import Node, plain
 from betahat.limits import checkpoint
 from betahat.model.estimators.least_squares import LeastSquares
+from betahat.model.report import Figure
 from betahat.model.summary import Summary, pool
 
 # How far from orthonormal a fit's basis may be on its rows, and how well a summary tells a dependency.
@@ -24,7 +26,53 @@ _BlockPairs = Callable[[], Iterator[tuple[Array, Array]]]
 """The same rows in the bases of the smaller and the larger model, each with its residuals last."""
 
 
-def restriction(smaller: LeastSquares, larger: LeastSquares, summary: Sequence[Summary] | None) -> Extra | None:
+@dataclass
+class NestedTest:
+    """The F test of a model against a neighbour that it contains."""
+
+    f: Figure
+    df: int
+    df_residual: Figure
+    """The denominator df of F."""
+    p_value: Figure
+    ss: Figure
+    larger: int
+    """The position in `models` of the one that supplies the MSE or the sandwich."""
+
+
+def nested_test(
+    first: LeastSquares, second: LeastSquares, index: int, summary: Sequence[Summary] | None
+) -> tuple[NestedTest, FTest] | str:
+    """Test the larger of two models against the smaller, or say why not. `index` is the second's position."""
+    if not (_absorbs_all_of(first, second) and _absorbs_all_of(second, first)):
+        return _test_of_effects(first, second, index)
+    smaller, larger = (second, first) if first.solution.rank > second.solution.rank else (first, second)
+    if (extra := _restriction(smaller, larger, summary)) is None:
+        return "neither model's columns span the other's"
+    covariance = larger.covariance
+    test, df = covariance.f_test(extra), covariance.denominator_df(extra)
+    return NestedTest(test.f, extra.df, df, test.p_value, extra.norm**2, index - (larger is first)), test
+
+
+def _test_of_effects(first: LeastSquares, second: LeastSquares, index: int) -> tuple[NestedTest, FTest] | str:
+    """Absorbed effects have no covariance matrix to test them by, so this compares the two sums of squares."""
+    smaller, larger = (second, first) if _absorbs_all_of(first, second) else (first, second)
+    if not (_absorbs_all_of(larger, smaller) and _is_less_some_terms(smaller.design, larger.design)):
+        return "the models absorb different effects, and neither has all the terms and effects of the other"
+    if larger.spec.covariance != "classical":
+        return "the models absorb different effects, which only the classical covariance can test"
+    df, more, less = (
+        smaller.df_residual - larger.df_residual,
+        smaller.solution.residual_norm,
+        larger.solution.residual_norm,
+    )
+    norm = np.sqrt(max(more - less, 0)) * np.sqrt(more + less) * (df > 0)
+    f, p_value = map(float, f_statistic(norm / (larger.covariance.sigma or np.nan), df, larger.df_residual))
+    test = FTest(f, p_value) if df > 0 else FTest(np.nan, np.nan, "no_df")
+    return NestedTest(test.f, max(df, 0), larger.df_residual, test.p_value, norm**2, index - (larger is first)), test
+
+
+def _restriction(smaller: LeastSquares, larger: LeastSquares, summary: Sequence[Summary] | None) -> Extra | None:
     """Find what the larger model adds, in its own basis, or None unless it spans the smaller."""
     if (extra := _by_terms(smaller.design, larger)) is not None:
         return extra
@@ -49,14 +97,14 @@ def restriction(smaller: LeastSquares, larger: LeastSquares, summary: Sequence[S
     return _by_spans(factor, solution, larger, blocks, _ROW_SLACK)
 
 
-def absorbs_all_of(model: LeastSquares, other: LeastSquares) -> bool:
+def _absorbs_all_of(model: LeastSquares, other: LeastSquares) -> bool:
     """Tell whether each set of effects that the other absorbs only groups the levels of one that the model does."""
     own = model.absorbed.effects.sets if model.absorbed else []
     wanted = other.absorbed.effects.sets if other.absorbed else []
     return all(any(finer.is_nested_in(each.codes) for finer in own) for each in wanted)
 
 
-def is_less_some_terms(smaller: Design, larger: Design) -> bool:
+def _is_less_some_terms(smaller: Design, larger: Design) -> bool:
     """Tell whether the larger formula has all the terms of the smaller, and the same offsets."""
     return set(smaller.formula.offsets) == set(larger.formula.offsets) and set(_spelt(smaller)) <= set(_spelt(larger))
 
@@ -68,7 +116,7 @@ def _spelt(design: Design) -> list[frozenset[Node]]:
 def _by_terms(smaller: Design, larger: LeastSquares) -> Extra | None:
     """The usual case, which needs no rows: the smaller formula is the larger less some terms."""
     design, inner = larger.design, set(_spelt(smaller))
-    if smaller.intercept != design.intercept or not is_less_some_terms(smaller, design):
+    if smaller.intercept != design.intercept or not _is_less_some_terms(smaller, design):
         return None
     shared = [each in inner for each in _spelt(design)]
     groups = [[term for term, own in zip(design.terms, shared, strict=True) if own == side] for side in (True, False)]

@@ -12,7 +12,8 @@ from betahat.render.tables import USUAL, ResultTable, ShownColumn, Values
 
 if TYPE_CHECKING:
     from betahat.analyses.prediction.metrics import Metrics
-    from betahat.analyses.selection.compare import ComparedModel, NestedTest
+    from betahat.analyses.selection.compare import ComparedModel
+    from betahat.analyses.selection.nesting import NestedTest
 
 _FIGURES = ("n", "r_squared", "adj_r_squared", "within_r_squared", "sigma", "aic", "bic")
 _HELD_OUT = ("rmse", "mae", "r_squared")
