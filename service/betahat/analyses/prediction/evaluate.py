@@ -10,12 +10,12 @@ from betahat.analyses.prediction.cross_validation import HeldOut, held_out, refi
 from betahat.analyses.prediction.drift import Drift, drift_of
 from betahat.analyses.prediction.folds import FoldFields, make_folds
 from betahat.analyses.prediction.metrics import Metrics, OriginalMetrics, Outcomes
-from betahat.analyses.prediction.predict import new_data_notices
-from betahat.analyses.prediction.request import FittedOrExported
+from betahat.analyses.prediction.request import NewRowsRequest
 from betahat.analyses.prediction.scoring import (
     EXTRAPOLATION,
     MISSING,
     STATUSES,
+    Scored,
     Status,
     score,
     status_notices,
@@ -46,7 +46,7 @@ from betahat.render.tables import ResultTable, Shown, table
 _ERRORS = ("n", "rmse", "mae", "bias", "r_squared", Shown("coverage", "Coverage", "share"))
 
 
-class EvaluateRequest(FittedOrExported, FoldFields, Confidence, ModelRequest):
+class EvaluateRequest(NewRowsRequest, FoldFields, Confidence, ModelRequest):
     """The fields of an evaluation."""
 
     example = {"data": SAMPLE, "formula": "log(price) ~ area + age", "folds": 5, "by": "district"}
@@ -120,42 +120,32 @@ def evaluate(source: Source, request: EvaluateRequest) -> Evaluation:
         report, found = _cross_validated(source.table(), request)
         return _evaluation(report, found, source.table(), request, None, report.rows.missing)
 
-    predictor, rows = request.predictor(source), request.new_data
-    notices = [] if rows is None else new_data_notices(rows)
-    if rows is None:
-        if source.content is None:
-            raise InvalidRequest("There are no rows to score. Send `new_data` or `new_dataset_id`.")
-        rows = source.table()
+    predictor, rows, is_forecast, notices = request.asked(source)
+    weights, counted = _row_weights(predictor, rows, notices)
+    horizons = None if is_forecast else np.full(rows.n_rows, np.inf)
+    scored, drift = score(predictor, rows, request.confidence_level, horizons=horizons), None
+    if request.new_data is None:
         message = "These are the rows of the fit itself, which flatter it. Send `folds` or `new_data` for a fair test."
         notices.append(Notice("in_sample", message))
-    weights, counted = _row_weights(predictor, rows, notices)
-    end = predictor.parts.series_end
-    is_forecast = request.new_data is not None or bool(end and end.time)
-    scored = score(
-        predictor, rows, request.confidence_level, "none", None if is_forecast else np.full(rows.n_rows, np.inf)
-    )
-    observed = observe(predictor, rows)
-    unweighed = (
-        []
-        if weights is None
-        else [Fault("missing", str(predictor.report.conventions["weights_column"]), np.isnan(weights))]
-    )
-    status, column = with_faults(scored.status, scored.column, [*observed.faults, *unweighed])
-    modelled = Outcomes.of_errors(
-        observed.modelled, observed.modelled - scored.estimate, scored.to_case, weights, counted
-    )
-    modelled, original = modelled.among(status >= EXTRAPOLATION), None
-    if (units := predictor.original_units) and observed.original is not None:
-        error = observed.original - units.undo(scored.estimate)
-        original = replace(modelled, observed=observed.original, error=error, of=units.inverse.of).among(
-            modelled.is_scored
-        )
-
-    drift = None if request.new_data is None else _drift(predictor, rows, weights, counted, notices)
+    else:
+        drift = _drift(predictor, rows, weights, counted, notices)
     conventions = {name: value for name, value in scored.conventions.items() if name != "simultaneous"}
-    report = Report(**predictor.report.adding(*scored.notices, **conventions))
-    found = HeldOut(np.arange(rows.n_rows), status, column, modelled, original, notices)
-    return _evaluation(report, found, rows, request, drift, 0)
+    report = Report(**predictor.report.adding(*scored.notices, *notices, **conventions))
+    return _evaluation(report, _compared(predictor, rows, scored, weights, counted), rows, request, drift, 0)
+
+
+def _compared(predictor: Predictor, rows: Table, scored: Scored, weights: Array | None, counted: bool) -> HeldOut:
+    observed = observe(predictor, rows)
+    faults = observed.faults
+    if weights is not None:
+        faults = [*faults, Fault("missing", str(predictor.report.conventions["weights_column"]), np.isnan(weights))]
+    status, column = with_faults(scored.status, scored.column, faults)
+    error = np.where(status >= EXTRAPOLATION, observed.modelled - scored.estimate, np.nan)
+    modelled, original = Outcomes.of_errors(observed.modelled, error, scored.to_case, weights, counted), None
+    if (units := predictor.original_units) and observed.original is not None:
+        error = np.where(modelled.is_scored, observed.original - units.undo(scored.estimate), np.nan)
+        original = replace(modelled, observed=observed.original, error=error, of=units.inverse.of)
+    return HeldOut(np.arange(rows.n_rows), status, column, modelled, original, [])
 
 
 def _cross_validated(data: Table, request: EvaluateRequest) -> tuple[Report, HeldOut]:
@@ -247,8 +237,7 @@ def _evaluation(
 
 def _segments(table: Table, request: EvaluateRequest, rows: Indices) -> tuple[Indices, list[str | None]]:
     """The group of each row, and the groups' names, in the order of their levels with the missing ones last."""
-    if lacking := [name for name in request.by or () if name not in table.columns]:
-        raise UnknownColumn(lacking[0], table.columns, "The data" if request.new_data is None else "`new_data`")
+    request.require_columns(table, request.by)
     columns = [table.column(name).categories_where_possible()[0].take(rows) for name in dict.fromkeys(request.by or ())]
     if not len(rows):
         return rows, []

@@ -7,9 +7,9 @@ import numpy as np
 
 from betahat.analyses.examples import SAMPLE
 from betahat.analyses.prediction.kept import KeptValue, as_sent
-from betahat.analyses.prediction.request import FittedOrExported
+from betahat.analyses.prediction.request import NewRowsRequest
 from betahat.analyses.prediction.scoring import STATUSES, Scored, Simultaneous, Status, score, status_notices
-from betahat.analyses.request import Confidence, ModelRequest, TableField
+from betahat.analyses.request import Confidence, ModelRequest
 from betahat.analyses.result import Result
 from betahat.data.table import Table
 from betahat.engine.linalg.dense import Array, Indices
@@ -31,7 +31,7 @@ _SIDES = np.array([None, "above", "below"], dtype=object)
 _STATUSES = np.array(STATUSES, dtype=object)
 
 
-class PredictRequest(FittedOrExported, Confidence, ModelRequest):
+class PredictRequest(NewRowsRequest, Confidence, ModelRequest):
     """The fields of a prediction."""
 
     example = {
@@ -41,8 +41,6 @@ class PredictRequest(FittedOrExported, Confidence, ModelRequest):
     }
     absorbs = True
 
-    new_data: TableField = None
-    """The rows to predict, in any form that `data` takes. By default, every row of the data itself."""
     keep: OneOrMore[str] | None = None
     """Columns of the new rows to hand back beside their predictions, such as an id."""
     simultaneous: Simultaneous = "none"
@@ -171,36 +169,18 @@ class Prediction(Result):
 
 def predict(source: Source, request: PredictRequest) -> Prediction:
     """Predict new rows, with intervals."""
-    predictor, rows, notices = request.predictor(source), request.new_data, []
-    if rows is not None:
-        notices = new_data_notices(rows)
-    elif not isinstance(rows := source.content, Table):
-        raise InvalidRequest("There are no rows to predict. Send `new_data` or `new_dataset_id`.")
-    if lacking := [name for name in request.keep or () if name not in rows.columns]:
-        raise UnknownColumn(lacking[0], rows.columns, "The data" if request.new_data is None else "`new_data`")
+    predictor, rows, is_forecast, notices = request.asked(source)
+    request.require_columns(rows, request.keep)
     require("max_result_cells", len(request.keep or ()) * rows.n_rows, "The number of kept values")
     observed = None
     try:
         observed = observe(predictor, rows) if has_response(predictor, rows) else None
-    except (InvalidValue, InvalidRequest) as fault:
+    except (InvalidValue, InvalidRequest, UnknownColumn) as fault:
         notices.append(Notice("response_unreadable", f"The predictions are not compared with the response. {fault}"))
-    end = predictor.parts.series_end
-    found = predict_rows(
-        predictor,
-        rows,
-        request.confidence_level,
-        request.simultaneous,
-        # The data's own rows come after the series only where their times say so.
-        is_forecast=request.new_data is not None or bool(end and end.time),
-        observed=observed,
-    )
+    level = request.confidence_level
+    found = predict_rows(predictor, rows, level, request.simultaneous, is_forecast=is_forecast, observed=observed)
     kept = {name: as_sent(rows.column(name).cells) for name in request.keep or ()}
     return replace(found, kept=kept, notices=[*found.notices, *notices]) if kept or notices else found
-
-
-def new_data_notices(rows: Table) -> list[Notice]:
-    """Repeat what was noticed in reading the new rows."""
-    return [Notice(each.code, f"In `new_data`: {each.message}") for each in rows.notices]
 
 
 def predict_rows(
@@ -237,6 +217,9 @@ def predict_rows(
                 "In `original_scale` a figure then stops at that edge, or is null if the edge is at infinity."
             )
             notices = [*notices, Notice("past_response_range", message)]
+        if not (units.is_linear or units.inverse.log_rate or predictor.parts.transformed_response):
+            message = "The mean in original units is null, since this model holds nothing of its residuals."
+            notices = [*notices, Notice("no_smearing", message)]
         if observed and observed.original is not None:
             original = ObservedOriginalScale(**vars(original), **_compared(observed.original, original.median, *ends))
     return Prediction(

@@ -1,13 +1,17 @@
-"""The ways in which a request can name the fitted model that it wants to use."""
+"""The ways in which a request can name a fitted model, and the rows to predict from it."""
+
+from typing import NamedTuple
 
 from pydantic import Field
 
-from betahat.analyses.request import Request
-from betahat.errors import InvalidRequest
+from betahat.analyses.request import Request, TableField
+from betahat.data.table import Table
+from betahat.errors import InvalidRequest, UnknownColumn
 from betahat.model.estimators.least_squares import LeastSquares
 from betahat.model.estimators.nonlinear import Nonlinear, fit_curve
 from betahat.model.export import ExportedModel
 from betahat.model.predictor import Predictor
+from betahat.model.report import Notice
 from betahat.model.source import Source
 from betahat.model.spec import ModelSpec
 
@@ -40,3 +44,38 @@ class FittedOrExported(CurveOrLinear):
             other = sent[0] if sent else "`data`, `dataset_id` or `summary`"
             raise InvalidRequest(f"`model` is already fitted, so it cannot go with {other}. Send one.")
         return self.model.predictor()
+
+
+class Asked(NamedTuple):
+    """A model with the rows that it is to predict."""
+
+    predictor: Predictor
+    rows: Table
+    is_forecast: bool
+    """Whether the rows may come after an AR(1) series. The data's own do so only where their times say so."""
+    notices: list[Notice]
+    """About how new rows were read."""
+
+
+class NewRowsRequest(FittedOrExported):
+    """The fields of an analysis that predicts a table."""
+
+    new_data: TableField = None
+    """The rows to predict, in any form that `data` takes. By default, every row of the data itself."""
+
+    def asked(self, source: Source) -> Asked:
+        """Give the model, with the new rows or else the data's own."""
+        predictor = self.predictor(source)
+        if (rows := self.new_data) is not None:
+            return Asked(
+                predictor, rows, True, [Notice(each.code, f"In `new_data`: {each.message}") for each in rows.notices]
+            )
+        if not isinstance(source.content, Table):
+            raise InvalidRequest("There are no rows to predict. Send `new_data` or `new_dataset_id`.")
+        end = predictor.parts.series_end
+        return Asked(predictor, source.content, bool(end and end.time), [])
+
+    def require_columns(self, rows: Table, names: list[str] | None) -> None:
+        """Refuse a name that is no column of the rows to predict."""
+        if lacking := [name for name in names or () if name not in rows.columns]:
+            raise UnknownColumn(lacking[0], rows.columns, "The data" if self.new_data is None else "`new_data`")

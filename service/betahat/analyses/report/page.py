@@ -17,7 +17,7 @@ from betahat.analyses.inference.coefficients import Coefficient
 from betahat.analyses.inference.fit import Fit, FitFigures, FitRequest, fit
 from betahat.analyses.inference.standardized import StandardizedRequest, standardized
 from betahat.analyses.plots import influence, residuals
-from betahat.analyses.plots.cloud import PlotRequest
+from betahat.analyses.plots.cloud import AnyFitPlotRequest, PlotRequest
 from betahat.analyses.plots.fit import FitPlotRequest, fitted_curve
 from betahat.analyses.report.inputs import Input, inputs_of, moderators_of
 from betahat.analyses.report.provenance import data_section, request_section
@@ -276,7 +276,9 @@ class _Writer:
         else:
             yield checked.verdict()
             yield from (each for each in checked.tables() if each.name in ("tests", "lack_of_fit"))
-        yield from self.pictures(residuals.observed_fitted, PlotRequest, "The closer to the line, the better the fit")
+        yield from self.pictures(
+            residuals.observed_fitted, AnyFitPlotRequest, "The closer to the line, the better the fit"
+        )
         yield from self.pictures(
             residuals.residuals, residuals.ResidualsPlotRequest, "A curve or a fan would be a fault"
         )
