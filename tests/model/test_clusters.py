@@ -52,9 +52,10 @@ def test_two_way_clusters_add_two_meats_and_take_away_that_of_their_cells():
         betahat.fit(TABLE, "y ~ x", covariance="CR3", cluster=["site", "year"])
 
 
-@pytest.mark.parametrize("unit", [1, 1e9, 1e-9])
-def test_negative_eigenvalues_of_the_coefficients_covariance_become_zero(unit):
-    formula, by = "y ~ x + z + w + t", [TABLE.g, TABLE.h]
+@pytest.mark.parametrize("formula", ["y ~ x + z + w + t", "y ~ 0 + x + I(x * w) + z + w + t"])
+@pytest.mark.parametrize("unit", [1, 1e9, 1e-2, 1e-9])
+def test_negative_eigenvalues_of_the_coefficients_covariance_become_zero(unit, formula):
+    by = [TABLE.g, TABLE.h]
     ols = smf.ols(formula, TABLE).fit()
     influence = pd.DataFrame(ols.model.exog * ols.resid.to_numpy()[:, None] @ ols.normalized_cov_params.to_numpy())
     a, b, both = ((sums := influence.groupby(each).sum().to_numpy()).T @ sums for each in (*by, by))
@@ -67,9 +68,10 @@ def test_negative_eigenvalues_of_the_coefficients_covariance_become_zero(unit):
             signs = (3 * signs - signs @ signs @ signs) / 2
         clipped = (matrix + signs @ matrix) / 2
     expected = np.sqrt([float(clipped[at, at]) * count / (count - 1) * 199 / 195 for at in range(5)])
+    expected[clipped.diagonal() < -matrix.diagonal()] = np.nan
     fit = betahat.fit(TABLE.assign(z=TABLE.z * unit), formula, covariance="CR1", cluster=["g", "h"])
     assert "negative_eigenvalues" in notices(fit)
-    assert list(errors(fit).values()) == pytest.approx(expected, rel=1e-6, abs=0)
+    assert list(errors(fit).values()) == pytest.approx(expected, rel=1e-6, abs=0, nan_ok=True)
 
 
 def test_the_constant_of_absorbed_effects_takes_no_part_in_the_clipping():

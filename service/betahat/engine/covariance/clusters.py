@@ -240,9 +240,10 @@ def _in_blocks(totals: Array, step: int = 4096) -> Iterator[Array]:
 
 
 def _coefficients(scores: Scores) -> Array:
-    """The coordinates of each coefficient, one a column, of which absorbed effects leave none for the constant."""
+    """The coordinates of each coefficient, one a column, with zeros for an intercept that the model lacks."""
     mapped = scores.basis.matrix.hi / scores.basis.scale
-    mapped[:, :1] = 0 if scores.absorbed else scores.basis.origin
+    has_intercept = not scores.absorbed and np.count_nonzero(mapped[:-1, 1:-1].any(axis=0)) < scores.rank
+    mapped[:, :1] = scores.basis.origin if has_intercept else 0
     return np.asarray(mapped[:-1, :-1])
 
 

@@ -24,10 +24,13 @@ def two_way_root(meats: list[Array], coefficients: Array, lone: Array) -> tuple[
     values, vectors = np.linalg.eigh(block := axes.T @ meat @ axes)
     leading = _positive_root(values, vectors, rounding)
     if is_mended := bool((values < -rounding).any()):
-        own_values, own_vectors = eigh(upper.T @ block @ upper, driver="ev")
+        own_values, own_vectors = eigh(own := upper.T @ block @ upper, driver="ev")
         # A change of basis keeps the signs of the eigenvalues, which are surer in the orthonormal one.
         own_values[values <= rounding] = 0
-        leading = solve_triangular(upper, _positive_root(own_values, own_vectors, 0).T, trans="T").T
+        mended = _positive_root(own_values, own_vectors, 0)
+        # Of a negative variance, clipping can leave a remnant as small as the units make it, and so any t at all.
+        mended[:, lengths(mended) ** 2 < -own.diagonal()] = 0
+        leading = solve_triangular(upper, mended.T, trans="T").T
 
     # The other directions keep their covariances with the coefficients, and get no less variance than those imply.
     others = _complement(np.vstack([axes.T, lone]))
