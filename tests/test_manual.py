@@ -19,7 +19,7 @@ ROOT = Path(__file__).parents[1]
 README = ROOT / "README.md"
 PAGES = [README, *sorted((ROOT / "docs").rglob("*.md"))]
 WORKED_EXAMPLES = [*(ROOT / "docs/guides").glob("*.md"), ROOT / "docs/panels.md"]
-# These need a generated client, Spark, or a module's names. tests/clients, test_large_data.py and a test below have those.
+# These need a generated client, Spark, or a module's names. See tests/clients, test_large_data.py and the last test.
 PYTHON_RUN_ELSEWHERE = {"clients.md", "large-data.md", "architecture.md"}
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 FIGURE = re.compile(r"\d[\d,]*\.\d+|\d+(?:,\d{3})+")
