@@ -215,5 +215,5 @@ def _method_notices(predictor: Predictor) -> list[Notice]:
         message = "The covariance corrects intervals for the mean. Prediction intervals still assume one variance."
         notices.append(Notice("common_variance", message))
     if predictor.max_leverage is None:
-        notices.append(Notice("range_unknown", "A summary holds no ranges, so extrapolation is not detected."))
+        notices.append(Notice("range_unknown", "A summary holds no rows, so extrapolation may go undetected."))
     return notices

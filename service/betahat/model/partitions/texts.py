@@ -12,7 +12,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from betahat.data.arrow import table_from_arrow
-from betahat.data.cells import NO_TEXT, Cells, Style
+from betahat.data.cells import EXACT_INTEGERS, NO_TEXT, Cells, Style
 from betahat.data.column import Column
 from betahat.data.table import Table
 from betahat.data.typing.typed_cells import TypedCells
@@ -38,6 +38,8 @@ class TextType:
     kind: Literal["labels", "values", "as_found"]
     style: Style = field(default_factory=Style)
     is_date: bool = False
+    markers: tuple[str, ...] = ("NA",)
+    """Among labels, the texts that stand for missing."""
 
 
 def typed_table(arrow: Any, types: Mapping[str, TextType], levels: Mapping[str, Sequence[str]]) -> Table:
@@ -88,12 +90,13 @@ def _as_type(column: Column, known: TextType, named: Sequence[str]) -> Column:
     cells = column.cells._replace(style=known.style)
     assert cells.codes is not None
     if known.kind == "labels":
-        if "NA" not in named and len(markers := cells.texts.equal_to("NA")):
+        if markers := [at for text in known.markers if text not in named for at in cells.texts.equal_to(text)]:
             cells = cells._replace(codes=np.where(np.isin(cells.codes, markers), np.int32(NO_TEXT), cells.codes))
         return Column(column.name, cells._replace(declared_order=()))
     if known.kind == "values":
         numbers, unreadable = TypedCells(column.name, cells).numbers
-        if not unreadable.any():
+        # Ids too long for a double must keep their text.
+        if not (unreadable | (np.abs(numbers.values) >= EXACT_INTEGERS)).any():
             return Column(column.name, Cells(numbers.values, is_date=known.is_date, zone_offsets=numbers.zone_offsets))
     return Column(column.name, cells)
 
@@ -143,7 +146,9 @@ def _type_of(name: str, counted: Any, is_categorical: bool) -> TextType:
     if isinstance(natural, Numbers):
         return TextType("values", typed.settled_style(), natural.is_date)
     if is_categorical or isinstance(natural, Categories):
-        return TextType("as_found" if typed.nature == "boolean" else "labels")
+        lacking = np.flatnonzero(typed.categories(()).codes[np.cumsum(copies) - 1] < 0)
+        markers = ("NA", *filter(None, distinct.texts_at(lacking)))
+        return TextType("as_found" if typed.nature == "boolean" else "labels", markers=markers)
     if typed.nature in ("number", "date"):
         # The batch that holds the stray text refuses it, unless `where` leaves that row out.
         return TextType("values", typed.settled_style(), typed.nature == "date")
