@@ -19,7 +19,7 @@ from betahat.formula.evaluation import Evaluator
 from betahat.formula.syntax import Name
 from betahat.limits import require
 from betahat.model.absorption import Absorption
-from betahat.model.predictor import Method, Predictor, predictor_of
+from betahat.model.prediction.predictor import Method, Predictor, predictor_of
 from betahat.model.report import Report
 from betahat.model.sample import Sample
 from betahat.model.spec import ModelSpec

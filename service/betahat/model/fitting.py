@@ -17,7 +17,7 @@ from betahat.model.covariance import EstimatedCovariance, classical, estimate_co
 from betahat.model.degeneracy import degeneracy_notices
 from betahat.model.estimate import Data
 from betahat.model.estimators.least_squares import LeastSquares, with_intercept
-from betahat.model.predictor import METHODS
+from betahat.model.prediction.predictor import METHODS
 from betahat.model.report import Convention, Notice, Report, RowCounts
 from betahat.model.sample import Sample, account_for, formula_of, sample_of
 from betahat.model.spec import ModelSpec

@@ -22,8 +22,8 @@ from betahat.formula.gaps import gaps_by_column
 from betahat.formula.grammar import parse
 from betahat.formula.syntax import Call, Name, Node, show, walk
 from betahat.formula.terms import Formula, column_uses, expand, from_names, require_columns
-from betahat.model.history import in_panel_order, with_timeline
 from betahat.model.ids import Numbering
+from betahat.model.prediction.history import in_panel_order, with_timeline
 from betahat.model.report import Notice, RowCounts
 from betahat.model.series import gap_notices, in_time_order, repeats_in_time
 from betahat.model.spec import ModelSpec

@@ -15,7 +15,7 @@ from betahat.formula.frame import Frame, relabel
 from betahat.formula.gaps import gaps_by_column
 from betahat.formula.terms import Formula, column_uses
 from betahat.limits import checkpoint, require
-from betahat.model.history import with_timeline
+from betahat.model.prediction.history import with_timeline
 from betahat.model.report import Notice, RowCounts
 from betahat.model.sample import (
     Sample,

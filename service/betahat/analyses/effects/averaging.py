@@ -18,7 +18,7 @@ from betahat.engine.linalg.dense import Array, Indices
 from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.engine.linalg.group_means import part_means
 from betahat.errors import InvalidValue, quote
-from betahat.formula.derivatives import derivative
+from betahat.formula.calculus.derivatives import derivative
 from betahat.formula.design import Term, Variable
 from betahat.formula.evaluation import Evaluator
 from betahat.formula.frame import Frame, relabel, without_unused_levels

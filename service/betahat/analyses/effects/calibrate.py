@@ -20,7 +20,7 @@ from betahat.formula.evaluation import Evaluator
 from betahat.formula.frame import Frame
 from betahat.formula.syntax import show
 from betahat.limits import checkpoint, require
-from betahat.model.predictor import Predictor
+from betahat.model.prediction.predictor import Predictor
 from betahat.model.report import Figure, Notice
 from betahat.model.source import Source
 from betahat.model.spec import CovarianceFields, OneOrMore

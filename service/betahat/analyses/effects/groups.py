@@ -15,8 +15,8 @@ from betahat.analyses.request import Confidence, ModelRequest
 from betahat.analyses.result import Result
 from betahat.errors import BetahatError, InvalidValue, listing
 from betahat.limits import checkpoint
-from betahat.model.export import ExportedModel
 from betahat.model.fitting import fit_sample
+from betahat.model.prediction.export import ExportedModel
 from betahat.model.report import Convention, Notice, Report, RowCounts
 from betahat.model.segments import NOT_A_GROUPS_FAULT, Key, Segments, segments_of
 from betahat.model.source import Source

@@ -14,7 +14,7 @@ from betahat.engine.covariance.inference import Inference
 from betahat.engine.linalg.dense import Array, Indices
 from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.errors import quote
-from betahat.formula.inverse import Inverse
+from betahat.formula.calculus.inverse import Inverse
 from betahat.limits import checkpoint, require, reserve
 from betahat.model.degeneracy import singular_covariance
 from betahat.model.estimate import Estimate

@@ -26,7 +26,7 @@ from betahat.engine.covariance.inference import Inference
 from betahat.engine.covariance.multiplicity import holm, tukey
 from betahat.engine.linalg.dense import Array, Indices
 from betahat.errors import InvalidRequest, listing, quote
-from betahat.formula.inverse import inverse_of, logarithm_of
+from betahat.formula.calculus.inverse import inverse_of, logarithm_of
 from betahat.model.estimate import Estimate
 from betahat.model.report import Convention, Figure, Notice
 from betahat.model.source import Source

@@ -39,9 +39,9 @@ from betahat.engine.covariance.inference import Inference
 from betahat.engine.linalg.dense import Array
 from betahat.engine.solvers.optimizers import zero_between
 from betahat.errors import InvalidRequest, InvalidValue, listing, quote
-from betahat.formula.derivatives import jumps
+from betahat.formula.calculus.derivatives import jumps
+from betahat.formula.calculus.inverse import logarithm_of
 from betahat.formula.functions import lags_in
-from betahat.formula.inverse import logarithm_of
 from betahat.formula.syntax import Name, show
 from betahat.model.estimate import Estimate
 from betahat.model.report import Figure, Notice

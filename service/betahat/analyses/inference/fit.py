@@ -18,7 +18,7 @@ from betahat.limits import require
 from betahat.model.absorption import AbsorbedSet
 from betahat.model.degeneracy import undefined_test_notices
 from betahat.model.estimators.least_squares import LeastSquares
-from betahat.model.export import ExportedModel
+from betahat.model.prediction.export import ExportedModel
 from betahat.model.report import Figure, FigureMatrix
 from betahat.model.source import Source
 from betahat.model.variance import VarianceCoefficient

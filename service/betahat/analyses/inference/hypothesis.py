@@ -15,7 +15,7 @@ from betahat.engine.linalg.dense import Array, Indices, lengths, power_of_two
 from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.engine.linalg.solution import Extra
 from betahat.errors import InvalidRequest, NotEstimable, quote
-from betahat.formula.constraints import Alternative, read_constraint
+from betahat.formula.calculus.constraints import Alternative, read_constraint
 from betahat.formula.lookup import Coefficients
 from betahat.limits import require
 from betahat.model.degeneracy import linear_combination, undefined_test_notices

@@ -69,6 +69,6 @@ class Summarize(Analysis[..., Any]):
         batches = fields.get("batches", data)
         if not isinstance(batches, Iterable) or isinstance(batches, str | Mapping) or hasattr(batches, "columns"):
             raise InvalidRequest("Say which model to summarize: give `formula`, such as y ~ a + b, or `response`.")
-        from betahat.model.summarizing import moments_of  # It loads pyarrow.
+        from betahat.model.partitions.moments import moments_of  # It loads pyarrow.
 
         return moments_of(batches, fields.get("columns", formula))

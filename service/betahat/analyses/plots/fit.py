@@ -21,8 +21,8 @@ from betahat.analyses.request import Confidence, TableField
 from betahat.engine.checks import scatter
 from betahat.engine.linalg.dense import Array, Indices
 from betahat.errors import InvalidRequest, UnknownTerm, listing, quote
+from betahat.formula.calculus.inverse import own_units
 from betahat.formula.functions import lags_in
-from betahat.formula.inverse import own_units
 from betahat.formula.lookup import find_terms
 from betahat.model.estimate import Estimate
 from betahat.model.report import Notice

@@ -22,7 +22,7 @@ from betahat.model.absorption import without_singletons
 from betahat.model.estimate import Estimate
 from betahat.model.estimators.least_squares import LeastSquares
 from betahat.model.fitting import fit_sample
-from betahat.model.new_rows import observe
+from betahat.model.prediction.new_rows import observe
 from betahat.model.prediction.original_units import OriginalUnits
 from betahat.model.report import Notice
 from betahat.model.sample import Sample

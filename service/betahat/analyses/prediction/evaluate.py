@@ -35,8 +35,8 @@ from betahat.model.absorption import without_singletons
 from betahat.model.estimate import Estimate
 from betahat.model.estimators.nonlinear import fit_curve_to, read_curve
 from betahat.model.fitting import fit_sample
-from betahat.model.new_rows import Fault, observe
-from betahat.model.predictor import Predictor
+from betahat.model.prediction.new_rows import Fault, observe
+from betahat.model.prediction.predictor import Predictor
 from betahat.model.report import Notice, Report
 from betahat.model.sample import Sample, formula_of, sample_of, weights_of
 from betahat.model.source import Source

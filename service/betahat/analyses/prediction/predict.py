@@ -15,9 +15,9 @@ from betahat.data.table import Table
 from betahat.engine.linalg.dense import Array, Indices
 from betahat.errors import InvalidRequest, InvalidValue, UnknownColumn
 from betahat.limits import require
-from betahat.model.new_rows import Observed, has_response, observe
+from betahat.model.prediction.new_rows import Observed, has_response, observe
 from betahat.model.prediction.original_units import OriginalUnits
-from betahat.model.predictor import Predictor
+from betahat.model.prediction.predictor import Predictor
 from betahat.model.report import Figures, Notice
 from betahat.model.source import Source
 from betahat.model.spec import OneOrMore

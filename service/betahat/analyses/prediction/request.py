@@ -9,8 +9,8 @@ from betahat.data.table import Table
 from betahat.errors import InvalidRequest, UnknownColumn
 from betahat.model.estimators.least_squares import LeastSquares
 from betahat.model.estimators.nonlinear import Nonlinear, fit_curve
-from betahat.model.export import ExportedModel
-from betahat.model.predictor import Predictor
+from betahat.model.prediction.export import ExportedModel
+from betahat.model.prediction.predictor import Predictor
 from betahat.model.report import Notice
 from betahat.model.source import Source
 from betahat.model.spec import ModelSpec

@@ -11,8 +11,8 @@ from betahat.data.table import Table
 from betahat.engine.covariance.inference import t_multiplier
 from betahat.engine.linalg.dense import Array, Indices, lengths
 from betahat.errors import InvalidRequest, listing, quote
-from betahat.model.new_rows import Fault, NewRows, new_variances, new_weights, replay
-from betahat.model.predictor import Predictor
+from betahat.model.prediction.new_rows import Fault, NewRows, new_variances, new_weights, replay
+from betahat.model.prediction.predictor import Predictor
 from betahat.model.report import Convention, Notice
 from betahat.model.series import SeriesEnd
 

@@ -24,7 +24,7 @@ from betahat.errors import TooFewRows
 from betahat.limits import require
 from betahat.model.estimators.least_squares import LeastSquares
 from betahat.model.estimators.penalized import least_squares_start, penalized_estimate, scaled_regression
-from betahat.model.export import ExportedModel
+from betahat.model.prediction.export import ExportedModel
 from betahat.model.report import Convention, Figure, Figures, Notice
 from betahat.model.source import Source
 from betahat.render.tables import ResultTable, table

@@ -11,7 +11,7 @@ from betahat.analyses.request import Confidence, Exporting, Request
 from betahat.analyses.result import Result
 from betahat.engine.linalg.likelihood import likelihood
 from betahat.model.estimators.nonlinear import Nonlinear, fit_curve
-from betahat.model.export import ExportedModel
+from betahat.model.prediction.export import ExportedModel
 from betahat.model.report import Figure
 from betahat.model.source import Source
 from betahat.model.spec import CovarianceFields

@@ -10,7 +10,7 @@ from betahat.engine.solvers.shrinkage import ScaledRegression
 from betahat.model.estimate import Estimate
 from betahat.model.estimators.least_squares import LeastSquares
 from betahat.model.estimators.penalized import constant_columns
-from betahat.model.export import ExportedModel
+from betahat.model.prediction.export import ExportedModel
 from betahat.model.report import Figure, Notice
 
 

@@ -18,7 +18,7 @@ from betahat.analyses.remedies.penalized import (
 from betahat.analyses.request import Exporting, IndependentErrorsRequest
 from betahat.engine.solvers.ridge import Ridge
 from betahat.model.estimators.penalized import least_squares_start, penalized_estimate, scaled_regression
-from betahat.model.export import ExportedModel
+from betahat.model.prediction.export import ExportedModel
 from betahat.model.report import Convention, Figure, Figures
 from betahat.model.source import Source
 from betahat.render.tables import ResultTable, table

@@ -10,7 +10,7 @@ from betahat.analyses.request import Confidence, Exporting, IndependentErrorsReq
 from betahat.analyses.result import Result
 from betahat.engine.solvers.robust import LOSSES
 from betahat.model.estimators.robust import LossName, robust_estimate
-from betahat.model.export import ExportedModel
+from betahat.model.prediction.export import ExportedModel
 from betahat.model.report import Figure
 from betahat.model.source import Source
 from betahat.render.tables import INFERENCE, ResultTable, table

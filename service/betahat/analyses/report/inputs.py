@@ -16,10 +16,10 @@ from betahat.data.values import Categories
 from betahat.engine.covariance.inference import Inference
 from betahat.engine.linalg.dense import Array, Indices
 from betahat.engine.linalg.double_double import DoubleDouble
+from betahat.formula.calculus.inverse import logarithm_of
 from betahat.formula.evaluation import Evaluator
 from betahat.formula.frame import relabel
 from betahat.formula.functions import column_of, function_of, operands_of, unwrapped
-from betahat.formula.inverse import logarithm_of
 from betahat.formula.syntax import Call, Name, Node, children, plain
 from betahat.formula.terms import column_uses, columns_in
 from betahat.formula.transforms.seasons import IN_YEARS, SEASONS

@@ -25,7 +25,7 @@ from betahat.analyses.report.sentences import Narrator, Scale, Statement
 from betahat.analyses.request import Confidence, ModelRequest, Request
 from betahat.analyses.result import Result
 from betahat.errors import InvalidFormula, InvalidRequest, InvalidValue, NeedsRows, NotEstimable, TooLarge
-from betahat.formula.inverse import own_units
+from betahat.formula.calculus.inverse import own_units
 from betahat.formula.syntax import plain
 from betahat.model.estimators.least_squares import LeastSquares
 from betahat.model.partitions.fits import Partitioned

@@ -10,8 +10,8 @@ import numpy as np
 from betahat.analyses.report.inputs import Input, differences, moderators_of
 from betahat.engine.covariance.inference import Inference
 from betahat.engine.linalg.dense import Indices
+from betahat.formula.calculus.inverse import logarithm_of
 from betahat.formula.functions import function_of, unwrapped
-from betahat.formula.inverse import logarithm_of
 from betahat.formula.syntax import Call, children, plain
 from betahat.formula.transforms.seasons import IN_YEARS
 from betahat.model.estimate import Estimate

@@ -3,7 +3,7 @@
 import numpy as np
 
 from betahat.engine.checks.influence import total
-from betahat.formula.derivatives import derivative, jumps
+from betahat.formula.calculus.derivatives import derivative, jumps
 from betahat.formula.evaluation import Evaluator
 from betahat.formula.syntax import Name
 from betahat.model.estimators.least_squares import LeastSquares

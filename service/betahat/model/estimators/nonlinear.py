@@ -16,13 +16,13 @@ from betahat.engine.linalg.rows import Rows
 from betahat.engine.linalg.solution import Estimates, Estimator, Solution
 from betahat.engine.solvers.nonlinear import ACCEPTED, Descent, Linearization
 from betahat.errors import InvalidRequest, InvalidValue, NotConverged, NotEstimable, TooFewRows, listing, quote
-from betahat.formula.curve import Curve, Tangent, curve_of
+from betahat.formula.calculus.curve import Curve, Tangent, curve_of
 from betahat.formula.evaluation import Evaluator
 from betahat.formula.syntax import Name, Number
 from betahat.limits import checkpoint, current_limits, require
 from betahat.model.covariance import EstimatedCovariance, classical, estimate_covariance
 from betahat.model.estimate import Data, Estimate
-from betahat.model.predictor import METHODS
+from betahat.model.prediction.predictor import METHODS
 from betahat.model.report import Convention, Notice, Report
 from betahat.model.sample import Sample, account_for, sample_of
 from betahat.model.spec import ModelSpec

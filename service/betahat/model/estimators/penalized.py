@@ -11,7 +11,7 @@ from betahat.engine.solvers.shrinkage import ScaledRegression, standardize
 from betahat.errors import InvalidRequest, NotEstimable, TooFewRows, listing
 from betahat.model.estimate import Estimate
 from betahat.model.estimators.least_squares import LeastSquares
-from betahat.model.predictor import METHODS, MethodName
+from betahat.model.prediction.predictor import METHODS, MethodName
 from betahat.model.report import Convention, Notice, Report
 from betahat.model.source import Source
 from betahat.model.spec import ModelSpec

@@ -8,7 +8,7 @@ from betahat.engine.solvers.robust import LOSSES, NORMAL_MEDIAN, TOLERANCE, Rewe
 from betahat.errors import NotEstimable
 from betahat.model.estimate import Estimate
 from betahat.model.estimators.least_squares import LeastSquares
-from betahat.model.predictor import METHODS
+from betahat.model.prediction.predictor import METHODS
 from betahat.model.report import Convention, Notice
 
 LossName = Literal["huber", "bisquare"]

@@ -35,7 +35,7 @@ from betahat.model.partitions.learning import sketch
 from betahat.model.partitions.pieces import Piece
 from betahat.model.partitions.sandwiches import sandwich_by_passes
 from betahat.model.partitions.sources import Partitions
-from betahat.model.predictor import Parts, Predictor, leverage_and_smearing
+from betahat.model.prediction.predictor import Parts, Predictor, leverage_and_smearing
 from betahat.model.report import Convention, Report
 from betahat.model.sample import account_for, formula_of, refuse_identifier, row_notices, weights_expression
 from betahat.model.spec import ModelSpec

@@ -22,7 +22,7 @@ from betahat.formula.terms import Formula, column_uses
 from betahat.formula.transforms.protocol import Learned
 from betahat.limits import require
 from betahat.model.partitions.batches import Batch
-from betahat.model.predictor import InputColumn, input_column
+from betahat.model.prediction.predictor import InputColumn, input_column
 from betahat.model.report import RowCounts
 
 _MOST_CELLS_OF_A_TERM = 5000

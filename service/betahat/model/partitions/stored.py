@@ -14,13 +14,13 @@ from betahat.formula.functions import transform_of
 from betahat.formula.recoding import covering, follows_moments
 from betahat.formula.syntax import Call, show
 from betahat.limits import paced, require
-from betahat.model.export import ExportedColumn, ExportedMatrix, ExportedRows, ExportedVariable
 from betahat.model.partitions.batches import learning_calls
 from betahat.model.partitions.fits import formula_without_effects
 from betahat.model.partitions.learning import Sketch, Sketches
 from betahat.model.partitions.pieces import Piece
 from betahat.model.partitions.summaries import Summarized
-from betahat.model.predictor import InputColumn
+from betahat.model.prediction.export import ExportedColumn, ExportedMatrix, ExportedRows, ExportedVariable
+from betahat.model.prediction.predictor import InputColumn
 from betahat.model.report import RowCounts
 from betahat.model.spec import Fields, ModelSpec, RowFields
 from betahat.model.summary import Summary

@@ -10,9 +10,9 @@ from pydantic import Field
 from betahat.engine.linalg.dense import Array
 from betahat.engine.linalg.rows import Rows
 from betahat.engine.linalg.solution import Estimator
+from betahat.formula.calculus.inverse import Inverse, peel, sign_in
 from betahat.formula.design import Design
 from betahat.formula.frame import Frame
-from betahat.formula.inverse import Inverse, peel, sign_in
 from betahat.formula.syntax import Name, Node, show
 from betahat.formula.transforms.protocol import Undoing
 from betahat.model.sample import Sample

@@ -14,7 +14,7 @@ from betahat.engine.linalg.dense import Array, Mask
 from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.engine.linalg.rows import Rows
 from betahat.errors import InvalidRequest, InvalidValue, UnknownColumn, quote
-from betahat.formula.curve import Tangent
+from betahat.formula.calculus.curve import Tangent
 from betahat.formula.design import require_room
 from betahat.formula.evaluation import Evaluator
 from betahat.formula.frame import Frame, missing_in, relabel
@@ -24,9 +24,9 @@ from betahat.formula.grammar import parse
 from betahat.formula.syntax import Name, Node, Text, show, walk
 from betahat.formula.terms import column_uses
 from betahat.limits import require
-from betahat.model.history import ColumnValues, History
-from betahat.model.level_effects import NewEffects, new_effects
-from betahat.model.predictor import InputColumn, Predictor
+from betahat.model.prediction.history import ColumnValues, History
+from betahat.model.prediction.level_effects import NewEffects, new_effects
+from betahat.model.prediction.predictor import InputColumn, Predictor
 from betahat.model.variance_terms import VarianceFunction
 
 FaultKind = Literal["missing", "unknown_level", "out_of_domain", "out_of_range"]

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from betahat.formula.curve import curve_of
+from betahat.formula.calculus.curve import curve_of
 from betahat.formula.syntax import Number
 from betahat.formula.transforms.elementwise import ELEMENTWISE
 

@@ -11,7 +11,7 @@ from betahat.engine.linalg.dense import Array
 from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.engine.linalg.rows import Rows
 from betahat.errors import InvalidFormula, InvalidRequest, UnknownColumn, listing, quote
-from betahat.formula.derivatives import FAST, ONE, WITH_LIMITS, Differentiator, Dual, Program, degree_of
+from betahat.formula.calculus.derivatives import FAST, ONE, WITH_LIMITS, Differentiator, Dual, Program, degree_of
 from betahat.formula.design import INTERCEPT, Design, Variable
 from betahat.formula.evaluation import Evaluator
 from betahat.formula.functions import basis_operand

@@ -13,14 +13,14 @@ from betahat.engine.covariance.inference import Covariance
 from betahat.engine.linalg.dense import Array
 from betahat.engine.linalg.rows import Rows
 from betahat.engine.linalg.solution import Estimator
-from betahat.formula.curve import Tangent
+from betahat.formula.calculus.curve import Tangent
+from betahat.formula.calculus.inverse import logarithm_of
 from betahat.formula.design import Design
 from betahat.formula.frame import Frame
-from betahat.formula.inverse import logarithm_of
 from betahat.formula.syntax import plain
 from betahat.formula.terms import column_uses
-from betahat.model.history import History, PastRows
-from betahat.model.level_effects import AbsorbedEffects, level_effects
+from betahat.model.prediction.history import History, PastRows
+from betahat.model.prediction.level_effects import AbsorbedEffects, level_effects
 from betahat.model.prediction.original_units import OriginalUnits, TransformedResponse, transformed_response
 from betahat.model.prediction.passing_time import time_columns
 from betahat.model.prediction.profiles import ColumnProfile, profiles_of

@@ -14,13 +14,13 @@ from betahat.engine.linalg.dense import Array
 from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.engine.linalg.solution import Estimator
 from betahat.errors import InvalidRequest, InvalidValue
-from betahat.formula.curve import Tangent, curve_of
+from betahat.formula.calculus.curve import Tangent, curve_of
 from betahat.formula.design import Design, lay_out
 from betahat.formula.grammar import parse
 from betahat.formula.syntax import Name, show, walk
 from betahat.formula.terms import CONSTANTS, Formula
 from betahat.limits import require
-from betahat.model.predictor import METHODS, ColumnType, InputColumn, MethodName, Parts, Predictor
+from betahat.model.prediction.predictor import METHODS, ColumnType, InputColumn, MethodName, Parts, Predictor
 from betahat.model.report import Convention, Notice, Report, RowCounts
 from betahat.model.spec import Fields
 

@@ -8,7 +8,7 @@ import numpy as np
 from betahat.engine.linalg.dense import Array
 from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.errors import InvalidFormula, InvalidRequest, NotEstimable, UnknownTerm, quote
-from betahat.formula.derivatives import FAST, ONE, Differentiator, Dual, degree_of
+from betahat.formula.calculus.derivatives import FAST, ONE, Differentiator, Dual, degree_of
 from betahat.formula.evaluation import ARITHMETIC
 from betahat.formula.functions import function_of
 from betahat.formula.grammar import parse

@@ -11,7 +11,7 @@ import numpy as np
 from betahat.engine.linalg.dense import Array
 from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.errors import InvalidFormula
-from betahat.formula.derivatives import FAST, Differentiator
+from betahat.formula.calculus.derivatives import FAST, Differentiator
 from betahat.formula.evaluation import ARITHMETIC, Evaluator
 from betahat.formula.frame import Frame
 from betahat.formula.functions import transform_of, unwrapped

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 import betahat
-from betahat.formula.derivatives import derivative, jumps
+from betahat.formula.calculus.derivatives import derivative, jumps
+from betahat.formula.calculus.inverse import inverse_of, logarithm_of
 from betahat.formula.evaluation import Evaluator
 from betahat.formula.frame import Frame
 from betahat.formula.grammar import parse
-from betahat.formula.inverse import inverse_of, logarithm_of
 
 X, Z = np.linspace(0.5, 3, 23), np.cos(np.arange(23))
 

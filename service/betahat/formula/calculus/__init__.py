@@ -1,0 +1,1 @@
+"""Derivatives and inverses of expressions, and the curves and constraints that rest on them."""
