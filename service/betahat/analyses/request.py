@@ -34,14 +34,18 @@ class Request(RowFields):
 
     example: ClassVar[Mapping[str, object]] = {"data": SAMPLE, "formula": "price ~ area + age + district"}
     """A whole request, for the API reference, the command's help and the tests."""
+
+    # All that an analysis declares about itself, beside its fields:
     needs_rows: ClassVar[bool] = False
-    """Whether a `summary` can never stand in for the table."""
-    ignored: ClassVar[tuple[str, ...]] = ()
-    """Fields that cannot change the answer, and that a client may send to every analysis alike."""
+    """True if a `summary` can never stand in for the table, so that the schema and the command offer none."""
     absorbs: ClassVar[bool] = False
-    """Whether the analysis is right for a formula with `|`. It is not inherited: each analysis must say so itself."""
+    """True if the analysis is right for a formula with `|`, which is refused otherwise."""
     takes_sampling_weights: ClassVar[bool] = True
-    """False for an analysis that rests on the likelihood or on the scale of each residual."""
+    """False if it rests on the likelihood or on the scale of each residual, and so must refuse them."""
+    ignored: ClassVar[tuple[str, ...]] = ()
+    """Fields that it lacks but lets pass, since they could not change its answer."""
+    workload: ClassVar[Literal["one_fit", "moderate", "search"]] = "moderate"
+    """How long it can take on a small table. The service chooses from this where it runs."""
 
     def spec(self) -> ModelSpec:
         """Give the model that the request describes, or refuse one that the analysis cannot honour."""
@@ -51,7 +55,7 @@ class Request(RowFields):
                 "`weight_kind` sampling has no sound meaning for this analysis, which would take the weights for "
                 "inverse variances. Leave it and `weights` out."
             )
-        if not vars(type(self)).get("absorbs"):
+        if not self.absorbs:
             for formula in getattr(self, "formulas", [spec.formula]):
                 refuse_absorbed(formula)
         return spec

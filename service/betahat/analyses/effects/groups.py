@@ -35,6 +35,7 @@ class FitGroupsRequest(Confidence, ModelRequest):
 
     example = {"data": SAMPLE, "formula": "price ~ area + age", "by": ["district"]}
     needs_rows = True
+    workload = "search"
 
     by: OneOrMore[str] = Field(min_length=1)
     """The columns whose combinations of values make the groups."""

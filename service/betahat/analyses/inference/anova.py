@@ -25,6 +25,7 @@ class AnovaRequest(ModelRequest):
     example = {**ModelRequest.example, "type": 1}
     absorbs = True
     ignored = ("confidence_level",)
+    workload = "one_fit"
 
     type: Literal[1, 2, 3] = 2
     """1: each term given those before it. 2: given all that do not contain it. 3: given all others."""

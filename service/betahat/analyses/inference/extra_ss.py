@@ -29,6 +29,7 @@ class ExtraSsRequest(ModelRequest):
     example = {**ModelRequest.example, "test": ["age", "district"], "given": ["area"]}
     absorbs = True
     ignored = ("confidence_level",)
+    workload = "one_fit"
 
     test: OneOrMore[str] = Field(min_length=1)
     """The terms to test."""

@@ -30,6 +30,7 @@ class FitRequest(Exporting, Confidence, ModelRequest):
     """A model to fit by least squares."""
 
     absorbs = True
+    workload = "one_fit"
 
     vcov: bool = False
     """Also return the covariance matrix of the estimates."""

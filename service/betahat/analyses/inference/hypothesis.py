@@ -34,6 +34,7 @@ class HypothesisRequest(Confidence, ModelRequest):
 
     example = {**ModelRequest.example, "constraints": ["district[Harbour] = district[Hills]"]}
     absorbs = True
+    workload = "one_fit"
 
     constraints: OneOrMore[str] | None = Field(default=None, min_length=1)
     """Equations in the coefficients, such as `a = b` or `a / rank[Prof] = 1`; or one inequality, such as `a > 0`."""

@@ -23,6 +23,7 @@ class StandardizedRequest(Confidence, ModelRequest):
     """A model, and the way to standardize it."""
 
     absorbs = True
+    workload = "one_fit"
 
     method: Literal["correlation", "refit"] = "correlation"
     """`correlation` scales each design column; `refit` standardizes numeric variables before forming products."""

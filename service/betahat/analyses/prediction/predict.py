@@ -40,6 +40,7 @@ class PredictRequest(NewRowsRequest, Confidence, ModelRequest):
         "new_data": {"area": [90, 150], "district": ["Centre", "Hills"]},
     }
     absorbs = True
+    workload = "one_fit"
 
     keep: OneOrMore[str] | None = None
     """Columns of the new rows to hand back beside their predictions, such as an id."""

@@ -37,6 +37,7 @@ class LassoPathRequest(IndependentErrorsRequest):
 
     takes_sampling_weights = True
     example = {"data": SAMPLE, "formula": "price ~ area + rooms + age"}
+    workload = "search"
 
     penalty: float | None = Field(default=None, ge=0)
     """As glmnet's lambda. By default, the value of least cross-validated error."""

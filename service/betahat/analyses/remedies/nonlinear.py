@@ -23,6 +23,7 @@ class NonlinearRequest(Exporting, Confidence, CovarianceFields, Request):
 
     example = {"data": SAMPLE, "formula": "price ~ a * area^b", "start": {"a": 3, "b": 1}}
     needs_rows = True
+    workload = "search"
 
     formula: str
     """The curve, such as `y ~ a * exp(b * x)`."""

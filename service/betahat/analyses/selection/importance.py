@@ -27,6 +27,7 @@ class ImportanceRequest(Confidence, ClusterFields, IndependentErrorsRequest):
 
     takes_sampling_weights = True
     example = {"data": SAMPLE, "formula": "price ~ area + age + rooms + district", "resamples": 200}
+    workload = "search"
 
     by: Annotated[OneOrMore[str], Field(min_length=1)] | None = None
     """Also share out R² in each group of rows that these columns make."""

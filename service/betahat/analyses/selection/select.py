@@ -38,6 +38,7 @@ class SelectRequest(IndependentErrorsRequest):
     """The largest model to consider, and how to search among its terms."""
 
     example = {"data": SAMPLE, "formula": "price ~ area + age + rooms + district"}
+    workload = "search"
 
     search: Search = "exhaustive"
     """`forward` and `stepwise` start from `keep`, and `backward` from the whole model."""

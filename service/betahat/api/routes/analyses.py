@@ -26,13 +26,10 @@ from betahat.data.options import ReadOptions
 from betahat.data.table import Table
 from betahat.errors import InvalidRequest
 
-# A hop to a thread costs a fifth of a small fit, so these stay on the event loop when all their input is tiny.
-_ONE_FIT = {"fit", "extra-ss", "anova", "hypothesis", "standardized", "predict"}
+# A hop to a thread costs a fifth of a small fit, so one fit stays on the event loop when all its input is tiny.
 _TINY_BODY, _TINY_ROWS, _TINY_TABLE, _TINY_FIELDS = 2**14, 200, 2**16, 500
 # A short formula with one of these can have thousands of columns.
 _EXPANDS = re.compile("[*^:/]")
-# These can take long on a table of any size.
-_SEARCHES = {"select", "importance", "lasso", "nonlinear", "fit-groups", "plots/importance", "plots/lasso-path"}
 _SMALL_ROWS = 5_000
 
 
@@ -116,9 +113,10 @@ class _Endpoint:
 
     def _place_for(self, tables: list[Table], fields: dict[str, Any], body: Upload) -> Place:
         rows, size = max([0, *(table.n_rows for table in tables)]), sum(table.nbytes for table in tables)
-        if self._analysis.name in _SEARCHES or rows > _SMALL_ROWS or size > SMALL_TABLE:
+        workload = self._analysis.request_type.workload
+        if workload == "search" or rows > _SMALL_ROWS or size > SMALL_TABLE:
             return Place.LARGE_THREADS
-        if self._analysis.name in _ONE_FIT and rows <= _TINY_ROWS and size <= _TINY_TABLE and body.size <= _TINY_BODY:
+        if workload == "one_fit" and rows <= _TINY_ROWS and size <= _TINY_TABLE and body.size <= _TINY_BODY:
             text = str(list(fields.values()))
             if len(text) <= _TINY_FIELDS and not _EXPANDS.search(text):
                 return Place.EVENT_LOOP
