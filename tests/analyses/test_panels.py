@@ -177,7 +177,7 @@ def test_a_factor_too_wide_for_the_design_is_pointed_to_the_bar(refusal, analyse
     assert "|" not in refusal("fit", data=data, formula="y ~ x * C(unit)")["detail"]
 
 
-@pytest.mark.parametrize("name", [name for name, each in ANALYSES.items() if "absorbs" not in vars(each.request_type)])
+@pytest.mark.parametrize("name", [name for name, each in ANALYSES.items() if not each.request_type.absorbs])
 def test_an_analysis_that_has_not_opted_in_refuses_absorbed_effects(name):
     analysis = ANALYSES[name]
     fields = dict(analysis.request_type.example)

@@ -50,7 +50,6 @@ class FitPlotRequest(Confidence, AnyFitPlotRequest):
     """The fields of the plot of a fit."""
 
     example = {**PlotRequest.example, "term": "area", "by": "district"}
-    absorbs = True
 
     term: str | None = None
     """The column along x, or a term that reads one. By default `time`, or else the model's first numeric column."""

@@ -23,7 +23,6 @@ class AddedVariablePlotRequest(Confidence, PlotRequest):
     """A model, and the term to plot given the others."""
 
     example = {**PlotRequest.example, "term": "age"}
-    absorbs = True
 
     term: str | None = None
     """A term or a coefficient. Needed unless the model has only one term."""

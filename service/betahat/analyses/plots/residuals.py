@@ -22,16 +22,12 @@ _BAND_POINTS = 81
 class ResidualsPlotRequest(AnyFitPlotRequest):
     """A model, and what to plot its residuals against."""
 
-    absorbs = True
-
     term: str | None = None
     """A term of one variable or any column of the data, to plot against in place of the fitted values."""
 
 
 class QqPlotRequest(Confidence, AnyFitPlotRequest):
     """A model whose residuals are to be plotted against normal quantiles."""
-
-    absorbs = True
 
 
 def residuals(source: Source, request: ResidualsPlotRequest) -> Plot:
