@@ -41,6 +41,7 @@ ANALYSES = {
     "collinearity": ({}, (), SANDWICHES),
     "diagnostics": ({"observations": "none"}, (), ()),
     "predict": ({"new_data": columns(TABLE[:2])}, (), ()),
+    "evaluate": ({"folds": 4}, ("two-way",), ("HC1",)),
     "compare": ({"formula": None, "formulas": ["y ~ x", "y ~ x + z + g"]}, (), ()),
     "select": ({}, LIKELIHOOD, ()),
     "summarize": ({}, LIKELIHOOD, ()),

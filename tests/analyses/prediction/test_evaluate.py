@@ -242,3 +242,10 @@ def test_compare_scores_every_model_on_the_same_held_out_rows():
 def test_refusals(fields, words):
     with pytest.raises(BetahatError, match=words):
         betahat.evaluate(TABLE, **{"formula": "y ~ x"} | fields)
+
+
+def test_groups_follow_levels_and_one_row_has_no_r_squared():
+    found = betahat.evaluate(TABLE, "y ~ x", folds=3, by="rare", levels={"rare": ["q", "lone", "p"]})
+    assert [(group.name, group.metrics.n) for group in found.groups] == [("q", 44), ("lone", 1), ("p", 45)]
+    assert np.isnan(found.groups[1].metrics.r_squared)
+    assert "undefined_metrics" in codes(found)

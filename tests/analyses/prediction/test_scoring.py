@@ -177,3 +177,9 @@ def test_a_reading_above_the_plateau_has_no_solution():
 def test_a_model_holds_no_text_that_its_formula_only_tests():
     table = TABLE.assign(email=[f"{row}@example.org" if row % 2 else None for row in TABLE.t])
     assert "example.org" not in betahat.fit(table, "y ~ x + is.na(email)", export=True).render("json")
+
+
+def test_the_response_is_found_in_any_case_and_a_bad_one_fails_no_prediction():
+    found = betahat.predict(TABLE, "log(y) ~ x", new_data={"x": [2, 2, 2], "Y": [99, -1, "lost"]})
+    assert (found.predictions.outside, found.predictions.status) == (["above", None, None], ["ok"] * 3)
+    assert "column_matched" in codes(found)

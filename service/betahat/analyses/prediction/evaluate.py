@@ -24,10 +24,11 @@ from betahat.analyses.prediction.scoring import (
 from betahat.analyses.request import Confidence, ModelRequest, TableField
 from betahat.analyses.result import Result
 from betahat.data.table import Table
+from betahat.data.values import Categories, label_of
 from betahat.engine.absorption.ids import compact, crossed
 from betahat.engine.linalg.dense import Array, Indices
 from betahat.errors import InvalidRequest, NotEstimable, UnknownColumn, listing, quote
-from betahat.formula.frame import Frame
+from betahat.formula.frame import Frame, relabel
 from betahat.formula.functions import lags_in
 from betahat.formula.syntax import Call, Name, Node
 from betahat.limits import require
@@ -225,9 +226,15 @@ def _evaluation(
         codes, names = _segments(rows, request, found.rows)
         in_units = original.by_group(codes, len(names)) if original else [None] * len(names)
         groups = list(map(Segment, names, modelled.by_group(codes, len(names)), in_units))
+    metrics = modelled.overall()
+    if any(np.isnan(each.r_squared) for each in (metrics, *(group.metrics for group in groups))):
+        message = "R² is null where the observed values do not vary, and every figure is where no row is scored."
+        notices.append(Notice("undefined_metrics", message))
+    if metrics.n and np.isnan(metrics.coverage):
+        notices.append(Notice("no_coverage", "No row scored has a prediction interval, so `coverage` is null."))
     return Evaluation(
         **report.adding(*notices),
-        metrics=modelled.overall(),
+        metrics=metrics,
         original_scale=original.in_original_units() if original else None,
         status_counts=dict(zip(STATUSES, counts.astype(np.int64).tolist(), strict=True)),
         groups=groups,
@@ -238,7 +245,12 @@ def _evaluation(
 def _segments(table: Table, request: EvaluateRequest, rows: Indices) -> tuple[Indices, list[str | None]]:
     """The group of each row, and the groups' names, in the order of their levels with the missing ones last."""
     request.require_columns(table, request.by)
-    columns = [table.column(name).categories_where_possible()[0].take(rows) for name in dict.fromkeys(request.by or ())]
+    columns, orders = [], request.levels or {}
+    for name in dict.fromkeys(request.by or ()):
+        named = [label_of(level) for level in orders.get(name, ())]
+        found = table.column(name).categories_where_possible(named)[0].take(rows)
+        levels = tuple(dict.fromkeys([*named, *found.levels]))
+        columns.append(Categories(relabel(found, levels), levels))
     if not len(rows):
         return rows, []
     places = [np.where(each.codes < 0, len(each.levels), each.codes) for each in columns]

@@ -15,7 +15,7 @@ from betahat.data.table import Table
 from betahat.engine.linalg.dense import Array, Indices
 from betahat.errors import InvalidRequest, InvalidValue, UnknownColumn
 from betahat.limits import require
-from betahat.model.prediction.new_rows import Observed, has_response, observe
+from betahat.model.prediction.new_rows import Observed, observe, with_response
 from betahat.model.prediction.original_units import OriginalUnits
 from betahat.model.prediction.predictor import Predictor
 from betahat.model.report import Figures, Notice
@@ -175,7 +175,9 @@ def predict(source: Source, request: PredictRequest) -> Prediction:
     require("max_result_cells", len(request.keep or ()) * rows.n_rows, "The number of kept values")
     observed = None
     try:
-        observed = observe(predictor, rows) if has_response(predictor, rows) else None
+        if (matched := with_response(predictor, rows)) is not None:
+            observed = observe(predictor, matched)
+            notices += matched.notices[len(rows.notices) :]
     except (InvalidValue, InvalidRequest, UnknownColumn) as fault:
         notices.append(Notice("response_unreadable", f"The predictions are not compared with the response. {fault}"))
     level = request.confidence_level

@@ -151,9 +151,11 @@ def replay(predictor: Predictor, table: Table) -> NewRows:
     return NewRows(effects.rows, faults, is_later, effects)
 
 
-def has_response(predictor: Predictor, table: Table) -> bool:
-    """Says whether new rows have every column that the response reads."""
-    return all(name in table.columns for name, _ in column_uses(predictor.design.formula.response, ()))
+def with_response(predictor: Predictor, table: Table) -> Table | None:
+    """Gives the table with the response's columns spelt as the model has them, or None if it lacks any."""
+    names = [name for name, _ in column_uses(predictor.design.formula.response, ())]
+    matched = table.matching(names)
+    return matched if all(name in matched.columns for name in names) else None
 
 
 def observe(predictor: Predictor, table: Table) -> Observed:
