@@ -129,7 +129,9 @@ def _section(heading: str, blocks: Sequence[Block]) -> list[Block]:
 def _summary(model: LeastSquares, result: Fit, checked: Diagnostics | str) -> Iterator[str]:
     figures, spec, response = result.fit, model.spec, plain(model.design.formula.response)
     if np.isfinite(figures.r_squared):
-        about = "" if result.conventions.get("r_squared") == "centered" else " about 0 (it has no intercept)"
+        about = (
+            "" if result.conventions.get("r_squared") == "centered" else ", measured from zero as there is no intercept"
+        )
         cleared = ", once the correlation between neighbouring errors is taken out" * (spec.errors == "ar1")
         offset = ", less the offset," * bool(model.design.formula.offsets)
         share = _percent(figures.r_squared)

@@ -161,7 +161,7 @@ def compare(source: Source, request: CompareRequest) -> Comparison:
         conventions |= folds.conventions
         notices += [*folds.notices, *_add_errors(compared, validated)]
     if len({model.conventions["r_squared"] for model in compared}) > 1:
-        message = "R² is about the mean for some models and about 0 for others, so it cannot be compared among them."
+        message = "R² is centred for some models and uncentred for others, so it cannot be compared among them."
         notices.append(Notice("mixed_r_squared", message))
     return Comparison(
         rows=previous.report.rows,
