@@ -167,3 +167,11 @@ def test_a_summary_of_the_first_release_still_fits():
         assert_same_answer({key: found[key] for key in expected}, expected)
     with pytest.raises(InvalidRequest, match="holds no formula"):
         betahat.summarize(TABLE, summary=saved["summary"])
+
+
+@pytest.mark.parametrize("response", ["log(y)", "sqrt(y)"])
+def test_a_summary_says_why_it_has_no_mean_in_original_units(response):
+    data, formula, row = {"x": [1, 2, 3, 4, 5], "y": [2, 3, 7, 8, 15]}, f"{response} ~ x", {"x": 3}
+    summary = betahat.summarize(data, formula).to_dict()["summary"]
+    assert "no_smearing" in [each.code for each in betahat.predict(summary=summary, new_data=row).notices]
+    assert not betahat.predict(data, formula, new_data=row).notices

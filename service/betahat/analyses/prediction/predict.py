@@ -220,7 +220,8 @@ def predict_rows(
                 "In `original_scale` a figure then stops at that edge, or is null if the edge is at infinity."
             )
             notices = [*notices, Notice("past_response_range", message)]
-        if not (units.is_linear or units.inverse.log_rate or predictor.parts.transformed_response):
+        residuals = predictor.smearing if units.inverse.log_rate else predictor.parts.transformed_response
+        if not (units.is_linear or residuals):
             message = "The mean in original units is null, since this model holds nothing of its residuals."
             notices = [*notices, Notice("no_smearing", message)]
         if observed and observed.original is not None:
