@@ -161,7 +161,8 @@ def test_the_manual_quotes_the_table_of_its_difference_in_differences():
     page = (DOCS / "panels.md").read_text()
     formulas = re.findall(r"^  '(log.*)'", page, re.MULTILINE)
     table = str(betahat.compare(DOCS / "stores.csv", formulas, covariance="CR1", cluster="store"))
-    quoted = re.findall(r"-?0\.\d+", page)
+    example = page.split("\n## ")[1]
+    quoted = re.findall(r"-?0\.\d+", example)
     assert len(quoted) == 10
     assert all(figure in table for figure in quoted)
 
