@@ -1,6 +1,7 @@
 """The route that serves the page. No browser is needed."""
 
 import re
+from urllib.parse import urljoin
 
 import pytest
 
@@ -16,8 +17,8 @@ def test_the_page_and_all_it_links_to_load_without_a_key(client_with):
         assert response.status_code == 200, link
         if link.endswith(".js"):
             assert response.headers["content-type"].startswith("text/javascript")
-            waiting |= {f"workbench/{name}" for name in re.findall(r'from "\./(.+)"', response.text)} - seen
-    assert "workbench/curl.js" in seen
+            waiting |= {urljoin(link, name) for name in re.findall(r'from "(.+)";', response.text)} - seen
+    assert "workbench/service/snippets.js" in seen
 
 
 def test_the_policy_allows_no_other_host_and_nothing_inline(client):
@@ -27,6 +28,8 @@ def test_the_policy_allows_no_other_host_and_nothing_inline(client):
     assert sources == {"'none'", "'self'", "'script'", "data:"}
 
 
-@pytest.mark.parametrize("name", ["nothing.js", "..%2Fapp.py", "%2E%2E", "index.html"])
+@pytest.mark.parametrize(
+    "name", ["nothing.js", "..%2Fapp.py", "views/..%2F..%2Fapp.py", "views", "%2E%2E", "index.html"]
+)
 def test_only_its_own_files_are_served(client, name):
     assert client.get(f"/workbench/{name}").json()["code"] == "not_found"

@@ -4,29 +4,7 @@ import time
 
 import pytest
 
-from tests.servers import free_port, started
-
 pytestmark = pytest.mark.integration
-
-NGINX = """daemon off; master_process off; pid {folder}/pid; error_log stderr notice; events {{}}
-http {{
-    access_log off;
-    client_body_temp_path {folder}; proxy_temp_path {folder};
-    fastcgi_temp_path {folder}; uwsgi_temp_path {folder}; scgi_temp_path {folder};
-    server {{
-        listen 127.0.0.1:{port};
-        location /stats/ {{ proxy_pass {upstream}/; proxy_set_header Host $http_host; }}
-    }}
-}}"""
-
-
-@pytest.fixture
-def prefixed(service, tmp_path):
-    port, settings = free_port(), tmp_path / "nginx.conf"
-    settings.write_text(NGINX.format(folder=tmp_path, port=port, upstream=service.url))
-    with started(["nginx", "-e", "stderr", "-c", str(settings)], port) as proxy:
-        proxy.wait_for_log("nginx/")
-        yield f"{proxy.url}/stats"
 
 
 def test_try_it_out_needs_only_a_file_and_a_formula(browser, prefixed, tmp_path):

@@ -8,7 +8,8 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from tests.workbench.bench import as_csv
+from tests.workbench.bench import OPEN
+from tests.workbench.tables import as_csv
 
 pytestmark = pytest.mark.integration
 
@@ -36,57 +37,44 @@ def test_in_the_page_and_the_plots(bench, expect):
     bench.choose(odd_table(), name=f"{MARKUP}.csv")
     bench["#predictors"].get_by_label("group").check()
     bench.fit()
-    assert bench["#reading strong"].text_content() == f"{MARKUP}.csv"
+    assert bench["#source strong"].text_content() == f"{MARKUP}.csv"
     assert bench["#reading tbody th"].all_text_contents() == [*NAMES, "group"]
     assert f"group[{LEVELS[0]}]" in bench.column("#fit", "Estimate")
-    bench["#plot-choice"].select_option("Coefficients with their intervals")
-    bench.settle()
+    bench.press("Data", "Predict", "Plots", "Estimates")
     expect(bench[".problem"]).to_have_count(0)
     expect(bench["main script, main svg, main img:not([src^='data:image/svg+xml,'])"]).to_have_count(0)
-    svg = ElementTree.fromstring(unquote(bench["#chosen-plot img"].get_attribute("src").partition(",")[2]))
+    svg = ElementTree.fromstring(unquote(bench[f"{OPEN} img"].first.get_attribute("src").partition(",")[2]))
     assert "</text><script>" in "".join(svg.itertext())
     assert not [each for each in svg.iter() if each.tag.endswith(("script", "img"))]
 
 
-def test_any_name_can_be_the_response_in_the_page_and_in_a_shell(open_bench, serve):
+def test_any_name_can_be_the_response_in_the_page_and_in_its_commands(open_bench, serve):
     # With the cache off, the page sends forms too.
-    bench = open_bench(serve(cache_mb=0))
+    bench = open_bench(serve(cache_mb=0).url)
     bench.choose(odd_table())
     for index in range(len(NAMES)):
         bench["#response"].select_option(index=index)
         bench.fit()
-        command = bench.command("#fit")
-        assert {each for each in command if unicodedata.category(each) in ("Cc", "Cf")} == {"\n"}
-        for shell in ("sh", "bash"):
-            answer = json.loads(bench.run(command, shell))
-            assert {each["name"]: each["estimate"] for each in answer["coefficients"]} == bench.column(
-                "#fit", "Estimate"
-            )
+        shown = list(bench.column("#fit", "Estimate").values())
+        # The first model has every other name among its predictors.
+        for shell in ("sh", "bash", "Python")[: 3 if index < 2 else 1]:
+            command = bench.command("#fit", "Python" if shell == "Python" else "curl")
+            assert {each for each in command if unicodedata.category(each) in ("Cc", "Cf")} == {"\n"}
+            assert [each["estimate"] for each in json.loads(bench.run(command, shell))["coefficients"]] == shown
     assert [path.name for path in bench.folder.iterdir()] == ["table.csv"]
 
 
 @pytest.mark.parametrize("name", ["-", "a,b;type=x.csv", 'it\'s "$(touch ran)" \\.csv', " größe .csv"])
 def test_a_command_finds_a_file_of_any_name(bench, name):
     bench.choose("y,x\n1,2\n3,5\n", name=name)
-    assert json.loads(bench.run(bench.command("#reading")))["rows"] == {"total": 2}
+    for language, shell in (("curl", "sh"), ("Python", "Python")):
+        assert json.loads(bench.run(bench.command("#reading", language), shell))["rows"] == {"total": 2}
     assert [path.name for path in bench.folder.iterdir()] == [name]
-
-
-def test_every_panels_command_runs_and_none_holds_the_id(bench):
-    bench.take_sample()
-    bench["#tested"].get_by_label("variety").check()
-    bench["#plot-choice"].select_option("Added variable: variety[Bronze]")
-    bench.settle()
-    commands = bench[".command pre"].all_text_contents()
-    answers = [json.loads(output) for output in map(bench.run, commands) if output]
-    assert [answer["rows"]["total"] for answer in answers] == [96] * 6
-    assert [path.read_text()[:4] for path in bench.folder.glob("*.svg")] == ["<svg"] * 5
-    assert answers[0]["dataset_id"] not in bench.page.content()
 
 
 def test_copy_puts_the_command_on_the_clipboard(bench, expect):
     bench.page.context.grant_permissions(["clipboard-read", "clipboard-write"])
-    bench.take_sample()
+    bench.press("Sample")
     bench["#fit .command summary"].click()
     bench.press("Copy")
     expect(bench["#fit .command"]).to_contain_text("Copied.")

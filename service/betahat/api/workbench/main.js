@@ -1,62 +1,59 @@
-// Joins the parts: a table is read, a model is chosen, and its results are shown.
+// Joins the parts. After any change of the state, and any answer, the whole page is derived again.
 
-import { watchForKey } from "./api-key.js";
-import { Dataset } from "./dataset.js";
-import { byId, onSubmit } from "./dom.js";
-import { modelForm, offerColumns, readModel, suggestFormula, writeModel } from "./model-form.js";
-import { Panel } from "./panel.js";
-import { optionsForm, readOptions } from "./reading-options.js";
-import { readingView } from "./reading.js";
-import { clearResults, showResults } from "./results.js";
-import { watchSources } from "./sources.js";
+import { loadSchema } from "./service/schema.js";
+import { fit, isStale, state, subscribe, undo } from "./state/store.js";
+import { watchForKey } from "./views/api-key.js";
+import { renderReading, watchData } from "./views/data.js";
+import { renderModelForm, watchModelForm } from "./views/model-form.js";
+import { renderResults, retryFit, scrollToResults, watchResults } from "./views/results.js";
+import { watchSources } from "./views/sources.js";
+import { byId } from "./widgets/dom.js";
 
-const reading = new Panel(byId("reading"));
-let dataset = null;
-/** The fields last sent for this table, if any. */
-let model = null;
+let stepShown = null;
+let tableShown = null;
 
-/** Reads `source` under the options now set, and fits `model` again if its columns are there. */
-function read(source) {
-  dataset = new Dataset(source, readOptions());
-  clearResults();
-  byId("model").hidden = true;
-  byId("options").hidden = false;
-  reading.show(dataset, { path: "/v1/datasets" }, (description) => {
-    const names = new Set(description.columns.map(({ name }) => name));
-    offerColumns(description.columns);
-    byId("model").hidden = false;
-    if (model && ("formula" in model || [model.response, ...model.predictors].every((name) => names.has(name)))) {
-      writeModel(model);
-      fit(model);
-    }
-    return readingView(source.file.name, description);
-  });
+function fitAndShow() {
+  fit();
+  retryFit();
+  scrollToResults();
 }
 
-/** `earlier` lists the models that remedies have replaced, for undoing them. */
-function fit(fields, earlier = []) {
-  const replace = (next, history) => {
-    writeModel(next);
-    fit(next, history);
-    byId("fit-title").focus();
-  };
-  model = fields;
-  byId("undo").hidden = !earlier.length;
-  byId("undo").onclick = () => replace(earlier.at(-1), earlier.slice(0, -1));
-  showResults(dataset, fields, {
-    onFitted: ({ formula }) => suggestFormula(formula),
-    adopt: (remedy) => replace(remedy, [...earlier, fields]),
-  });
+function render() {
+  const isRead = renderReading();
+  byId("welcome").hidden = Boolean(state.dataset);
+  byId("workspace").hidden = !state.dataset;
+  renderModelForm();
+  if (!state.dataset) return;
+  renderResults(isRead);
+
+  byId("stale").hidden = !(isRead && isStale());
+  byId("model-results").classList.toggle("stale", !byId("stale").hidden);
+  const step = state.history.at(-1) ?? null;
+  byId("last-step").hidden = !step;
+  byId("step-label").textContent = step?.label ?? "";
+  // The button that made a step has usually gone with it. What the keyboard wants next is the way back.
+  const wasInResults =
+    document.activeElement === document.body || document.activeElement.closest("#model-results, #rows, #last-step");
+  if (step !== stepShown && wasInResults) (step ? byId("last-step") : byId("tabs")).focus({ preventScroll: true });
+  stepShown = step;
+  if (isRead && tableShown !== state.dataset.source) {
+    tableShown = state.dataset.source;
+    if (state.fitted) scrollToResults();
+  }
 }
 
 watchForKey();
-watchSources((source, itsModel = null) => {
-  model = itsModel;
-  optionsForm.reset();
-  read(source);
-});
-onSubmit(optionsForm, () => read(dataset.source));
-onSubmit(modelForm, () => {
-  fit(readModel());
-  byId("fit-title").scrollIntoView({ block: "nearest" });
-});
+watchSources();
+watchData();
+watchModelForm(fitAndShow);
+watchResults();
+byId("undo").onclick = undo;
+byId("refit").onclick = () => {
+  fitAndShow();
+  byId("tabs").focus();
+};
+byId("to-model").onclick = () => byId("model-form").scrollIntoView();
+subscribe(render);
+for (const type of ["answered", "refused"]) document.addEventListener(type, render);
+// Started now, to be there with the first table. That request reports any failure.
+loadSchema().catch(() => {});

@@ -15,19 +15,25 @@ export function fill(parent, ...children) {
   return parent;
 }
 
+const builtFrom = new WeakMap();
+
+/** Fills `parent` again only when an item of `inputs` has changed, so that focus and scrolling survive. */
+export function fillWhenChanged(parent, inputs, build) {
+  if (builtFrom.get(parent)?.every((input, index) => input === inputs[index])) return;
+  builtFrom.set(parent, inputs);
+  fill(parent, build());
+}
+
 export const button = (label, onclick, className = "") =>
   element("button", { type: "button", onclick, className }, label);
 
-export const option = (value, label = value) => element("option", { value }, label);
+export const row = (...children) => element("div", { className: "row" }, children);
 
 export const hint = (...children) => element("p", { className: "hint" }, children);
 
 export const disclosure = (summary, ...children) => element("details", {}, element("summary", {}, summary), children);
 
-export const tick = (value, checked = false) =>
-  element("label", {}, element("input", { type: "checkbox", value, checked }), element("bdi", {}, value));
-
-export const ticked = (parent) => [...parent.querySelectorAll("input:checked:enabled")].map((box) => box.value);
+export const counted = (number, noun) => `${number.toLocaleString("en-US")} ${noun}${number === 1 ? "" : "s"}`;
 
 export function onSubmit(form, handle) {
   form.addEventListener("submit", (event) => {
@@ -46,4 +52,11 @@ export function collapsible(toggle) {
   };
   toggle.onclick = () => show(form.hidden);
   return show;
+}
+
+/** Hands a file to the browser's downloads. */
+export function save(file) {
+  const href = URL.createObjectURL(file);
+  element("a", { href, download: file.name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
