@@ -50,7 +50,7 @@ _ERRORS = ("n", "rmse", "mae", "bias", "r_squared", Shown("coverage", "Coverage"
 class EvaluateRequest(NewRowsRequest, FoldFields, Confidence, ModelRequest):
     """The fields of an evaluation."""
 
-    example = {"data": SAMPLE, "formula": "log(price) ~ area + age", "folds": 5, "by": "district"}
+    example = {"data": SAMPLE, "formula": "log(price) ~ area + age", "folds": 5, "by": ["district"]}
     needs_rows = True
     absorbs = True
 
