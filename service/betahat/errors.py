@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from string import ascii_lowercase
-from typing import ClassVar
+from typing import ClassVar, SupportsInt
 
 _LONGEST_QUOTE = 80
 _WORD = re.compile(r"[^\W\d_]+")
@@ -122,6 +122,11 @@ def quote(text: object) -> str:
     """Quote a user's name or value for a message, cut short so that no error echoes the data."""
     shown = str(text)
     return f"'{shown}'" if len(shown) <= _LONGEST_QUOTE else f"'{shown[:_LONGEST_QUOTE]}…'"
+
+
+def count_of(count: SupportsInt, one: str, many: str = "") -> str:
+    """A count with the words that agree with it, such as "1 row has" or "2 rows have". `many` by default adds an s."""
+    return f"{int(count):,} {one if count == 1 else many or one + 's'}"
 
 
 def listing(names: Iterable[object], most: int = 8) -> str:

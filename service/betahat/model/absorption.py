@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from betahat.engine.linalg.rows import Rows
-from betahat.errors import InvalidFormula, InvalidRequest, TooFewRows, quote
+from betahat.errors import InvalidFormula, InvalidRequest, TooFewRows, count_of, quote
 from betahat.formula.grammar import parse
 from betahat.formula.syntax import Chain, plain, show
 from betahat.formula.terms import Formula
@@ -79,8 +79,8 @@ def without_singletons(sample: Sample, formulas: Sequence[Formula]) -> Sample:
             "effects fit them exactly. Absorb coarser effects: each level needs at least two rows."
         )
     message = (
-        f"{dropped:,} row(s) were dropped as alone in an absorbed level. Their own effect fits them exactly, so they "
-        "say nothing of the coefficients."
+        f"{count_of(dropped, 'row was', 'rows were')} dropped as alone in an absorbed level. Such rows are "
+        "fitted exactly, so they say nothing of the coefficients."
     )
     return replace(
         sample,

@@ -15,7 +15,7 @@ from betahat.engine.linalg.dense import Array
 from betahat.engine.linalg.factor import Factor
 from betahat.engine.linalg.rows import Rows
 from betahat.engine.linalg.solution import Solution
-from betahat.errors import InvalidRequest, InvalidValue, listing, quote
+from betahat.errors import InvalidRequest, InvalidValue, count_of, listing, quote
 from betahat.formula.design import Design
 from betahat.formula.syntax import Name
 from betahat.model.report import Convention, Notice
@@ -123,8 +123,8 @@ def heteroscedastic(kind: str, covariance: Covariance) -> EstimatedCovariance:
     if covariance.unsupported is None:
         return EstimatedCovariance(covariance, conventions)
     message = (
-        f"{len(covariance.unsupported):,} row(s) have leverage 1, so their residuals say nothing of their "
-        "variance. Estimates that rest on them have no standard error."
+        f"{count_of(len(covariance.unsupported), 'row has', 'rows have')} leverage 1, where a residual "
+        "says nothing of the variance. Estimates that rest on them have no standard error."
     )
     return EstimatedCovariance(covariance, conventions, (Notice("leverage_one", message),))
 

@@ -8,7 +8,7 @@ from betahat.engine.linalg.factor import Factor, OutOfRange
 from betahat.engine.linalg.least_squares import FactorAndSolution, least_squares
 from betahat.engine.linalg.solution import solve
 from betahat.engine.solvers.autoregression import estimate_rho
-from betahat.errors import NeedsRows, TooFewRows, quote
+from betahat.errors import NeedsRows, TooFewRows, count_of, quote
 from betahat.formula.design import Design, build, lay_out
 from betahat.formula.syntax import Name, show
 from betahat.formula.terms import Formula
@@ -111,7 +111,7 @@ def require_rows(design: Design, n: int, counts: RowCounts) -> None:
     """Refuse a design with more columns than observations."""
     if n < len(design.columns):
         raise TooFewRows(
-            f"The model has {len(design.columns):,} columns but only {n:,} row(s){account_for(counts)}. "
+            f"The model has {len(design.columns):,} columns but only {count_of(n, 'row')}{account_for(counts)}. "
             "Send more rows, drop terms, or use `ridge` or `lasso`."
         )
 

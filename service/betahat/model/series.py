@@ -10,7 +10,7 @@ from betahat.data.periods import as_dates, days_of
 from betahat.data.table import Table
 from betahat.data.values import Numbers
 from betahat.engine.linalg.dense import Array
-from betahat.errors import InvalidValue, quote
+from betahat.errors import InvalidValue, count_of, quote
 from betahat.formula.frame import Frame
 from betahat.limits import checkpoint
 from betahat.model.report import Notice
@@ -134,8 +134,8 @@ def gap_notices(frame: Frame, column: str | None) -> list[Notice]:
     if not gaps.any():
         return []
     message = (
-        f"The series has {np.count_nonzero(gaps):,} gap(s), the first after row {frame.row_numbers[gaps.argmax()]}. "
-        "Rows on either side of a gap are treated as neighbours."
+        f"The series has {count_of(np.count_nonzero(gaps), 'gap')}, the first after row "
+        f"{frame.row_numbers[gaps.argmax()]}. Rows on either side of a gap are treated as neighbours."
     )
     return [Notice("time_gaps", message)]
 

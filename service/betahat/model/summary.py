@@ -11,7 +11,7 @@ from betahat.engine.linalg.basis import triangulate
 from betahat.engine.linalg.dense import LONGEST_COLUMN, Array, cholesky, invert, power_of_two, semidefinite_root
 from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.engine.linalg.factor import Factor, OutOfRange
-from betahat.errors import InvalidRequest, InvalidValue, TooFewRows, UnknownColumn, quote
+from betahat.errors import InvalidRequest, InvalidValue, TooFewRows, UnknownColumn, count_of, quote
 from betahat.limits import checkpoint, require
 from betahat.model.report import Notice
 from betahat.model.spec import Fields
@@ -87,7 +87,7 @@ class Pooled:
             digits = max(0, math.floor(-math.log10(error)))
             message = (
                 f"The summary is too ill-conditioned for the digits it was given with: results may hold only about "
-                f"{digits} correct digit(s). Send more digits, or the rows."
+                f"{count_of(digits, 'correct digit')}. Send more digits, or the rows."
             )
         else:
             return []

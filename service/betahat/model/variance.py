@@ -82,7 +82,7 @@ def fit_variance(
     notices = []
     if len(aliased := basis.solution.aliased):
         names = listing(design.names[column] for column in aliased.tolist())
-        notices.append(Notice("variance_aliased", f"In `variance`, {names} add(s) nothing to the other terms."))
+        notices.append(Notice("variance_aliased", f"In `variance`, the other terms already account for {names}."))
     if found.dfs[least_known] < _FEW_DF:
         message = (
             f"The variance of rows like row {sample.frame.row_numbers[least_known]} rests on about "

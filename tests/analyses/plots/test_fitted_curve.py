@@ -111,7 +111,7 @@ def test_residuals_against_a_column_outside_the_model():
     plot = betahat.plots.residuals(table, "y ~ ads", term="when")
     assert points(plot).value.tolist() == table.when.dropna().tolist()
     assert_allclose(points(plot).residual, smf.ols("y ~ ads", table).fit().resid.drop(5))
-    assert "1 row(s) with no value of when are left out." in plot.spec["title"]["subtitle"]
+    assert "1 row is left out for want of a value of when." in plot.spec["title"]["subtitle"]
 
 
 def test_slopes_against_a_date():

@@ -15,7 +15,7 @@ from betahat.analyses.request import Confidence, IndependentErrorsRequest
 from betahat.analyses.result import Result
 from betahat.data.sources import as_table
 from betahat.engine.linalg.dense import Array
-from betahat.errors import InvalidRequest, InvalidValue, NotEstimable, UnknownColumn, listing, quote
+from betahat.errors import InvalidRequest, InvalidValue, NotEstimable, UnknownColumn, count_of, listing, quote
 from betahat.formula.evaluation import Evaluator
 from betahat.formula.frame import Frame
 from betahat.formula.syntax import show
@@ -33,10 +33,10 @@ _POINTS = 256
 _STEP, _STEPS = 2**0.25, 120
 _ROUNDING = 1e-12
 _REMARKS: dict[ReadingStatus, str] = {
-    "no_solution": "lie beyond anything that the curve reaches, so they have no estimate",
-    "not_unique": "fit more than one value in the range of the data, so they have no estimate. Narrow it with `where`",
-    "unbounded": "have an interval without an end: the curve is too flat there, beside its errors, to bound the value",
-    "extrapolation": "give a value outside the fitted data, where the curve may not hold",
+    "no_solution": "the curve never reaches that far, so there is no estimate",
+    "not_unique": "several values in the range of the data fit, so there is no estimate. Narrow it with `where`",
+    "unbounded": "the interval has no end: the curve is too flat there, beside its errors, to bound the value",
+    "extrapolation": "the estimate is outside the fitted data, where the curve may not hold",
 }
 
 
@@ -248,4 +248,4 @@ def _zeros(function: Callable[[Array], Array], first: Array, second: Array) -> A
 def _notices(statuses: list[ReadingStatus]) -> Iterator[Notice]:
     for status, remark in _REMARKS.items():
         if count := statuses.count(status):
-            yield Notice(status, f"{count:,} reading(s) {remark}.")
+            yield Notice(status, f"For {count_of(count, 'reading')}, {remark}.")

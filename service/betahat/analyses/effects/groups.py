@@ -13,7 +13,7 @@ from betahat.analyses.inference.coefficients import Coefficient
 from betahat.analyses.inference.fit import FitFigures, TermTest, describe_fit
 from betahat.analyses.request import Confidence, ModelRequest
 from betahat.analyses.result import Result
-from betahat.errors import BetahatError, InvalidValue, listing
+from betahat.errors import BetahatError, InvalidValue, count_of, listing
 from betahat.limits import checkpoint
 from betahat.model.fitting import fit_sample
 from betahat.model.prediction.export import ExportedModel
@@ -182,13 +182,15 @@ def _refuse_if_all_fail_alike(groups: Sequence[FittedGroup | FailedGroup]) -> No
 
 def _notices(groups: Sequence[FittedGroup | FailedGroup]) -> Iterator[Notice]:
     for code, named, remark in (
-        ("groups_failed", [g for g in groups if g.status == "error"], "could not be fitted; each has an `error`"),
-        ("groups_aliased", [g for g in groups if g.status == "aliased"], "have constant or aliased columns"),
-        ("groups_exact_fit", [g for g in groups if g.status == "exact_fit"], "are fitted exactly, and have no tests"),
-        ("missing_key", [g for g in groups if None in g.key.values()], "hold the rows that lack a value in `by`"),
+        ("groups_failed", [g for g in groups if g.status == "error"], "the fit failed, and `error` says why"),
+        ("groups_aliased", [g for g in groups if g.status == "aliased"], "some columns are constant or aliased"),
+        ("groups_exact_fit", [g for g in groups if g.status == "exact_fit"], "the fit is exact and has no tests"),
+        ("missing_key", [g for g in groups if None in g.key.values()], "the rows lack a value in `by`"),
     ):
         if named:
-            yield Notice(code, f"{len(named):,} group(s) {remark}: {listing(group.name for group in named)}.")
+            yield Notice(
+                code, f"In {count_of(len(named), 'group')}, {remark}: {listing(group.name for group in named)}."
+            )
     fitted = [group for group in groups if isinstance(group, FittedGroup)]
     references = [group.conventions.get("reference_levels") for group in fitted]
     if references and references.count(references[0]) < len(references):

@@ -13,7 +13,7 @@ from betahat.analyses.effects.grid import Axis
 from betahat.engine.covariance.inference import Inference
 from betahat.engine.linalg.dense import Array, Indices
 from betahat.engine.linalg.double_double import DoubleDouble
-from betahat.errors import quote
+from betahat.errors import count_of, quote
 from betahat.formula.calculus.inverse import Inverse
 from betahat.limits import checkpoint, require, reserve
 from betahat.model.degeneracy import singular_covariance
@@ -95,34 +95,38 @@ def shift_notices(logarithm: Inverse | None) -> Iterator[Notice]:
         yield Notice("percent_of_shifted", message)
 
 
-def undefined_notices(model: Estimate, found: Sequence[Inference], what: str) -> Iterator[Notice]:
+def undefined_notices(model: Estimate, found: Sequence[Inference]) -> Iterator[Notice]:
     """Say why some figures are null."""
     estimates, errors = (np.concatenate([getattr(each, name) for each in found]) for name in ("estimate", "std_error"))
     if unknown := np.count_nonzero(np.isnan(estimates)):
         yield Notice(
             "not_estimable",
-            f"{unknown:,} {what} and contrast(s) are null, because they rest on an empty cell or an aliased column. "
+            f"{count_of(unknown, 'figure is', 'figures are')} null because of an empty cell or an aliased column. "
             "Merge levels, or drop the interaction or the aliased term.",
         )
     if model.covariance.sigma > 0 and (fixed := np.count_nonzero((errors == 0) & (estimates == 0))):
         message = (
-            f"The formula itself makes {fixed:,} {what} or contrast(s) 0, whatever the data, so they have no test."
+            f"The formula itself makes {count_of(fixed, 'figure')} 0, whatever the data, which leaves nothing to test."
         )
         yield Notice("zero_by_formula", message)
     # Directions that rest on one row or cluster have their notice from the fit.
     is_explained = model.covariance.unsupported is not None or not model.covariance.sigma > 0
     if not is_explained and (untested := np.count_nonzero(np.isnan(errors) & ~np.isnan(estimates))):
-        yield singular_covariance(model.spec.covariance, f"{untested:,} {what} or contrast(s)")
+        yield singular_covariance(model.spec.covariance, f"{count_of(untested, 'figure')}")
 
 
 def averaging_notices(averaging: Averaging, axes: Sequence[Axis], what: str) -> Iterator[Notice]:
     """Say which rows are in no average, and when an average rests on rows unlike any that were fitted."""
     if lacking := averaging.model.rows_for("Averaging").sample.frame.n - averaging.frame.n:
-        yield Notice("missing_key", f"{lacking:,} fitted row(s) lack a value in `over`, and are in no average.")
+        yield Notice(
+            "missing_key",
+            f"{count_of(lacking, 'fitted row is', 'fitted rows are')} in no average, for want of a value in `over`.",
+        )
     if axes and (far := np.count_nonzero(_is_far(averaging, axes))):
         yield Notice(
             "extrapolation",
-            f"{far:,} {what} rest on rows far from the fitted data, where the model may not hold: the values set "
+            f"{count_of(far, f'{what} rests', f'{what}s rest')} on rows far from the fitted data, where the model "
+            "may not hold: the values set "
             "do not occur, or not with the other values of those rows. Use `at` or `over` to stay near the data.",
         )
 

@@ -190,9 +190,9 @@ def adjusted_means(model: Estimate, request: MeansRequest, *, with_contrasts: bo
         )
     ]
     notices = [
-        *undefined_notices(model, [found, compared], "mean(s)"),
+        *undefined_notices(model, [found, compared]),
         *_interaction_notices(model, variable, axes, request),
-        *averaging_notices(averaging, axes, "mean(s)"),
+        *averaging_notices(averaging, axes, "mean"),
         *shift_notices(logarithm),
     ]
     if reason:

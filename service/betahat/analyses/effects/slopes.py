@@ -148,8 +148,8 @@ def average_slopes(model: Estimate, request: SlopesRequest, *, with_contrasts: b
 
     logarithm = logarithm_of(model.design.formula.response, model.design.learned)
     notices += [
-        *undefined_notices(model, [found, compared], "slope(s)"),
-        *averaging_notices(averaging, axes, "slope(s)"),
+        *undefined_notices(model, [found, compared]),
+        *averaging_notices(averaging, axes, "slope"),
         *shift_notices(logarithm),
     ]
     rows = "all rows used" if request.over is None else "the rows at each level of `over`"

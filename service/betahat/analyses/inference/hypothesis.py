@@ -14,7 +14,7 @@ from betahat.engine.linalg.basis import triangulate
 from betahat.engine.linalg.dense import Array, Indices, lengths, power_of_two
 from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.engine.linalg.solution import Extra
-from betahat.errors import InvalidRequest, NotEstimable, quote
+from betahat.errors import InvalidRequest, NotEstimable, count_of, quote
 from betahat.formula.calculus.constraints import Alternative, read_constraint
 from betahat.formula.lookup import Coefficients
 from betahat.limits import require
@@ -147,7 +147,7 @@ def _matrix_hypothesis(
             f"{', the intercept first' if 0 in columns else ''}."
         )
     if rhs is not None and len(rhs) != len(matrix):
-        raise InvalidRequest(f"`rhs` needs {len(matrix)} value(s), one for each row of `matrix`.")
+        raise InvalidRequest(f"`rhs` needs {count_of(len(matrix), 'value')}, one for each row of `matrix`.")
     vectors = np.zeros((model.factor.width, len(matrix)))
     vectors[columns], vectors[-1] = np.transpose(matrix), 0 if rhs is None else rhs
     labels = [f"{linear_combination(each[columns], names)} = {each[-1]:.6g}" for each in vectors.T]
@@ -171,7 +171,10 @@ def _test(model: LeastSquares, labels: Sequence[str], vectors: Array, confidence
     test = covariance.f_test(extra)
     notices = undefined_test_notices(model.spec.covariance, {", ".join(labels): test})
     if redundant := len(labels) - len(independent):
-        message = f"{redundant} constraint(s) follow from the others and add no degree of freedom."
+        message = (
+            f"{count_of(redundant, 'constraint follows', 'constraints follow')} from the others, adding no "
+            "degree of freedom."
+        )
         notices.append(Notice("redundant_constraints", message))
     figures = covariance.infer(estimates, confidence_level).rows()
     return Hypothesis(

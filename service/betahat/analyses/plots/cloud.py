@@ -12,6 +12,7 @@ from betahat.analyses.request import ModelRequest
 from betahat.engine.checks import scatter
 from betahat.engine.checks.influence import Influence
 from betahat.engine.linalg.dense import Array, Indices
+from betahat.errors import count_of
 from betahat.model.estimators.least_squares import LeastSquares
 from betahat.model.estimators.nonlinear import Nonlinear
 from betahat.model.report import Notice
@@ -84,7 +85,9 @@ class Cloud:
         if not self.fit.sigma > 0:
             self.notes.append("The model fits every row exactly, so there are no residuals to judge.")
         elif missing := self.fit.rows.n - len(rows):
-            self.notes.append(f"{missing:,} row(s) are left out: the figure is undefined, as it is at leverage 1.")
+            self.notes.append(
+                f"{count_of(missing, 'row is', 'rows are')} left out: the figure is undefined, as it is at leverage 1."
+            )
             self.notices += undefined_figure_notices(self.model, self.fit)
         return rows
 

@@ -20,7 +20,7 @@ from betahat.analyses.plots.curves import (
 from betahat.analyses.request import Confidence, TableField
 from betahat.engine.checks import scatter
 from betahat.engine.linalg.dense import Array, Indices
-from betahat.errors import InvalidRequest, UnknownTerm, listing, quote
+from betahat.errors import InvalidRequest, UnknownTerm, count_of, listing, quote
 from betahat.formula.calculus.inverse import own_units
 from betahat.formula.functions import lags_in
 from betahat.formula.lookup import find_terms
@@ -186,7 +186,9 @@ class _Drawing:
         if not len(rows):
             raise InvalidRequest(f"No row has a value of {quote(self.axis.title)} that the plot can place.")
         if lost := len(x) - len(rows):
-            self.notes.append(f"{lost:,} row(s) have no place on the axis or no group, and are left out.")
+            self.notes.append(
+                f"{count_of(lost, 'row is', 'rows are')} left out for want of a place on the axis or a group."
+            )
         rows = rows[np.lexsort((x[rows], codes[rows]) if self.axis.levels is None else (codes[rows], x[rows]))]
         if (stride := -(-len(rows) // (most or len(rows)))) > 1:
             self.notices.append(thinning(self.notes, f"The fit is drawn at one row in {stride:,}."))

@@ -8,7 +8,7 @@ from betahat.analyses.plots.cloud import AnyFitPlotRequest, Cloud, line
 from betahat.analyses.request import Confidence
 from betahat.engine.checks.scatter import MOST_POINTS
 from betahat.engine.linalg.dense import Array, Indices
-from betahat.errors import InvalidRequest, UnknownTerm, quote
+from betahat.errors import InvalidRequest, UnknownTerm, count_of, quote
 from betahat.formula.functions import basis_operand
 from betahat.formula.lookup import find_terms
 from betahat.formula.syntax import plain
@@ -38,7 +38,7 @@ def residuals(source: Source, request: ResidualsPlotRequest) -> Plot:
     x, y, key = axis.values, cloud.whitened, "fitted" if term is None else "value"
     rows = cloud.defined(y)
     if lacking := np.count_nonzero(np.isnan(x[rows])):
-        cloud.notes.append(f"{lacking:,} row(s) with no value of {axis.title} are left out.")
+        cloud.notes.append(f"{count_of(lacking, 'row is', 'rows are')} left out for want of a value of {axis.title}.")
         rows = rows[~np.isnan(x[rows])]
     rows = cloud.thinned(x, y, rows)
     if axis.levels is not None:

@@ -12,7 +12,7 @@ from betahat.analyses.prediction.scoring import NOT_ESTIMABLE, OK, Names, score,
 from betahat.engine.covariance.inference import t_multiplier
 from betahat.engine.linalg.dense import Array, Indices
 from betahat.engine.solvers.held_out import FoldSolver
-from betahat.errors import InvalidValue, NotConverged, NotEstimable, TooFewRows
+from betahat.errors import InvalidValue, NotConverged, NotEstimable, TooFewRows, count_of
 from betahat.formula.design import Design
 from betahat.formula.evaluation import Evaluator
 from betahat.formula.functions import transform_of
@@ -111,7 +111,10 @@ def held_out(model: Estimate, sample: Sample, folds: Folds, refit: Refit, confid
     if units and inner is not None:
         in_units = replace(modelled, observed=inner[members], error=pooled.original_error, of=units.inverse.of)
     notices = [
-        Notice("fold_not_fitted", f"{len(failures):,} fold(s) have no predictions. For the first: {failure}")
+        Notice(
+            "fold_not_fitted",
+            f"{count_of(len(failures), 'fold has', 'folds have')} no predictions. For the first: {failure}",
+        )
         for failure in failures[:1]
     ]
     return HeldOut(sample.frame.row_numbers[members], pooled.status, pooled.column, modelled, in_units, notices)

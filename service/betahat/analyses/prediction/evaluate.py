@@ -27,7 +27,7 @@ from betahat.data.table import Table
 from betahat.data.values import Categories, label_of
 from betahat.engine.absorption.ids import compact, crossed
 from betahat.engine.linalg.dense import Array, Indices
-from betahat.errors import InvalidRequest, NotEstimable, UnknownColumn, listing, quote
+from betahat.errors import InvalidRequest, NotEstimable, UnknownColumn, count_of, listing, quote
 from betahat.formula.frame import Frame, relabel
 from betahat.formula.functions import lags_in
 from betahat.formula.syntax import Call, Name, Node
@@ -53,6 +53,7 @@ class EvaluateRequest(NewRowsRequest, FoldFields, Confidence, ModelRequest):
     example = {"data": SAMPLE, "formula": "log(price) ~ area + age", "folds": 5, "by": ["district"]}
     needs_rows = True
     absorbs = True
+    workload = "search"
 
     new_data: TableField = None
     """In place of `folds`: rows that have the response too, in any form that `data` takes."""
@@ -212,14 +213,17 @@ def _evaluation(
     copies = None if modelled.weights is None else np.nan_to_num(modelled.weights, nan=1)
     counts = np.bincount(found.status, copies if modelled.counted or copies is None else copies > 0, len(STATUSES))
     counts[MISSING] += dropped
-    notices = [*status_notices(found.status, found.column, "are not scored"), *found.notices]
+    notices = [*status_notices(found.status, found.column, "No error is measured"), *found.notices]
     if request.folds and not modelled.is_scored.any():
         raise NotEstimable(
             f"No held-out row can be predicted from the others. {notices[0].message if notices else ''} "
             "A term or absorbed effect whose levels lie within the folds cannot be cross-validated: leave it out."
         )
     if original and (lost := np.count_nonzero(modelled.is_scored & ~original.is_scored)):
-        message = f"{lost:,} prediction(s) are infinite in original units, and are left out of those errors."
+        message = (
+            f"{count_of(lost, 'prediction is', 'predictions are')} infinite in original units, and so left "
+            "out of those errors."
+        )
         notices.append(Notice("past_response_range", message))
     groups = []
     if request.by:

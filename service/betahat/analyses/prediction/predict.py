@@ -13,7 +13,7 @@ from betahat.analyses.request import Confidence, ModelRequest
 from betahat.analyses.result import Result
 from betahat.data.table import Table
 from betahat.engine.linalg.dense import Array, Indices
-from betahat.errors import InvalidRequest, InvalidValue, UnknownColumn
+from betahat.errors import InvalidRequest, InvalidValue, UnknownColumn, count_of
 from betahat.limits import require
 from betahat.model.prediction.new_rows import Observed, observe, with_response
 from betahat.model.prediction.original_units import OriginalUnits
@@ -216,7 +216,8 @@ def predict_rows(
         original = OriginalScale(units.inverse.of, units.undo(estimate), _smeared(predictor, units, found), *ends)
         if count := np.count_nonzero(np.isnan(units.inverse.undo(low) + units.inverse.undo(high)) & ~np.isnan(low)):
             message = (
-                f"For {count:,} row(s) the interval reaches past all that the response can be, as below 0 for a root. "
+                f"For {count_of(count, 'row')} the interval reaches past all that the response can be, as "
+                "below 0 for a root. "
                 "In `original_scale` a figure then stops at that edge, or is null if the edge is at infinity."
             )
             notices = [*notices, Notice("past_response_range", message)]

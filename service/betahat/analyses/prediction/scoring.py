@@ -10,7 +10,7 @@ from scipy import special
 from betahat.data.table import Table
 from betahat.engine.covariance.inference import t_multiplier
 from betahat.engine.linalg.dense import Array, Indices, lengths
-from betahat.errors import InvalidRequest, listing, quote
+from betahat.errors import InvalidRequest, count_of, listing, quote
 from betahat.model.prediction.new_rows import Fault, NewRows, new_variances, new_weights, replay
 from betahat.model.prediction.predictor import Predictor
 from betahat.model.report import Convention, Notice
@@ -83,7 +83,8 @@ def score(
         notices += _weight_notices(predictor.weights, np.isnan(error_scale) & ~np.isnan(estimate))
     if function and (lacking := np.count_nonzero(np.isnan(variance_ratio) & ~np.isnan(estimate))):
         message = (
-            f"{lacking:,} row(s) have no prediction interval, because a new case's variance depends on "
+            f"{count_of(lacking, 'row has', 'rows have')} no prediction interval, because a new case's "
+            "variance depends on "
             f"{listing(function.columns)}. Give values in `new_data`, with only the levels that were fitted."
         )
         notices.append(Notice("variance_missing", message))
@@ -109,7 +110,7 @@ def score(
     )
 
 
-def status_notices(status: Indices, column: Names, fate: str = "have no prediction") -> list[Notice]:
+def status_notices(status: Indices, column: Names, fate: str = "No prediction is made") -> list[Notice]:
     """Count the rows that have no prediction or a doubtful one, and name the columns at fault."""
     counts, notices = np.bincount(status, minlength=len(STATUSES)).tolist(), []
 
@@ -118,10 +119,13 @@ def status_notices(status: Indices, column: Names, fate: str = "have no predicti
         return f" in {listing(names)}" if names else ""
 
     if faults := [f"{count:,} {STATUSES[code]}{where(code)}" for code, count in enumerate(counts[:-2]) if count]:
-        message = f"{sum(counts[:-2]):,} row(s) {fate}: {'; '.join(faults)}."
+        message = f"{fate} for {count_of(sum(counts[:-2]), 'row')}: {'; '.join(faults)}."
         notices.append(Notice("rows_not_predicted", message))
     if count := counts[EXTRAPOLATION]:
-        message = f"{count:,} row(s) lie outside the fitted data{where(EXTRAPOLATION)}, where the model may not hold."
+        message = (
+            f"{count_of(count, 'row lies', 'rows lie')} outside the fitted data{where(EXTRAPOLATION)}, where the "
+            "model may not hold."
+        )
         notices.append(Notice("extrapolation", message))
     return notices
 
@@ -182,8 +186,8 @@ def _weight_notices(weights: str, lacks_weight: np.typing.NDArray[np.bool_]) -> 
     if not (lacking := np.count_nonzero(lacks_weight)):
         return []
     message = (
-        f"{lacking:,} row(s) have no prediction interval, because a new case's variance depends on its weight. "
-        f"Give the columns in `new_data` that make {quote(weights)} positive."
+        f"{count_of(lacking, 'row has', 'rows have')} no prediction interval, because a new case's variance "
+        f"depends on its weight. Give the columns in `new_data` that make {quote(weights)} positive."
     )
     return [Notice("weights_missing", message)]
 
@@ -197,7 +201,8 @@ def _horizons(end: SeriesEnd, table: Table) -> tuple[Array, str, list[Notice]]:
     if not (unread := np.isnan(horizons)).any():
         return horizons, counted, []
     message = (
-        f"{np.count_nonzero(unread):,} row(s), the first being row {unread.argmax()}, have no time like those of the "
+        f"{count_of(np.count_nonzero(unread), 'row has', 'rows have')} no time (the first is row "
+        f"{unread.argmax()}) like those of the "
         "fit. They are predicted as if far from the series, without its last residual."
     )
     return np.where(unread, np.inf, horizons), counted, [Notice("time_missing", message)]

@@ -10,6 +10,7 @@ import numpy as np
 from betahat.analyses.report.inputs import Input, differences, moderators_of
 from betahat.engine.covariance.inference import Inference
 from betahat.engine.linalg.dense import Indices
+from betahat.errors import count_of
 from betahat.formula.calculus.inverse import logarithm_of
 from betahat.formula.functions import function_of, unwrapped
 from betahat.formula.syntax import Call, children, plain
@@ -155,7 +156,9 @@ class Narrator:
             where = f"where {name} is {_place(varied, others[0])} than where it is {_place(varied, reference)}"
             return f"{self.scale.subject} {amounts[0]} {where}"
         start = f"compared with where {name} is {_place(varied, reference)}, {self.scale.subject}"
-        lost = f"; {len(others) - len(known):,} level(s) cannot be compared with it" * (len(known) < len(others))
+        lost = f"; {count_of(len(others) - len(known), 'level')} cannot be compared with it" * (
+            len(known) < len(others)
+        )
         parts = {at: f"{amounts[at]} for {_place(varied, others[at])}" for at in known.tolist()}
         if len(known) <= _MOST_LEVELS:
             return f"{start} {in_words(list(parts.values()))}{lost}"

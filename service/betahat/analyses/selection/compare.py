@@ -20,7 +20,7 @@ from betahat.analyses.selection.jacobian import log_jacobian
 from betahat.analyses.selection.nesting import NestedTest, nested_test
 from betahat.analyses.selection.side_by_side import side_by_side
 from betahat.data.table import Table
-from betahat.errors import InvalidFormula, InvalidRequest, UnknownColumn, quote
+from betahat.errors import InvalidFormula, InvalidRequest, UnknownColumn, count_of, quote
 from betahat.formula.functions import unwrapped
 from betahat.formula.syntax import Node
 from betahat.formula.terms import Formula, column_uses
@@ -183,7 +183,10 @@ def _add_errors(models: Sequence[ComparedModel], validated: Sequence[HeldOut]) -
         model.original_scale = each.original.among(shared).in_original_units() if each.original else None
     if shared.all():
         return []
-    message = f"{np.count_nonzero(~shared):,} held-out row(s) that some model cannot predict count for none of them."
+    message = (
+        f"{count_of(np.count_nonzero(~shared), 'held-out row is', 'held-out rows are')} left out for all models, "
+        "since some model has no prediction there."
+    )
     return [Notice("rows_not_predicted", message)]
 
 

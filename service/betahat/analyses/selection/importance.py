@@ -10,7 +10,7 @@ from betahat.analyses.examples import SAMPLE
 from betahat.analyses.request import Confidence, IndependentErrorsRequest
 from betahat.analyses.result import Result
 from betahat.analyses.selection.shares import TermImportance, share_out
-from betahat.errors import BetahatError, InvalidRequest, listing
+from betahat.errors import BetahatError, InvalidRequest, count_of, listing
 from betahat.limits import paced, require
 from betahat.model.fitting import fit_sample
 from betahat.model.report import Figure, Notice, RowCounts
@@ -101,7 +101,9 @@ def importance(source: Source, request: ImportanceRequest) -> Importance:
     groups = [_of_group(segments, index, *options) for index in paced(range(len(segments.keys)))] if segments else []
     notices = [*found.notices]
     if failed := [group.name for group in groups if not group.terms]:
-        message = f"{len(failed):,} group(s) could not be fitted; each one's `notices` say why: {listing(failed)}."
+        message = (
+            f"{count_of(len(failed), 'group')} could not be fitted; each one's `notices` say why: {listing(failed)}."
+        )
         notices.append(Notice("groups_failed", message))
     common = model.report.adding(*notices, **found.conventions)
     return Importance(**common, terms=found.terms, r_squared=found.r_squared, groups=groups)

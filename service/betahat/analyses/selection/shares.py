@@ -13,7 +13,7 @@ from betahat.engine.linalg.dense import Array
 from betahat.engine.search import shapley
 from betahat.engine.search.resampling import resampled
 from betahat.engine.search.subsets import Candidates
-from betahat.errors import InvalidRequest, TooSlow
+from betahat.errors import InvalidRequest, TooSlow, count_of
 from betahat.limits import require
 from betahat.model.estimators.least_squares import LeastSquares
 from betahat.model.report import Convention, Figure, Notice
@@ -205,7 +205,7 @@ def _bootstrap_notices(used: int, resamples: int, confidence_level: float) -> li
         )
     ]
     if used < resamples:
-        message = f"In {resamples - used:,} resample(s) the response did not vary. They were left out."
+        message = f"In {count_of(resamples - used, 'resample')} the response did not vary. Such resamples are left out."
         notices.append(Notice("resamples_dropped", message))
     if used < (enough := round(2 * _FEWEST_IN_A_TAIL / (1 - confidence_level))):
         message = f"Intervals at this level are rough with fewer than {enough:,} `resamples`."

@@ -6,6 +6,7 @@ import numpy as np
 
 from betahat.engine.linalg.dense import Array
 from betahat.engine.linalg.double_double import DoubleDouble
+from betahat.errors import count_of
 from betahat.formula.transforms.options import Options
 from betahat.formula.transforms.protocol import MOST_COLUMNS, CannotLearn, Operands, State, Transform
 
@@ -37,8 +38,8 @@ class Spline(Transform):
         values = np.sort(values) if order is None else values[order]
         if (distinct := np.count_nonzero(np.diff(values)) + 1) <= len(self.names):
             raise CannotLearn(
-                f"needs more distinct values than its {len(self.names)} column(s), and the rows hold {distinct}. "
-                "Lower `df`, or use fewer knots."
+                f"needs more distinct values than its {count_of(len(self.names), 'column')}, and the "
+                f"rows hold {distinct}. Lower `df`, or use fewer knots."
             )
         low, high = self.boundary or (float(values[0]), float(values[-1]))
         inside = slice(np.searchsorted(values, low), np.searchsorted(values, high, "right"))

@@ -15,7 +15,16 @@ from betahat.engine.linalg.least_squares import FactorAndSolution, least_squares
 from betahat.engine.linalg.rows import Rows
 from betahat.engine.linalg.solution import Estimates, Estimator, Solution
 from betahat.engine.solvers.nonlinear import ACCEPTED, Descent, Linearization
-from betahat.errors import InvalidRequest, InvalidValue, NotConverged, NotEstimable, TooFewRows, listing, quote
+from betahat.errors import (
+    InvalidRequest,
+    InvalidValue,
+    NotConverged,
+    NotEstimable,
+    TooFewRows,
+    count_of,
+    listing,
+    quote,
+)
 from betahat.formula.calculus.curve import Curve, Tangent, curve_of
 from betahat.formula.evaluation import Evaluator
 from betahat.formula.syntax import Name, Number
@@ -74,8 +83,8 @@ def fit_curve_to(
     names = list(start)
     if sample.n < len(names):
         raise TooFewRows(
-            f"The formula has {len(names):,} parameters but only {sample.n:,} row(s){account_for(sample.counts)}. "
-            "Send more rows, or use fewer parameters."
+            f"The formula has {len(names):,} parameters but only "
+            f"{count_of(sample.n, 'row')}{account_for(sample.counts)}. Send more rows, or use fewer parameters."
         )
     rows = _CurveRows(curve, sample, names)
     weighted = rows.response if rows.root_weights is None else rows.response * rows.root_weights
