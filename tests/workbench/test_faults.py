@@ -94,6 +94,11 @@ def test_edits_not_yet_fitted_mark_the_results_and_survive(bench, expect):
         expect(bench["#where"]).to_have_value("rainfall > 300")
         expect(bench["#predictors"].get_by_label("soil_ph")).not_to_be_checked()
         expect(bench["#stale"]).to_be_visible()
+    bench.set(**{"option-decimal": "."})
+    bench.press("Read again")
+    bench.set(weights="seed_rate")
+    bench.press("Undo")
+    expect(bench["#weights"]).to_have_value("seed_rate")
     bench.press("Fit it now")
     expect(bench["#stale"]).to_be_hidden()
 
@@ -185,12 +190,13 @@ def test_a_file_too_large_for_the_proxy_is_named_as_such(bench, expect):
     expect(bench["[role=alert]"]).to_contain_text("too large for a proxy")
 
 
-@pytest.mark.parametrize(
-    ("formula", "where", "advice"),
-    [('yield ~ "soil ph"', "", "`"), ("yield ~ nitrogen, rainfall", "", "+"), ("yield ~ 1", "variety == Amber", '"')],
-)
-def test_the_advice_for_a_slip_reaches_the_page(bench, expect, formula, where, advice):
+def test_the_advice_for_a_slip_reaches_the_page_with_the_backticks_that_it_advises(bench, expect):
     bench.choose("yield,soil ph,variety\n1,2,Amber\n3,5,Bronze\n2,2,Amber\n")
-    bench.set(where=where)
-    bench.fit(formula)
-    expect(bench["[role=alert]"]).to_contain_text(advice)
+    for formula, where, advice in [
+        ('yield ~ "soil ph"', "", "`soil ph`"),
+        ("yield ~ 1", "variety == “Amber”", "Row filter has an unexpected"),
+        ("yield ~ 1", "variety == “Bronze”", "as in `net sales`"),
+    ]:
+        bench.set(where=where)
+        bench.fit(formula)
+        expect(bench["[role=alert]"]).to_contain_text(advice)

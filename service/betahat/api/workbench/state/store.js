@@ -99,11 +99,17 @@ export function putBack(row) {
   refit(`Put back row ${row}`, { ...state.fitted, leftOut: state.fitted.leftOut.filter((each) => each !== row) });
 }
 
+/** Takes back the last step. Edits not yet fitted stay, unless the step brought other columns. */
 export function undo() {
   const history = state.history.slice(0, -1);
   const { before } = state.history.at(-1);
-  if (before.dataset !== state.dataset || !before.fitted || !state.fitted) return update({ ...before, history });
-  update({ fitted: before.fitted, form: keepingEdits(state.form, state.fitted, before.fitted), history });
+  const columnsOf = ({ description }) => description?.columns.map(({ name }) => name);
+  const isAlike = before.dataset.source === state.dataset.source && same(columnsOf(before), columnsOf(state));
+  if (!isAlike || !before.form) return update({ ...before, history });
+  const form = before.fitted && state.fitted ? keepingEdits(state.form, state.fitted, before.fitted) : state.form;
+  const { dataset, description, fitted } = before;
+  const reading = dataset === state.dataset ? {} : { dataset, description, options: dataset.options };
+  update({ ...reading, fitted, form, history });
 }
 
 export function choose(title, changes) {

@@ -157,10 +157,12 @@ function readingView({ dataset_id, columns, head, reading: how, notices }) {
   ];
 }
 
+const short = (value) => (typeof value === "number" && !Number.isInteger(value) ? Number(value.toPrecision(7)) : value);
+
 function columnsView(columns) {
   const column = (heading, cell) => ({ heading, cells: columns.map(cell) });
   const holds = ({ min, max, levels }) =>
-    levels?.map(({ name }) => name).join(", ") ?? (min === null ? "" : `${min} to ${max}`);
+    levels?.map(({ name }) => name).join(", ") ?? (min === null ? "" : `${short(min)} to ${short(max)}`);
   const missing = { ...column("Missing", (each) => each.missing.toLocaleString("en-US")), is_figure: true };
   const shown = [
     column("Name", ({ name }) => name),

@@ -103,7 +103,7 @@ function fieldsView(description) {
         weights ? {} : { weight_kind: undefined },
       ),
       setting("weight_kind"),
-      setting("variance", { suggestions: names, placeholder: "Nothing" }),
+      setting("variance", { suggestions: names, placeholder: "None" }),
       setting("missing", {
         options: [
           ["drop", "Drop the row"],

@@ -3,12 +3,12 @@
 import { element } from "./dom.js";
 
 const LABELS = {
-  where: "Only rows where",
+  where: "Row filter",
   missing: "Incomplete rows",
   missing_values: "Codes for missing",
   at: "Set columns to",
   weight_kind: "Kind of weight",
-  variance: "Variance depends on",
+  variance: "Variance terms",
   covariance: "Standard errors",
   cluster: "Clusters",
   lags: "HAC lags",
@@ -16,6 +16,8 @@ const LABELS = {
   levels: "Reference levels",
   new_data: "New rows",
   ar1: "AR(1)",
+  aic: "AIC",
+  bic: "BIC",
 };
 
 /** Gives what the page calls one of the API's fields or values. */

@@ -6,7 +6,7 @@ import { state, update } from "../state/store.js";
 import { labelOf } from "./controls.js";
 import { button, byId, element } from "./dom.js";
 
-const IN_MODEL_FORM = [...SETTINGS, "formula", "levels"];
+const IN_MODEL_FORM = [...SETTINGS, "formula"];
 
 const isOption = (name) => hasSchema() && readingOptions().some((option) => option.name === name);
 
@@ -21,7 +21,7 @@ export function reveal(name, from) {
   view.scrollIntoView({ block: "center" });
 }
 
-function mention(text) {
+function mention(text, sentence) {
   const [, name, value] = text.match(/^(\w+)(?:=(.+))?$/s) ?? [];
   const hasControl =
     name && (isOption(name) || IN_MODEL_FORM.includes(name) || document.querySelector(`[data-field="${name}"]`));
@@ -29,9 +29,10 @@ function mention(text) {
     return [button(labelOf(name), ({ target }) => reveal(name, target), "link"), value && ` to “${value}”`];
   // Around an odd name, backticks are part of the formula that the message suggests.
   const isColumn = state.description?.columns.some((column) => column.name === text);
-  return element("code", {}, isColumn ? `\`${text}\`` : text);
+  return element("code", {}, isColumn || sentence.includes("backtick") ? `\`${text}\`` : text);
 }
 
-export const message = (text) => text.split(/`([^`]+)`/).map((piece, index) => (index % 2 ? mention(piece) : piece));
+export const message = (text) =>
+  text.split(/`([^`]+)`/).map((piece, index) => (index % 2 ? mention(piece, text) : piece));
 
 export const notice = (text, className = "notice") => element("p", { className }, message(text));
