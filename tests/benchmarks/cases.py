@@ -3,8 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from operator import itemgetter
 
 import numpy as np
+
+from tests.benchmarks.orders import orders
 
 
 @lru_cache(maxsize=1)
@@ -41,6 +44,14 @@ def with_factor(count, as_text=True):
     return add
 
 
+def in_clusters(levels):
+    return lambda columns, rng: with_factor(levels)(columns, rng) | {"c": rng.integers(20, size=len(columns["y"]))}
+
+
+def with_time(columns, rng):
+    return columns | {"t": np.arange(len(columns["y"]))}
+
+
 def with_total(columns, rng):
     return columns | {"x3": columns["x1"] + columns["x2"]}
 
@@ -57,7 +68,7 @@ def last(part, key):
     return lambda answer: answer[part][-1][key]
 
 
-LAST_STD_ERROR = last("coefficients", "std_error")
+LAST_STD_ERROR, PRESS = last("coefficients", "std_error"), itemgetter("press")
 
 
 def first_slope(answer):
@@ -81,6 +92,13 @@ class Case:
     required: float = 1
     is_exported: bool = False
     """Whether the table is new rows for a stored model, which betahat is sent and the peer keeps in memory."""
+
+    format: str = "json"
+    """Answers in any other format are not compared."""
+
+    @property
+    def target(self):
+        return self.path if self.format == "json" else f"{self.path}?format={self.format}"
 
     @property
     def label(self):
@@ -112,13 +130,25 @@ PYTHON = ("python",)
 
 FITS = [
     Case("JSON", 20, 3, required=3),
-    Case("JSON", 10_000, 10, required=5),
-    Case("JSON", 200_000, 20, required=4),
-    Case("CSV, upload and fit", 200_000, 20, "csv", required=3),
-    Case("Arrow, upload and fit", 1_000_000, 20, "arrow", peers=PYTHON, required=5),
+    Case("JSON", 10_000, 10, required=7),
+    Case("JSON", 200_000, 20, required=12),
+    Case("CSV, upload and fit", 200_000, 20, "csv", required=4),
+    Case("Arrow, upload and fit", 1_000_000, 20, "arrow", peers=PYTHON, required=10),
+]
+_ORDER = Case("", 500_000, 1, fields={"formula": "y ~ region + x1"}, required=3)
+ORDERS = [
+    replace(_ORDER, name="Orders, CSV", kind="saved", change=orders("plain")),
+    replace(_ORDER, name="Orders, US spreadsheet", kind="saved", change=orders("us")),
+    replace(_ORDER, name="Orders, European spreadsheet", kind="european", change=orders("european")),
+    replace(_ORDER, name="Orders, JSON rows", kind="rows", change=orders("plain")),
+    *(
+        Case(f"3 columns of 100, {kind}", 50_000, 99, kind, fields={"formula": "y ~ x1 + x2"}, peers=peers)
+        for kind, peers in (("json", Case.peers), ("csv form", Case.peers), ("parquet form", PYTHON))
+    ),
 ]
 
 _POLYNOMIAL = {"formula": "y ~ " + " + ".join(f"I(x1^{power})" for power in range(1, 7))}
+_LEVELS = {"formula": "y ~ g + {terms}"}
 CORNERS = [
     Case("JSON rows", 100_000, 20, "rows"),
     Case("Missing values", 100_000, 20, change=with_gaps),
@@ -128,6 +158,18 @@ CORNERS = [
     Case("500 columns", 5_000, 500),
     Case("An aliased column", 100_000, 20, change=with_total),
     Case("An aliased column", 5_000, 500, change=with_total),
+    Case("An aliased column, Arrow", 10_000, 1_999, "arrow", change=with_total, peers=()),
+    Case("No aliased column, Arrow", 10_000, 1_999, "arrow", peers=()),
+    *(
+        Case(f"{name} with a 200-level factor", 50_000, 10, path=path, fields=_LEVELS | fields, **more)
+        for name, path, fields, more in (
+            ("HC3", "fit", {"covariance": "HC3"}, {"change": with_factor(200), "peers": PYTHON}),
+            ("HAC", "fit", {"covariance": "HAC", "lags": 4}, {"change": with_factor(200), "peers": PYTHON}),
+            ("CR1", "fit", {"covariance": "CR1", "cluster": "c"}, {"change": in_clusters(200), "peers": PYTHON}),
+            ("CR2", "fit", {"covariance": "CR2", "cluster": "c"}, {"change": in_clusters(200), "peers": ()}),
+            ("Diagnostics", "diagnostics", {}, {"change": with_factor(200), "check": PRESS, "peers": PYTHON}),
+        )
+    ),
     Case("Weights", 100_000, 20, fields={"weights": "w"}, change=with_weights),
     Case("Exact route, degree 6", 20, 1, fields=_POLYNOMIAL, tolerance=1e-3),
     Case("Exact route, degree 6, CSV", 1_000_000, 1, "csv", fields=_POLYNOMIAL, tolerance=1e-3),
@@ -145,7 +187,7 @@ CORNERS = [
         10,
         path="diagnostics",
         fields={"observations": "all"},
-        check=lambda answer: answer["press"],
+        check=PRESS,
     ),
     Case("Multipart CSV", 200_000, 20, "csv form"),
     Case("Parquet", 1_000_000, 20, "parquet", peers=PYTHON),
@@ -159,7 +201,7 @@ _ANALYSES = [
     Case("partial-r2", check=last("terms", "partial_r_squared")),
     Case("standardized"),
     Case("collinearity", check=last("terms", "vif")),
-    Case("diagnostics", check=lambda answer: answer["press"]),
+    Case("diagnostics", check=PRESS),
     Case("predict", check=lambda answer: answer["predictions"]["pi_high"][-1]),
     Case("compare", fields={"formulas": ["y ~ x1", "y ~ {terms}"]}, check=last("tests", "f")),
     Case(
@@ -202,8 +244,8 @@ _REMEDIES = [
 
 
 def _large(case):
-    if case.name == "CR2":
-        # estimatr builds a matrix of rows × rows for each cluster.
+    if case.name in ("CR2", "CR3"):
+        # The peers build a matrix of rows × rows for each cluster.
         return replace(case, n=10_000, p=20, kind="csv", change=with_factor(200, as_text=False))
     return replace(case, n=200_000, p=20, kind="csv")
 
@@ -238,20 +280,34 @@ SEARCHES = [
         required=10,
     ),
 ]
+SEARCHES += [
+    replace(
+        SEARCHES[-1], name=f"1,000 groups, {kind}", change=in_clusters(1000), peers=peers, required=2, fields=fields
+    )
+    for kind, peers in (("CR1", PYTHON), ("CR2", ()))
+    for fields in [{"by": ["g"], "covariance": kind, "cluster": "c"}]
+]
+_FOLDS = Case(
+    "evaluate",
+    path="evaluate",
+    fields={"folds": 10},
+    check=lambda answer: answer["metrics"]["rmse"],
+    tolerance=0.1,
+    peers=PYTHON,
+)
+_FEATURES = [
+    Case("fit as text", format="text", peers=PYTHON),
+    Case("ns()", fields={"formula": "y ~ ns(x1, 4) + x2"}, peers=("r",)),
+    Case("lag()", fields={"formula": "y ~ lag(x1) + x2", "time": "t"}, change=with_time, peers=PYTHON),
+    Case("variance", fields={"variance": "x1"}, tolerance=1e-3, peers=("r",)),
+    Case("CR3", fields={"covariance": "CR3", "cluster": "g"}, change=_BY_CLUSTER, tolerance=0.05, peers=("r",)),
+    Case("plots/qq as SVG", path="plots/qq", format="svg", peers=("r",)),
+    _FOLDS,
+]
+FEATURES = [replace(each, required=2) for case in _FEATURES for each in (case, _large(case))]
 SCORING = [
     *(
-        Case(
-            f"Ten folds, {kind}",
-            200_000,
-            20,
-            kind,
-            "evaluate",
-            {"folds": 10},
-            check=lambda answer: answer["metrics"]["rmse"],
-            tolerance=1e-3,
-            peers=PYTHON,
-            required=5,
-        )
+        replace(_FOLDS, name=f"Ten folds, {kind}", n=200_000, p=20, kind=kind, tolerance=1e-3, required=5)
         for kind in ("json", "csv", "arrow")
     ),
     # To be read beside the fit of 20 × 3, which it must not take longer than.
@@ -270,10 +326,12 @@ SCORING = [
 
 SECTIONS = {
     "fits": FITS,
+    "orders": ORDERS,
     "corners": CORNERS,
     "small": SMALL,
     "large": LARGE,
     "million": MILLION,
     "searches": SEARCHES,
+    "features": FEATURES,
     "scoring": SCORING,
 }

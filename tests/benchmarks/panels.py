@@ -5,7 +5,6 @@ betahat answers through HTTP from a `dataset_id`. The peers have their data in m
 
 import argparse
 import json
-import shutil
 import statistics
 import subprocess
 import sys
@@ -19,7 +18,7 @@ import orjson
 import pyarrow as pa
 
 import betahat
-from tests.benchmarks.services import FOLDER, Service, encode
+from tests.benchmarks.services import FOLDER, Service, encode, succeeds
 from tests.servers import running_service
 
 YEARS, UNITS_PER_FIRM = 10, 23
@@ -112,10 +111,6 @@ def installed_peers(options):
     has_pyfixest = succeeds(options.python, "-c", "import pyfixest")
     peers = {"fixest": r} if has_fixest else {}
     return peers | {f"pyfixest, {solver}": [*python, solver] for solver in ("map", "lsmr") if has_pyfixest}
-
-
-def succeeds(*command):
-    return bool(shutil.which(command[0])) and not subprocess.run(command, capture_output=True).returncode
 
 
 def main():

@@ -14,14 +14,18 @@ import pandas as pd
 import pyarrow as pa
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
-from cases import terms, training_table
 from fastapi import FastAPI, Request
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, ConfigDict
 
+from tests.benchmarks.cases import terms, training_table
+from tests.benchmarks.orders import read_european, read_us
+
 app = FastAPI()
 READERS = {
     "csv": lambda content: pd.read_csv(io.BytesIO(content)),
+    "saved": read_us,
+    "european": read_european,
     "arrow": lambda content: pa.ipc.open_stream(content).read_pandas(),
     "parquet": lambda content: pd.read_parquet(io.BytesIO(content)),
     "xlsx": lambda content: pd.read_excel(io.BytesIO(content), engine="calamine"),
@@ -31,7 +35,7 @@ ANALYSES = {}
 
 class Posted(BaseModel):
     model_config = ConfigDict(extra="allow")
-    data: dict[str, list[float | None] | list[str]] | list[dict[str, float | None]]
+    data: dict[str, list[float | None] | list[str]] | list[dict[str, float | str | None]]
 
 
 @app.post("/json/{name}")
@@ -49,7 +53,9 @@ def analysis(function):
     return function
 
 
-def least_squares(frame, formula, weights=None, covariance=None, lags=None, cluster=None):
+def least_squares(frame, formula, weights=None, covariance=None, lags=None, cluster=None, time=None):
+    if time:
+        frame, formula = frame.sort_values(time), formula.replace("lag(x1)", "x1.shift()")
     names = formula.split("~")[1].replace("+", " ").split()
     if len(frame) > 1000 and all(name in frame and frame[name].dtype == float for name in names):
         # On a large table of plain numbers the formula interface is a waste of time.
@@ -81,6 +87,11 @@ def fit(frame, formula, errors=None, **fields):
     else:
         result = least_squares(frame, formula, **fields)
     return table_of(result) | {"fit": [result.rsquared, result.rsquared_adj, result.fvalue, result.aic, result.bic]}
+
+
+@analysis
+def fit_as_text(frame, formula):
+    return {"text": least_squares(frame, formula).summary().as_text()}
 
 
 @analysis
@@ -212,8 +223,8 @@ def means(frame, formula, variable):
 
 
 @analysis
-def fit_groups(frame, formula, by):
-    groups = [fit(group, formula) for _, group in frame.groupby(by)]
+def fit_groups(frame, formula, by, **fields):
+    groups = [fit(group, formula, **fields) for _, group in frame.groupby(by)]
     return {"groups": groups, "check": groups[-1]["check"]}
 
 

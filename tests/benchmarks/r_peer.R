@@ -1,6 +1,7 @@
 # The service that an R team would write: plumber over lm and the usual packages.
 # A file is the raw body, with the other fields as JSON in the query. Each answer has a `check` to compare by.
 library(plumber)
+library(splines)
 
 last <- function(values) unname(values[length(values)])
 least_squares <- function(frame, fields, formula = fields$formula) {
@@ -16,17 +17,30 @@ analyses <- list(
       table <- coef(summary(estimatr::lm_robust(as.formula(fields$formula), frame, clusters = .cluster)))
       return(list(coefficients = table, check = last(table[, 2])))
     }
+    if (!is.null(fields$variance)) {
+      spread <- nlme::varExp(form = reformulate(fields$variance))
+      table <- coef(summary(nlme::gls(as.formula(fields$formula), frame, weights = spread)))
+      return(list(coefficients = table, check = last(table[, 2])))
+    }
     model <- least_squares(frame, fields)
     overview <- summary(model)
     table <- switch(c(fields$covariance, "classical")[1],
       classical = coef(overview),
       HC3 = lmtest::coeftest(model, sandwich::vcovHC(model))[, ],
       CR1 = lmtest::coeftest(model, sandwich::vcovCL(model, cluster = frame[[fields$cluster]], type = "HC1"))[, ],
+      CR3 = lmtest::coeftest(model, sandwich::vcovCL(model, cluster = frame[[fields$cluster]], type = "HC3"))[, ],
       HAC = lmtest::coeftest(model, sandwich::NeweyWest(model, fields$lags, prewhite = FALSE, adjust = TRUE))[, ]
     )
     intervals <- table[, 1] + outer(table[, 2], qt(c(0.025, 0.975), model$df.residual))
     figures <- c(overview$r.squared, overview$adj.r.squared, overview$fstatistic[1], AIC(model), BIC(model))
     list(coefficients = cbind(table, intervals), fit = figures, check = last(table[, 2]))
+  },
+  `qq-as-svg` = function(frame, fields) {
+    svg(file <- tempfile())
+    plot(least_squares(frame, fields), which = 2)
+    dev.off()
+    on.exit(unlink(file))
+    list(svg = readChar(file, file.size(file), useBytes = TRUE))
   },
   `extra-ss` = function(frame, fields) {
     reduced <- least_squares(frame, fields, paste(c(fields$formula, fields$test), collapse = " - "))
@@ -110,6 +124,8 @@ answer <- function(req, kind, name, fields = NULL) {
   } else {
     fields <- jsonlite::fromJSON(fields)
     frame <- data.table::fread(text = rawToChar(req$bodyRaw), data.table = FALSE)
+    if (kind == "european") frame$y <- as.numeric(chartr(",", ".", gsub(".", "", frame$y, fixed = TRUE)))
+    if (is.character(frame$y)) frame$y <- as.numeric(gsub("[$,]", "", frame$y, perl = TRUE))
   }
   analyses[[name]](frame, fields)
 }

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import orjson
 
-from tests.benchmarks.cases import FITS, Case
+from tests.benchmarks.cases import FITS, ORDERS, Case
 from tests.benchmarks.services import encode, running
 
 SMALL_FIT, JSON_FIT, ARROW_FIT = FITS[0], FITS[2], FITS[4]
@@ -22,8 +22,9 @@ def requests_for(service, case, rng):
     return service.requests(case.path, case.kind, encode(case.columns(rng), case.kind), case.request_fields())
 
 
-def median_seconds(service, case, rng, count=5):
-    return statistics.median([service.timed(requests_for(service, case, rng))[0] for _ in range(count + 1)][1:])
+def median_seconds(service, case, rng, count=3):
+    prepared = [requests_for(service, case, rng) for _ in range(count + 1)]
+    return statistics.median([service.timed(requests)[0] for requests in prepared][1:])
 
 
 def requests_per_second(service, rng, connections=16, seconds=3):
@@ -59,9 +60,16 @@ def memory(service, key):
 
 def throughput(services, rng):
     rates = {service.name: requests_per_second(service, rng) for service in services}
-    ratio = rates["betahat"] / max(rate for name, rate in rates.items() if name != "betahat")
+    ratio = rates["betahat"] / max(rates[service.name] for service in services if not service.is_betahat)
     shown = ", ".join(f"{name} {rate:,.0f}" for name, rate in rates.items())
     yield "Small fits a second, 16 connections", f"{shown}: {ratio:.1f}×", "3×"
+
+
+def back_to_back(services, rng):
+    times = {service.name: median_seconds(service, SMALL_FIT, rng, 300) for service in services}
+    ratio = min(times[service.name] for service in services if not service.is_betahat) / times["betahat"]
+    shown = ", ".join(f"{name} {seconds * 1e3:.2f} ms" for name, seconds in times.items())
+    yield "JSON, 20 × 3, back to back", f"{shown}: {ratio:.1f}×", "5×"
 
 
 def cached_test(services, rng):
@@ -78,6 +86,8 @@ def cached_test(services, rng):
 
 def growth(services, rng):
     for name, case in (
+        *((case.name, case) for case in ORDERS[:4]),
+        (ORDERS[0].name, replace(ORDERS[0], n=2_500_000)),
         ("JSON fit", JSON_FIT),
         ("Arrow fit", ARROW_FIT),
         ("Arrow diagnostics", replace(ARROW_FIT, path="diagnostics")),
@@ -126,4 +136,4 @@ def responsiveness(services, rng):
         yield f"Slowest small fit during a 1,000,000 × 20 {kind} fit", f"{np.max(waits) * 1e3:.0f} ms", allowed
 
 
-MEASURES = (throughput, cached_test, growth, peak_memory, start_up, responsiveness)
+MEASURES = (back_to_back, throughput, cached_test, growth, peak_memory, start_up, responsiveness)

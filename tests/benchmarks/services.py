@@ -3,6 +3,7 @@
 import http.client
 import io
 import json
+import os
 import shutil
 import socket
 import subprocess
@@ -19,22 +20,37 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
+from tests.benchmarks.orders import as_saved
 from tests.servers import free_port, started
 
 FOLDER = Path(__file__).parent
 R_PACKAGES = ("plumber", "data.table", "car", "lmtest", "sandwich", "estimatr", "leaps", "glmnet", "MASS")
 COMMANDS = {
     "betahat": [sys.executable, "-m", "betahat", "serve", "--port"],
-    "python": [sys.executable, "-m", "uvicorn", "python_peer:app", "--app-dir", FOLDER, "--no-access-log", "--port"],
+    "python": [
+        sys.executable,
+        "-m",
+        "uvicorn",
+        "tests.benchmarks.python_peer:app",
+        "--app-dir",
+        FOLDER.parent.parent,
+        "--no-access-log",
+        "--port",
+    ],
     "r": ["Rscript", FOLDER / "r_peer.R"],
 }
 
 
 def has_r():
-    loads = f"for (name in c{R_PACKAGES!r}) find.package(name)"
-    return (
-        bool(shutil.which("Rscript")) and not subprocess.run(["Rscript", "-e", loads], capture_output=True).returncode
-    )
+    return succeeds("Rscript", "-e", f"for (name in c{R_PACKAGES!r}) find.package(name)")
+
+
+def succeeds(*command):
+    return bool(shutil.which(command[0])) and not subprocess.run(command, capture_output=True).returncode
+
+
+def milliseconds(seconds):
+    return "" if seconds is None else f"{seconds * 1e3:,.{2 if seconds < 0.01 else 0}f}"
 
 
 @dataclass
@@ -44,17 +60,23 @@ class Service:
     pid: int
     _local: threading.local = field(default_factory=threading.local)
 
+    @property
+    def is_betahat(self):
+        return self.name in ("betahat", "other")
+
     def requests(self, path, kind, content, fields):
         """The (path, content type, body) of each request that one answer takes."""
         table = "data"
+        if not self.is_betahat and "?" in path:
+            path = path.replace("plots/", "").replace("?format=", "-as-")
         if "model" in fields:
-            table, fields = ("new_data", fields) if self.name == "betahat" else ("data", {})
+            table, fields = ("new_data", fields) if self.is_betahat else ("data", {})
         if kind in ("json", "rows"):
             body = orjson.dumps({table: orjson.Fragment(content), **fields})
             # plumber would otherwise parse the body twice.
             label = "application/octet-stream" if self.name == "r" else "application/json"
-            return [(f"/v1/{path}" if self.name == "betahat" else f"/json/{path}", label, body)]
-        if self.name != "betahat":
+            return [(f"/v1/{path}" if self.is_betahat else f"/json/{path}", label, body)]
+        if not self.is_betahat:
             query = quote(json.dumps(fields))
             return [(f"/{kind.removesuffix(' form')}/{path}?fields={query}", "application/octet-stream", content)]
         if not kind.endswith(" form"):
@@ -83,13 +105,15 @@ class Service:
             reply = response.read()
             assert response.status < 300, f"{self.name} answered {response.status}: {reply[:300]}"
         self._local.last_used = time.perf_counter()
-        return self._local.last_used - start, orjson.loads(reply)
+        is_json = "json" in response.headers["Content-Type"]
+        return self._local.last_used - start, orjson.loads(reply) if is_json else None
 
 
 @contextmanager
-def running(name):
-    port = free_port()
-    with started([*COMMANDS[name], str(port)], port) as server:
+def running(name, checkout=None):
+    """Starts a service. `other` is betahat as it is in another checkout."""
+    port, environment = free_port(), checkout and os.environ | {"PYTHONPATH": str(Path(checkout, "service").resolve())}
+    with started([*COMMANDS["betahat" if checkout else name], str(port)], port, environment) as server:
         while True:
             assert server.process.poll() is None, server.log()
             with socket.socket() as probe:
@@ -105,10 +129,12 @@ def encode(columns, kind):
     table, sink = pa.table(columns), io.BytesIO()
     match kind.removesuffix(" form"):
         case "rows":
-            lists = [column.to_numpy().tolist() for column in table.columns]
+            lists = [column.to_pylist() for column in table.columns]
             return orjson.dumps([dict(zip(columns, row, strict=True)) for row in zip(*lists, strict=True)])
         case "csv":
             pyarrow.csv.write_csv(table, sink)
+        case "saved" | "european":
+            return as_saved(table, "," if kind == "saved" else ";")
         case "parquet":
             pyarrow.parquet.write_table(table, sink)
         case "xlsx":

@@ -1,5 +1,7 @@
 """The `betahat` command: the service, and one subcommand for each analysis."""
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -7,6 +9,8 @@ from collections.abc import Sequence
 import click
 
 from betahat.errors import BetahatError
+
+_OBJECTS_PER_COLLECTION = 300_000
 
 
 class _Commands(click.Group):
@@ -20,8 +24,6 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in self.commands:
             return self.commands[cmd_name]
-        # Starting BLAS's threads takes longer than most fits.
-        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         from betahat.cli.analyses import command_named
 
         return command_named(cmd_name)
@@ -63,8 +65,28 @@ def openapi() -> None:
     print(json.dumps(create_app(Settings()).openapi(), indent=1))
 
 
+class _WithoutPandas:
+    """Hides pandas, which pyarrow imports wherever it is installed, only to ask whether an argument is a Series."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name=name)
+
+
+def _start_quickly() -> None:
+    """Spare the command's own process the work that takes longer than most fits."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
+    sys.meta_path.insert(0, _WithoutPandas())
+    # The collector would walk the objects of all modules again and again, and once more at the exit.
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    atexit.register(gc.freeze)
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command. A fault is one line on standard error, with status 2 for usage and 1 for any other."""
+    if arguments is None and sys.argv[1:2] != ["serve"]:
+        _start_quickly()
     try:
         betahat.main(arguments, "betahat", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:
