@@ -149,6 +149,15 @@ ORDERS = [
 
 _POLYNOMIAL = {"formula": "y ~ " + " + ".join(f"I(x1^{power})" for power in range(1, 7))}
 _LEVELS = {"formula": "y ~ g + {terms}"}
+# The usual response would have an R² of 0.99999 here, which alone calls for the exact route.
+_WIDEST = Case(
+    "An aliased column, Arrow",
+    10_000,
+    1_999,
+    "arrow",
+    change=with_response(lambda columns, noise: columns["x1"] + noise),
+    peers=(),
+)
 CORNERS = [
     Case("JSON rows", 100_000, 20, "rows"),
     Case("Missing values", 100_000, 20, change=with_gaps),
@@ -158,8 +167,8 @@ CORNERS = [
     Case("500 columns", 5_000, 500),
     Case("An aliased column", 100_000, 20, change=with_total),
     Case("An aliased column", 5_000, 500, change=with_total),
-    Case("An aliased column, Arrow", 10_000, 1_999, "arrow", change=with_total, peers=()),
-    Case("No aliased column, Arrow", 10_000, 1_999, "arrow", peers=()),
+    replace(_WIDEST, name="No aliased column, Arrow"),
+    replace(_WIDEST, change=lambda columns, rng: with_total(_WIDEST.change(columns, rng), rng)),
     *(
         Case(f"{name} with a 200-level factor", 50_000, 10, path=path, fields=_LEVELS | fields, **more)
         for name, path, fields, more in (

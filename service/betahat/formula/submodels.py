@@ -36,6 +36,7 @@ def span(design: Design, groups: Sequence[Sequence[Term]]) -> Span:
     columns = [0] if design.intercept else []
     ends, owned, needed = [len(columns)], {_CONSTANT} if design.intercept else set(), set[Effect]()
     for group in groups:
+        ends.append(ends[-1])
         for term in group:
             columns += term.columns
             if term.categoricals:
@@ -62,7 +63,7 @@ def recode(design: Design, groups: Sequence[Sequence[Term]], intercept: bool, su
                     seen.add(effect)
                     coding = _sum_coded if sum_to_zero else treatment_coded
                     blocks.append(coding(design, owners, effect))
-        ends.append(sum(block.shape[1] for block in blocks))
+                    ends[-1] += blocks[-1].shape[1]
     return Span(np.hstack(blocks), ends)
 
 

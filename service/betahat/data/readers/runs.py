@@ -12,7 +12,6 @@ from betahat.data.cells import require_shape
 from betahat.data.layout.kinds import TextRow
 from betahat.data.options import WHITESPACE
 from betahat.data.readers.arrow_cells import Chunks
-from betahat.data.readers.csv_cells import may_be_rounded
 from betahat.data.readers.records import RecordReader, single_spaced
 
 BYTES_WORTH_THREADS = 1 << 20
@@ -62,15 +61,9 @@ def by_arrow(run: LineRun, types: Sequence[Any], only: Collection[int] = ()) -> 
         ).columns
     except pa.ArrowInvalid:
         return None
-    for column in columns:
-        if column.type == pa.float64() and may_be_rounded(
-            np.array([pc.min(column).as_py(), pc.max(column).as_py()], np.float64)
-        ):
-            return None
-        # Arrow lets a stray quote swallow the lines after it.
-        if has_quotes and column.type != pa.float64() and any(map(_spans_lines, column.chunks)):
-            return None
-    return columns
+    # Arrow lets a stray quote swallow the lines after it.
+    texts = (chunk for column in columns if column.type != pa.float64() for chunk in column.chunks)
+    return None if has_quotes and any(map(_spans_lines, texts)) else columns
 
 
 def _spans_lines(chunk: Any) -> bool:

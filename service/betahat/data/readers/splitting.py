@@ -1,6 +1,7 @@
 """Splits the lines under a header into columns, a run of lines at a time, holding each column compactly."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, NamedTuple
@@ -155,7 +156,7 @@ class _Splitter:
         )
         for index, part in enumerate(held):
             self._parts[index].append(part)
-            if self._forms[index] == _Form.NUMBER and not isinstance(part, np.ndarray):
+            if self._forms[index] == _Form.NUMBER and (not isinstance(part, np.ndarray) or may_be_rounded(part)):
                 self._forms[index] = _Form.TEXT
         n_texts = self._forms.count(_Form.TEXT) + self._forms.count(_Form.PACKED)
         # The text in runs, then in one piece, with its offsets.
@@ -212,7 +213,7 @@ class _Splitter:
 
 
 def _held(column: Chunks, form: _Form) -> Any:
-    """A run of a column in the form that is kept: or its text where doubles would lose something."""
+    """A run of a column in the form that is kept, or its text if that is not all numbers."""
     if form == _Form.PACKED:
         return Texts.from_arrow(column)
     if form == _Form.CODED:
@@ -221,9 +222,6 @@ def _held(column: Chunks, form: _Form) -> Any:
         codes = encoded.indices.fill_null(len(entries) - 1).to_numpy()
         return _Coded(entries, codes.astype(np.min_scalar_type(len(entries))))
     if form == _Form.NUMBER:
-        try:
-            values = doubles(column)
-        except pa.ArrowInvalid:
-            return column
-        return column if column.type == pa.string() and may_be_rounded(values) else values
+        with suppress(pa.ArrowInvalid):
+            return doubles(column)
     return column

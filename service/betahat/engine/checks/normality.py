@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from inspect import unwrap
 
 import numpy as np
 
@@ -49,5 +50,6 @@ def _shapiro_wilk(values: Array) -> Outcome:
     # Importing scipy.stats takes longer than a hundred fits, so it waits for the first test.
     from scipy.stats import shapiro
 
-    found = shapiro(values)
+    # Its wrappers, for axes and missing values, take five times as long as the test.
+    found = unwrap(shapiro)(values)
     return Outcome(float(found.statistic), float(found.pvalue))

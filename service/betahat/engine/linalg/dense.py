@@ -121,7 +121,12 @@ def triangles_of(matrices: Array) -> Array:
 
 def gram_of(blocks: Iterable[Array]) -> Array:
     """Sum each block times its transpose, with an error that does not grow with their number."""
-    products = (block @ block.T for block in blocks)
+    return sum_of(block @ block.T for block in blocks)
+
+
+def sum_of(matrices: Iterable[Array]) -> Array:
+    """Add matrices, which are overwritten, by Kahan's method."""
+    products = iter(matrices)
     total: Array = next(products)
     lost: Array | float = 0.0
     for product in products:

@@ -184,7 +184,7 @@ def qr_factor(rows: Rows, shift: Array) -> Factor:
 def shifted_gram(rows: Rows, shift: Array) -> Array:
     """Sum the products of the whitened columns less `shift`, which is 0 for a factor of many levels."""
     if not rows.many_level:
-        return gram_of(rows.whitened(span, shift) for span in rows.spans())
+        return rows.summed(lambda spans: gram_of(rows.whitened(span, shift) for span in spans))
 
     others, rest = rows.rest
     gram = np.zeros((rows.width, rows.width))
