@@ -52,6 +52,7 @@ export function watchResults() {
   byId("download").onclick = () => {
     const name = `${state.dataset.source.file.name.replace(/\.\w+$/, "")}-report.html`;
     report.clear();
+    scrollToResults();
     report.show(state.dataset, { path: "/v1/report", fields: fittedFields(), format: "html" }, (page) => {
       save(new File([page], name, { type: "text/html" }));
       return element(
