@@ -22,7 +22,11 @@ for methods in json.loads(pathlib.Path("openapi.json").read_text())["paths"].val
         body = getattr(models, request["schema"]["$ref"].split("/")[-1]).from_dict(request["example"])
         assert body.to_dict() == request["example"], path
         reply = importlib.import_module(".".join(path.with_suffix("").parts)).sync_detailed(client=client, body=body)
-        assert reply.status_code == 200 and reply.parsed.to_dict() == json.loads(reply.content), path
+        assert reply.status_code == 200, path
+        if path.stem == "report":
+            assert reply.parsed == reply.content.decode() and "<table" in reply.parsed
+        else:
+            assert reply.parsed.to_dict() == json.loads(reply.content), path
         print(path.stem)
 """
 

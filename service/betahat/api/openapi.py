@@ -114,6 +114,7 @@ def declare_analysis(analysis: Analysis[..., Any], fields: Mapping[str, FieldInf
         openapi_extra={
             "requestBody": {"content": {MEDIA_TYPES["json"]: {"example": request_type.example}}},
             "x-form": parts,
+            "x-default": MEDIA_TYPES[formats[0]],
         },
     )
 
@@ -171,6 +172,9 @@ def _correct(operation: Schema, components: Schema) -> None:
         if name in ReadOptions.model_fields:
             components["parameters"][name] = parameter | {"description": f"For a file. {parameter['description']}"}
             operation["parameters"][index] = {"$ref": f"#/components/parameters/{name}"}
+    if default := operation.pop("x-default", None):
+        # A generated client parses the first type listed, and FastAPI lists JSON first.
+        responses["200"]["content"] = {default: None} | responses["200"]["content"]
     if parts := operation.pop("x-form", None):
         content = operation["requestBody"]["content"]
         name = content[MEDIA_TYPES["json"]]["schema"]["$ref"].removeprefix(_SCHEMAS)
