@@ -36,7 +36,6 @@ def span(design: Design, groups: Sequence[Sequence[Term]]) -> Span:
     columns = [0] if design.intercept else []
     ends, owned, needed = [len(columns)], {_CONSTANT} if design.intercept else set(), set[Effect]()
     for group in groups:
-        ends.append(ends[-1])
         for term in group:
             columns += term.columns
             if term.categoricals:
@@ -56,6 +55,7 @@ def recode(design: Design, groups: Sequence[Sequence[Term]], intercept: bool, su
     blocks = [np.eye(len(design.names) + 1, int(intercept))]
     ends = [int(intercept)]
     for group in groups:
+        ends.append(ends[-1])
         for term in group:
             checkpoint()
             for effect in term.effects():
