@@ -36,10 +36,13 @@ class CachedSource(Source):
         return model
 
     def keep(self) -> str | None:
-        """Cache what the request used, now that it has succeeded, and give the table's id."""
-        scope = self._context.key_scope
-        if self._cached is None or (self._is_new and not self._cache.keep(scope, self._cached)):
+        """Cache the table, now that the request has succeeded, and give its id."""
+        if self._cached is None or (self._is_new and not self._cache.keep(self._context.key_scope, self._cached)):
             return None
-        for key, model in () if self._context.no_store else self._new_models.items():
-            self._cache.keep_model(scope, self._cached.table, key, model)
         return self._cached.table.digest
+
+    async def keep_models(self) -> None:
+        """Cache the new fits beside their table. The answer need not wait for this."""
+        if self._cached and not self._context.no_store:
+            for key, model in self._new_models.items():
+                self._cache.keep_model(self._context.key_scope, self._cached.table, key, model)

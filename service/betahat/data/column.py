@@ -37,13 +37,15 @@ class Column:
 
     __slots__ = ("_categories", "_extremes", "_natural", "cells", "name")
 
-    def __init__(self, name: str, cells: Cells, known: Numbers | None = None) -> None:
-        """`known` spares the scan of numbers that the reader has already checked."""
+    def __init__(
+        self, name: str, cells: Cells, known: Numbers | None = None, extremes: tuple[float, float] | None = None
+    ) -> None:
+        """`known` and `extremes` spare the scan of numbers that the reader has already checked."""
         self.name = name
         self.cells = cells
         self._natural: Numbers | Categories | _PackedCategories | str | None = known
         self._categories: Categories | _PackedCategories | None = None
-        self._extremes: tuple[float, float] | None = None
+        self._extremes = extremes
 
     def read(self) -> Numbers | Categories:
         """Return the column as its natural type, or refuse it with the row that is at fault."""

@@ -1,7 +1,7 @@
 """Values that stand for missing, such as -999: those that a client names, and those that give themselves away."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -48,7 +48,7 @@ def _with_missing(column: Column, texts: set[str], numbers: list[float]) -> Colu
 
 def suspect_codes(columns: Iterable[Column], rows: NDArray[np.intp] | None) -> list[Notice]:
     """Warn of each far-off value that recurs in these rows of these numeric columns, or in all rows for None."""
-    counts: Counter[float] = Counter()
+    counts: dict[float, int] = defaultdict(int)
     names = defaultdict(list)
     for column in columns:
         try:
@@ -74,7 +74,8 @@ def suspect_codes(columns: Iterable[Column], rows: NDArray[np.intp] | None) -> l
 
 
 def _is_round(value: float) -> bool:
-    return value.is_integer() or not repr(value).strip("-9.")
+    """Whether it is whole or all nines. The test of its size spares writing out most numbers."""
+    return value.is_integer() or (abs(value) % 10 >= 9.8 and not repr(value).strip("-9."))
 
 
 def _count_if_far(extreme: float, values: NDArray[np.float64], rows: NDArray[np.intp] | None) -> int:

@@ -8,7 +8,7 @@ from betahat.engine.linalg.dense import Mask
 from betahat.formula.evaluation import Evaluator
 from betahat.formula.functions import function_of, lag_of, operands_of
 from betahat.formula.syntax import Call, Chain, Name, Node, children, show
-from betahat.formula.terms import column_uses
+from betahat.formula.terms import CONSTANTS
 from betahat.limits import checkpoint
 
 
@@ -23,17 +23,20 @@ def gaps_by_column(evaluator: Evaluator, expressions: Iterable[Node]) -> dict[st
     for node in dict.fromkeys(expressions):
         for name, rows in _gaps(evaluator, node):
             found[name] = found[name] | rows if name in found else rows
-    return {name: rows for name, rows in found.items() if rows.any()}
+    return found and {name: rows for name, rows in found.items() if rows.any()}
 
 
 def _gaps(evaluator: Evaluator, node: Node) -> Iterator[tuple[str, Mask]]:
+    frame = evaluator.frame
+    if isinstance(node, Name):
+        if (node.value not in CONSTANTS or node.value in frame.names) and (rows := frame.gaps(node.value)) is not None:
+            yield node.value, rows
+        return
     checkpoint()
-    frame, function = evaluator.frame, function_of(node)
-    parts = operands_of(node) if isinstance(node, Call) else children(node)
-    if isinstance(node, Name) or (function == "C" and isinstance(parts[0], Name)):
-        for name, as_categories in column_uses(node, frame.names):
-            if (rows := frame.gaps(name, as_categories)) is not None:
-                yield name, rows
+    function, parts = function_of(node), operands_of(node) if isinstance(node, Call) else children(node)
+    if function == "C" and isinstance(parts[0], Name):
+        if (rows := frame.gaps(parts[0].value, as_categories=True)) is not None:
+            yield parts[0].value, rows
     elif isinstance(node, Call) and lag_of(node):
         yield from gaps_by_column(evaluator, parts if function == "diff" else parts[1:]).items()
         earlier, exists = evaluator.looking_back(node)

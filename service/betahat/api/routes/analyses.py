@@ -9,6 +9,7 @@ from fastapi import APIRouter, Response
 from fastapi.routing import APIRoute
 from pydantic import Field
 from pydantic.fields import FieldInfo
+from starlette.background import BackgroundTask
 
 from betahat.analyses.analysis import Analysis
 from betahat.analyses.registry import ANALYSES
@@ -124,7 +125,9 @@ class _Endpoint:
 
     def _respond(self, context: Context, format: str, table: str | None, job: _Job) -> Response:
         result = self._analysis.run(job.source, job.request)
-        return result_response(result, format, table, job.source.keep(), job.place is Place.EVENT_LOOP)
+        response = result_response(result, format, table, job.source.keep(), job.place is Place.EVENT_LOOP)
+        response.background = BackgroundTask(job.source.keep_models)
+        return response
 
 
 def _place_to_read(body: Upload, format: str, service: Service) -> Place:

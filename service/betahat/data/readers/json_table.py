@@ -97,11 +97,10 @@ def _small_numeric_table(text: bytes) -> Table | None:
         return None
     n_rows = lengths.pop()
     require_shape(n_rows, len(lists))
-    columns = []
-    for name, numbers in lists.items():
-        values = to_array(numbers)
-        columns.append(Column(name, Cells(values), Numbers(values, False)))
-    return Table(columns, n_rows)
+    matrix = to_array([*chain(*lists.values())]).reshape(len(lists), n_rows)
+    lows, highs = (pick.reduce(matrix, axis=1, initial=np.nan).tolist() for pick in (np.fmin, np.fmax))
+    found = zip(lists, matrix, zip(lows, highs, strict=True), strict=True)
+    return Table([Column(name, Cells(values), Numbers(values, False), ends) for name, values, ends in found], n_rows)
 
 
 def _from_object(text: memoryview, start: int, field: str) -> JsonColumns:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
@@ -16,6 +17,8 @@ from betahat.engine.linalg.solution import Estimates, Extra
 _NEGLIGIBLE = 1e-9
 # The cosine below which an estimate is orthogonal to a direction, but for rounding.
 ORTHOGONAL = 1e-7
+
+_t_quantile = lru_cache(maxsize=1024)(special.stdtrit)
 
 
 @dataclass(frozen=True)
@@ -122,8 +125,8 @@ def f_statistic(norm: Array | float, df: Array | int, denominator_df: Array | fl
 
 def t_multiplier(df: Array | float, confidence_level: float) -> Array:
     """Give the number of standard errors on either side of an estimate in its confidence interval."""
-    if np.ndim(df) == 0:
-        return np.asarray(-special.stdtrit(df, (1 - confidence_level) / 2))
+    if not isinstance(df, np.ndarray) or not df.ndim:
+        return np.asarray(-_t_quantile(float(df), (1 - confidence_level) / 2))
     # The quantile is slow, and many groups share a few df.
     distinct, which = np.unique(df, return_inverse=True)
     return np.asarray(-special.stdtrit(distinct, (1 - confidence_level) / 2)[which].reshape(np.shape(df)))

@@ -50,7 +50,7 @@ class DoubleDouble:
 
     def transposed(self) -> DoubleDouble:
         """Swap rows and columns."""
-        return self.map(np.transpose)
+        return DoubleDouble(self.hi.T, None if self.lo is None else self.lo.T)
 
     def scaled(self, powers_of_two: Array | float) -> DoubleDouble:
         """Multiply by powers of two, which rounds nothing."""

@@ -200,7 +200,7 @@ def _many_level(part: Part) -> Indicators | None:
 
 def _is_rounded(part: Part) -> bool:
     numeric = [each for each in part if isinstance(each, DoubleDouble)]
-    return len(numeric) > 1 or any(each.lo is not None for each in numeric)
+    return len(numeric) > 1 or (len(numeric) == 1 and numeric[0].lo is not None)
 
 
 def _columns(component: Component, which: RowIndex) -> Array:
