@@ -28,6 +28,7 @@ class CollinearityRequest(ModelRequest):
 
     example = {"data": SAMPLE, "formula": "price ~ area + rooms + age"}
     absorbs = True
+    workload = "one_fit"
     ignored = ("confidence_level",)
 
 

@@ -31,6 +31,7 @@ class PartialR2Request(ModelRequest):
 
     example = {**ModelRequest.example, "given": ["area"]}
     absorbs = True
+    workload = "one_fit"
     ignored = ("confidence_level",)
 
     given: OneOrMore[str] | None = None

@@ -26,6 +26,9 @@ ALLOWED_ERROR = 1e-11
 
 # Up to here a slow loop that cannot overflow beats a fast one and its checks.
 _FEW_ENTRIES = 256
+# OpenBLAS gives a larger product to its threads, which on a narrow matrix take three times as long as one does.
+_MOST_UNTHREADED = 400_000
+_FEWEST_PIECE_ROWS = 128
 
 
 def lengths(vectors: Array) -> Array:
@@ -121,12 +124,7 @@ def triangles_of(matrices: Array) -> Array:
 
 def gram_of(blocks: Iterable[Array]) -> Array:
     """Sum each block times its transpose, with an error that does not grow with their number."""
-    return sum_of(block @ block.T for block in blocks)
-
-
-def sum_of(matrices: Iterable[Array]) -> Array:
-    """Add matrices, which are overwritten, by Kahan's method."""
-    products = iter(matrices)
+    products = map(_times_transpose, blocks)
     total: Array = next(products)
     lost: Array | float = 0.0
     for product in products:
@@ -135,6 +133,16 @@ def sum_of(matrices: Iterable[Array]) -> Array:
         lost = (updated - total) - product
         total = updated
     return total
+
+
+def _times_transpose(block: Array) -> Array:
+    width, n = block.shape
+    step = _MOST_UNTHREADED // (width * (width + 1) or 1)
+    if n <= step or step < _FEWEST_PIECE_ROWS:
+        return block @ block.T
+    count = n // step
+    pieces, rest = block[:, : count * step].reshape(width, count, step).swapaxes(0, 1), block[:, count * step :]
+    return np.asarray((pieces @ pieces.swapaxes(1, 2)).sum(axis=0) + rest @ rest.T)
 
 
 def gram_root(blocks: Callable[[], Iterable[Array]]) -> Array:

@@ -26,6 +26,8 @@ from betahat.errors import InvalidValue
 from betahat.limits import checkpoint
 
 _SAMPLED_ROWS = 256
+# This pass reads each block only once, so it gains more from fewer calls than from the nearest cache.
+_GRAM_BLOCK_CELLS = 262_144
 _MOST_PASSES = 4
 _FEWEST_CELLS_TO_SPLIT = 100_000
 
@@ -184,7 +186,7 @@ def qr_factor(rows: Rows, shift: Array) -> Factor:
 def shifted_gram(rows: Rows, shift: Array) -> Array:
     """Sum the products of the whitened columns less `shift`, which is 0 for a factor of many levels."""
     if not rows.many_level:
-        return rows.summed(lambda spans: gram_of(rows.whitened(span, shift) for span in spans))
+        return gram_of(rows.whitened(span, shift) for span in rows.spans(_GRAM_BLOCK_CELLS))
 
     others, rest = rows.rest
     gram = np.zeros((rows.width, rows.width))

@@ -3,25 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 from propcache.api import cached_property
 
-from betahat.engine.linalg.dense import Array, Indices, sum_of
+from betahat.engine.linalg.dense import Array, Indices
 from betahat.engine.linalg.double_double import DoubleDouble
-from betahat.engine.threads import in_parallel
 from betahat.limits import checkpoint
 
 RowIndex = slice | Indices
 
 _BLOCK_CELLS = 65_536
 _FEWEST_BLOCK_ROWS = 1024
-_BLOCKS_PER_RUN = 16
-# Each run holds a square matrix until all are done.
-_WIDEST_ON_THREADS = 128
 _MOST_HELD_CELLS = 4096
 # From this width on, working from a factor's codes is quicker than multiplying its dummies.
 _MANY_LEVELS = 24
@@ -80,19 +76,12 @@ class Rows:
         """How many rows make a block that stays in the cache."""
         return max(_BLOCK_CELLS // self.width, _FEWEST_BLOCK_ROWS)
 
-    def spans(self) -> Iterator[slice]:
-        """Give the range of rows of each block in turn, stopping if the work is cancelled."""
-        for start in range(0, self.n, self.block_rows):
+    def spans(self, cells: int = 0) -> Iterator[slice]:
+        """Give the range of rows of each block in turn, stopping if the work is cancelled. `cells` makes them longer."""
+        step = max(cells // self.width, self.block_rows)
+        for start in range(0, self.n, step):
             checkpoint()
-            yield slice(start, min(start + self.block_rows, self.n))
-
-    def summed(self, part: Callable[[Iterable[slice]], Array]) -> Array:
-        """Add up what `part` makes of each run of blocks, on threads. The result is the same on any number of cores."""
-        if self.n <= _BLOCKS_PER_RUN * self.block_rows or self.width > _WIDEST_ON_THREADS:
-            return part(self.spans())
-        spans = list(self.spans())
-        runs = [spans[start : start + _BLOCKS_PER_RUN] for start in range(0, len(spans), _BLOCKS_PER_RUN)]
-        return sum_of(in_parallel(part, runs))
+            yield slice(start, min(start + step, self.n))
 
     def block(self, which: RowIndex, shift: Array, exact: bool) -> DoubleDouble:
         """Give the columns less `shift`, before weighting. With `exact`, products and the shift round nothing."""
