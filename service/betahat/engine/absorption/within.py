@@ -6,13 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from propcache.api import cached_property
 
 from betahat.engine.linalg.dense import Array, Codes, gram_of
 from betahat.engine.linalg.double_double import DoubleDouble
 from betahat.engine.linalg.rows import RowIndex, Rows
 from betahat.engine.threads import in_parallel, shares
-from betahat.limits import reserve
 
 Layer = tuple[Codes, Array]
 """Each row's level, and for each level its effect on each column after the constant."""
@@ -45,40 +43,21 @@ class WithinRows(Rows):
                 taken[1:] = effects.take(codes[which], axis=0).T
                 block -= DoubleDouble(taken)
             return block
-        within = self._within(which) if self._kept is None else self._kept[:, which]
-        return DoubleDouble(np.add(within, (self.origin - shift)[:, None], order="C"))
-
-    def _within(self, which: RowIndex, out: Array | None = None) -> Array:
         if self.is_careful:
-            return np.positive(self.block(which, self.origin, exact=True).hi, out=out)
-        (codes, effects), *others = self.layers
-        total = effects.take(codes[which], axis=0)
-        for codes, effects in others:
-            total += effects.take(codes[which], axis=0)
-        block = self._assembled(which, self.origin, exact=False).hi
-        out = block if out is None else out
-        out[0] = 1
-        np.subtract(block[1:], total.T, out=out[1:])
-        return out
-
-    @cached_property
-    def _kept(self) -> Array | None:
-        """The whole of a design with few dummies, which is little larger than its table and spares later passes."""
-        if self.width > 2 * len(self.parts) + 1:
-            return None
-        reserve(8 * self.width * self.n, "the columns less their absorbed effects")
-        kept = np.empty((self.width, self.n))
-
-        def fill(share: slice) -> None:
-            for span in self._spans(share):
-                self._within(span, out=kept[:, span])
-
-        in_parallel(fill, shares(self.n))
-        return kept
+            within = self.block(which, self.origin, exact=True).hi
+        else:
+            (codes, effects), *others = self.layers
+            total = effects.take(codes[which], axis=0)
+            for codes, effects in others:
+                total += effects.take(codes[which], axis=0)
+            within = self._assembled(which, self.origin, exact=False).hi
+            within[1:] -= total.T
+        if (moved := self.origin - shift).any():
+            within += moved[:, None]
+        return DoubleDouble(within)
 
     def gram(self) -> Array:
         """Sum the products of the whitened columns less `origin`."""
-        self.block(slice(1), self.origin, exact=False)  # So that the threads do not each fill `_kept`.
         grams = in_parallel(
             lambda share: gram_of(self.whitened(span, self.origin) for span in self._spans(share)), shares(self.n)
         )
@@ -90,7 +69,7 @@ class WithinRows(Rows):
 
     def arrays(self) -> Iterator[np.ndarray | None]:
         """List the arrays that these rows keep alive."""
-        yield from (*self.raw.arrays(), self._kept)
+        yield from self.raw.arrays()
         for layer in self.layers:
             yield from layer
 

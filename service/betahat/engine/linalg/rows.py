@@ -77,7 +77,7 @@ class Rows:
         return max(_BLOCK_CELLS // self.width, _FEWEST_BLOCK_ROWS)
 
     def spans(self, cells: int = 0) -> Iterator[slice]:
-        """Give the range of rows of each block in turn, stopping if the work is cancelled. `cells` makes them longer."""
+        """Give the range of rows of each block in turn, stopping if the work is cancelled. `cells` lengthens them."""
         step = max(cells // self.width, self.block_rows)
         for start in range(0, self.n, step):
             checkpoint()
