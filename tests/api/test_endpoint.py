@@ -137,7 +137,8 @@ def test_a_gzipped_body_is_held_to_the_limits(client_with, setting):
 
 
 @pytest.mark.parametrize(
-    ("body", "encoding", "status"), [(b"{}", "gzip", 400), (gzip.compress(b"{}", mtime=0)[:-3], "gzip", 400), (b"{}", "br", 415)]
+    ("body", "encoding", "status"),
+    [(b"{}", "gzip", 400), (gzip.compress(b"{}", mtime=0)[:-3], "gzip", 400), (b"{}", "br", 415)],
 )
 def test_a_body_that_cannot_be_unpacked_is_refused(client, body, encoding, status):
     assert client.post("/v1/fit", content=body, headers={"Content-Encoding": encoding}).status_code == status

@@ -10,7 +10,7 @@ import click
 
 from betahat.errors import BetahatError
 
-_OBJECTS_PER_COLLECTION = 1_000_000
+_OBJECTS_PER_COLLECTION = 300_000
 
 
 class _Commands(click.Group):

@@ -95,7 +95,7 @@ class Input:
         # np.unique would find the first such row, by a sort that takes five times as long.
         order = np.argsort(self.axis.values)
         places = self.axis.values[order]
-        return order[np.append(True, places[1:] != places[:-1]) & ~np.isnan(places)]
+        return order.compress(np.append(True, places[1:] != places[:-1]) & ~np.isnan(places))
 
     @cached_property
     def shape(self) -> InputShape:

@@ -17,6 +17,8 @@ from betahat.data.options import column_number
 _CELL_WITH_FORMULA = re.compile(
     rb"<(?:\w++:)?c(\s[^<>]*+)>\s*+<(?:\w++:)?f(?:\s[^<>]*+)?/?>([^<]*+)(?:</(?:\w++:)?f>)?\s*+(?:<(?:\w++:)?v>([^<]*+))?"
 )
+# It begins with the rare letter, which is quick to search for.
+_FORMULA_TAG = re.compile(rb"f(?<=[<:]f)[ >]")
 _REFERENCE = re.compile(rb"""\sr\s*=\s*["']([A-Z]{1,3})([1-9][0-9]{0,6})["']""")
 _IS_TEXT = re.compile(rb"""\st\s*=\s*["']str["']""")
 _STATISTIC_OF_A_COLUMN = re.compile(
@@ -94,7 +96,7 @@ def _judged(formulas: Iterable[_Formula], awaits_calculation: bool, totals: dict
 
 
 def _xlsx_cells(sheet: bytes) -> Iterator[_Formula]:
-    if not any(start in sheet for start in (b"<f>", b"<f ", b":f>", b":f ")):
+    if not _FORMULA_TAG.search(sheet):
         return
     for cell in _CELL_WITH_FORMULA.finditer(sheet):
         attributes, text, result = cell.groups()
