@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import is_dataclass
 from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ _PAGE_POLICY = (
 )
 _PIECE_BYTES = 2 * MEGABYTE
 _FIGURE_BYTES = 20
-_SCALARS = frozenset({float, int, bool, type(None)})
+_SCALARS = frozenset({float, np.float64, int, bool, type(None)})
 
 
 def result_response(result: Any, format: str, table: str | None, dataset_id: str | None, is_tiny: bool) -> Response:
@@ -128,6 +129,12 @@ def _length_of(value: Any) -> int:
             return len(value) * _FIGURE_BYTES
         if kinds <= {str, list, tuple, type(None)} and (texts := _texts_in(value, kinds)) is not None:
             return sum(map(len, texts)) + 3 * len(value)
+        if kinds <= {list, tuple}:
+            return _length_of(list(chain.from_iterable(value)))
+        if len(kinds) == 1 and is_dataclass(value[0]):
+            names = list(_fields_of(value[0]) or ())
+            by_field = (_length_of(list(map(attrgetter(name), value))) for name in names)
+            return len(value) * _length_of(names) + sum(by_field)
         return sum(map(_length_of, value))
     if type(value) not in _SCALARS and (fields := _fields_of(value)):
         return _length_of(list(fields)) + sum(map(_length_of, fields.values()))
