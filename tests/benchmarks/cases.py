@@ -198,6 +198,7 @@ CORNERS = [
         fields={"observations": "all"},
         check=PRESS,
     ),
+    Case("Multipart CSV", kind="csv form"),
     Case("Multipart CSV", 200_000, 20, "csv form"),
     Case("Parquet", 1_000_000, 20, "parquet", peers=PYTHON),
     Case("xlsx", 10_000, 10, "xlsx", peers=PYTHON),
