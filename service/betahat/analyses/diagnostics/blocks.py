@@ -12,7 +12,7 @@ from betahat.engine.checks.influence import Influence
 from betahat.engine.linalg.dense import Array, Indices
 from betahat.errors import InvalidValue
 from betahat.formula.frame import Frame
-from betahat.formula.terms import column_uses
+from betahat.formula.terms import columns_in
 from betahat.limits import checkpoint
 from betahat.model.estimators.least_squares import LeastSquares
 from betahat.model.series import is_in_time_order
@@ -90,7 +90,7 @@ def layout_of(model: LeastSquares, fit: Influence, level: float) -> Layout:
         return Layout(named=named)
     if frame.n < _FEWEST_ROWS:
         return Layout()
-    uses = [{name for name, _ in column_uses(node, frame.names)} for node in model.design.formula.expressions]
+    uses = [set(columns_in([node], frame.names)) for node in model.design.formula.expressions]
     in_model = set().union(*uses)
     changes, repeating = _glimpse(frame, [name for name in frame.names if name not in uses[0]])
     # On a tie, a column outside the model is likelier to name the unit than to describe it.

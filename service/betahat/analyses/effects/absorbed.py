@@ -4,12 +4,12 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from betahat.analyses.effects.grid import columns_read
 from betahat.engine.absorption.within import WithinRows
 from betahat.engine.linalg.dense import Array, Indices
 from betahat.errors import InvalidRequest, listing
 from betahat.formula.frame import Frame
 from betahat.formula.syntax import Name
+from betahat.formula.terms import columns_in
 from betahat.model.estimate import Estimate
 
 
@@ -34,7 +34,7 @@ def mean_effects(model: Estimate, frame: Frame, sizes: Indices, weights: Array |
 def refuse_changing_effects(model: Estimate, columns: Iterable[str]) -> None:
     """Refuse to vary a column on which the absorbed effects depend, since they would have to vary with it."""
     names = model.rows_for("Averaging").sample.frame.names
-    read = {name for cells in model.design.formula.absorbed for node in cells for name in columns_read(node, names)}
+    read = set(columns_in((node for cells in model.design.formula.absorbed for node in cells), names))
     if both := read.intersection(columns):
         raise InvalidRequest(
             f"{listing(sorted(both))} cannot be varied, because it decides the absorbed effects and each row keeps its "

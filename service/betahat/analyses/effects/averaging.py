@@ -12,7 +12,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from betahat.analyses.effects.absorbed import mean_effects
-from betahat.analyses.effects.grid import Axis, columns_read
+from betahat.analyses.effects.grid import Axis
 from betahat.data.values import Categories, Numbers
 from betahat.engine.linalg.dense import Array, Indices
 from betahat.engine.linalg.double_double import DoubleDouble
@@ -23,6 +23,7 @@ from betahat.formula.design import Term, Variable
 from betahat.formula.evaluation import Evaluator
 from betahat.formula.frame import Frame, relabel, without_unused_levels
 from betahat.formula.syntax import show
+from betahat.formula.terms import columns_in
 from betahat.limits import paced, require
 from betahat.model.estimate import Estimate
 
@@ -106,7 +107,7 @@ class Averaging:
         on_grid = self._evaluator(self.frame.take(np.zeros(count, dtype=np.intp)), columns)
 
         variables = [*design.variables, *map(Variable, design.formula.offsets)]
-        reads = [columns_read(variable.node, self.frame.names) for variable in variables]
+        reads = [set(columns_in([variable.node], self.frame.names)) for variable in variables]
         fixed: dict[int, _VariableValues] = {
             index: self._values(on_grid, variable, None)
             for index, variable in enumerate(design.variables)

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field
 
-from betahat.analyses.effects.grid import Setting, columns_read
+from betahat.analyses.effects.grid import Setting
 from betahat.analyses.examples import SAMPLE
 from betahat.analyses.prediction.predict import Prediction, predict_rows
 from betahat.analyses.prediction.request import FittedOrExported
@@ -19,6 +19,7 @@ from betahat.errors import InvalidRequest, InvalidValue, NotEstimable, UnknownCo
 from betahat.formula.evaluation import Evaluator
 from betahat.formula.frame import Frame
 from betahat.formula.syntax import show
+from betahat.formula.terms import columns_in
 from betahat.limits import checkpoint, require
 from betahat.model.prediction.predictor import Predictor
 from betahat.model.report import Figure, Notice
@@ -186,7 +187,7 @@ def _range_of(predictor: Predictor, request: CalibrateRequest) -> tuple[float, f
     if column.type != "number" or column.low is None or column.high is None:
         raise InvalidRequest(f"`variable` must hold numbers, but {quote(column.name)} holds a {column.type}.")
     design = predictor.design.formula
-    needed = {name for node in (*design.variables, *design.offsets) for name in columns_read(node, columns)}
+    needed = set(columns_in((*design.variables, *design.offsets), columns))
     if lacking := sorted(needed - {request.variable, *request.at}):
         raise InvalidRequest(f"The curve also depends on {listing(lacking)}. Give one value for each in `at`.")
     return column.low, column.high
@@ -210,7 +211,7 @@ def _modelled(predictor: Predictor, request: CalibrateRequest) -> Array:
     """The readings on the scale of the response."""
     response = predictor.design.formula.response
     others = {name: settings * len(request.observed) for name, settings in request.at.items()}
-    if len(columns := columns_read(response, ()) - others.keys()) != 1 or request.variable in columns:
+    if len(columns := set(columns_in([response], ())) - others.keys()) != 1 or request.variable in columns:
         raise InvalidRequest(
             f"A reading is of one column, which the response {quote(show(response))} does not single out."
         )

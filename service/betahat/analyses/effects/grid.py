@@ -1,6 +1,6 @@
 """The settings at which a model is asked about: columns or factors, each held at some values in every row."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
@@ -25,7 +25,7 @@ from betahat.formula.frame import relabel
 from betahat.formula.functions import column_of
 from betahat.formula.grammar import parse
 from betahat.formula.syntax import Name, Node, plain, show
-from betahat.formula.terms import column_uses
+from betahat.formula.terms import columns_in
 from betahat.model.estimate import Estimate
 from betahat.model.spec import Fields, OneOrMore
 
@@ -68,15 +68,10 @@ class Axis:
         return replace(self, categories=self.categories.take(which), numbers=numbers)
 
 
-def columns_read(node: Node, names: Collection[str]) -> set[str]:
-    """Name the columns on which one expression depends."""
-    return {name for name, _ in column_uses(node, names)}
-
-
 def users_of(model: Estimate, column: str) -> list[Node]:
     """List the variables and offsets of a model that depend on a column."""
     formula, names = model.design.formula, model.rows_for("Averaging predictions").sample.frame.names
-    return [node for node in (*formula.variables, *formula.offsets) if column in columns_read(node, names)]
+    return [node for node in (*formula.variables, *formula.offsets) if column in columns_in([node], names)]
 
 
 def require_predictor(model: Estimate, column: str, field: str) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from betahat.analyses.effects.absorbed import refuse_changing_effects, why_means_lack_errors
 from betahat.analyses.effects.averaging import Averaging
-from betahat.analyses.effects.grid import Axis, GridFields, Setting, axes_at, columns_read, combinations, factor_axis
+from betahat.analyses.effects.grid import Axis, GridFields, Setting, axes_at, combinations, factor_axis
 from betahat.analyses.effects.linear import (
     Interval,
     averaging_notices,
@@ -27,6 +27,7 @@ from betahat.engine.covariance.multiplicity import holm, tukey
 from betahat.engine.linalg.dense import Array, Indices
 from betahat.errors import InvalidRequest, listing, quote
 from betahat.formula.calculus.inverse import inverse_of, logarithm_of
+from betahat.formula.terms import columns_in
 from betahat.model.estimate import Estimate
 from betahat.model.report import Convention, Figure, Notice
 from betahat.model.source import Source
@@ -218,7 +219,8 @@ def _require_apart(model: Estimate, at: Sequence[Axis], factors: Sequence[Axis])
 def _columns(model: Estimate, axis: Axis) -> set[str]:
     if axis.variable is None:
         return {axis.name}
-    return columns_read(model.design.variables[axis.variable].node, model.rows_for("Averaging").sample.frame.names)
+    node = model.design.variables[axis.variable].node
+    return set(columns_in([node], model.rows_for("Averaging").sample.frame.names))
 
 
 def _without(at: dict[str, Setting] | None, name: str) -> dict[str, Setting] | None:
@@ -257,7 +259,7 @@ def _interaction_notices(
     model: Estimate, variable: Axis, axes: Sequence[Axis], request: MeansRequest
 ) -> Iterator[Notice]:
     design, names = model.design, model.rows_for("Averaging").sample.frame.names
-    reads = [columns_read(each.node, names) for each in design.variables]
+    reads = [set(columns_in([each.node], names)) for each in design.variables]
     held = {request.over}.union(*(_columns(model, axis) for axis in axes))
     own = (
         {variable.variable}

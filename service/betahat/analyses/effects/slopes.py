@@ -15,7 +15,6 @@ from betahat.analyses.effects.grid import (
     GridFields,
     Setting,
     axes_at,
-    columns_read,
     combinations,
     numeric_axis,
     require_predictor,
@@ -43,6 +42,7 @@ from betahat.formula.calculus.derivatives import jumps
 from betahat.formula.calculus.inverse import logarithm_of
 from betahat.formula.functions import lags_in
 from betahat.formula.syntax import Name, show
+from betahat.formula.terms import columns_in
 from betahat.model.estimate import Estimate
 from betahat.model.report import Figure, Notice
 from betahat.model.source import Source
@@ -178,7 +178,9 @@ def moderator_of(model: Estimate, request: SlopesRequest) -> str | None:
     """Find the one numeric column with which the slope varies: another if any, or else the variable itself."""
     design, names = model.design, model.rows_for("A slope").sample.frame.names
     numeric = {column.name for column in model.predictor.columns if column.low is not None}
-    reads = [set() if each.levels else columns_read(each.node, names) & numeric for each in design.variables]
+    reads = [
+        set() if each.levels else numeric.intersection(columns_in([each.node], names)) for each in design.variables
+    ]
     used = [[index for index in term.variables if reads[index]] for term in design.terms]
     used = [indices for indices in used if any(request.variable in reads[index] for index in indices)]
     others = {name for indices in used for index in indices for name in reads[index]} - {request.variable}
